@@ -1,0 +1,5 @@
+"""Files that ship with evoshard."""
+
+from pathlib import Path
+
+DEMO = Path(__file__).parent / "demo"

@@ -1,0 +1,1 @@
+"""Prefect flows. Importing this package does not import Prefect; importing a flow does."""

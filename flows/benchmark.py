@@ -1,0 +1,44 @@
+"""shard -> run -> score -> merge"""
+
+from pathlib import Path
+from typing import Any
+
+from prefect import flow
+from prefect.futures import wait
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from evoshard.errors import WorkRemains
+from evoshard.runs.config import MAX_SHARDS, RunConfig
+from evoshard.runs.folder import RunFolder
+from evoshard.runs.opening import stored_config
+from evoshard.runs.run import Run
+from evoshard.runs.summary import Summary
+from evoshard.tasks.merge import merge
+from evoshard.tasks.shard import run_and_score, shard
+
+# A shard's thread only hands its trials to the run's own pool, so every shard gets one.
+_SHARD_THREADS: Any = ThreadPoolTaskRunner(max_workers=MAX_SHARDS)
+
+
+@flow(name="benchmark", task_runner=_SHARD_THREADS, persist_result=False)
+def benchmark(config: RunConfig) -> Summary:
+    """Measure an agent on a benchmark. A folder that holds this run already is resumed."""
+    return _complete(shard(config))
+
+
+@flow(name="retry", task_runner=_SHARD_THREADS, persist_result=False)
+def retry(folder: Path, changes: dict[str, Any] | None = None) -> Summary:
+    """Run only what a run's folder has left unfinished."""
+    return _complete(shard(stored_config(RunFolder(folder), changes or {}), retry=True))
+
+
+def _complete(job: Run) -> Summary:
+    with job.working():
+        shards = [run_and_score.submit(job, each.index) for each in job.shards]
+        # Asking for a result at once would cancel the other shards at the first failure.
+        wait(shards)
+        if failures := [
+            each.result(raise_on_failure=False) for each in shards if not each.state.is_completed()
+        ]:
+            raise WorkRemains("\n".join(map(str, failures)))
+        return merge(job)

@@ -1,0 +1,3 @@
+from evoshard.cli import main
+
+main()

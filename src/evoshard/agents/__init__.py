@@ -1,0 +1,1 @@
+"""Whatever turns a task into a patch."""

@@ -1,0 +1,138 @@
+"""Every command, as a function. Each raises Refused for bad input, before any work."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, TypedDict, Unpack
+
+from evoshard.flows.connection import Connection
+from evoshard.runs import importing
+from evoshard.runs.config import RunConfig, load_config
+from evoshard.runs.folder import RunFolder
+from evoshard.runs.history import read_history
+from evoshard.runs.merge import merge_folders
+from evoshard.runs.opening import open_run, stored_config
+from evoshard.runs.plan import Plan, make_plan
+from evoshard.runs.progress import listener
+from evoshard.runs.status import RunStatus, read_status
+from evoshard.runs.summary import Summary
+from evoshard.suites.ids import chosen, read_ids
+from evoshard.suites.load import load_suite
+
+StrPath = str | os.PathLike[str]
+
+
+class RetryOptions(TypedDict, total=False):
+    """The settings that may change when a run is retried. `timeout` may only rise."""
+
+    workers: int | None
+    retries: int | None
+    retry_delay: float | None
+    timeout: float | None
+    rescore_timeouts: bool | None
+
+
+class RunOptions(RetryOptions, total=False):
+    """The fields of RunConfig. None leaves one as it is."""
+
+    tasks: str | Path | None
+    agent: str | Path | None
+    out: StrPath | None
+    split: str | None
+    ids: StrPath | None
+    shards: int | None
+    only_shard: int | None
+    history: StrPath | None
+    repeats: int | None
+    agent_timeout: float | None
+    sandbox: Literal["docker", "local"] | None
+    image: str | None
+    cpus: float | None
+    memory: str | int | None
+    network: bool | None
+    cache: bool | None
+
+
+def shard(
+    tasks: StrPath,
+    shards: int,
+    out: StrPath,
+    *,
+    ids: StrPath | None = None,
+    history: StrPath | None = None,
+    split: str | None = None,
+) -> Plan:
+    """Split tasks into shards, and write their id lists and `plan.json` to a new folder."""
+    instances = chosen(load_suite(os.fspath(tasks), split), Path(ids) if ids else None)
+    plan = make_plan(instances, shards, read_history(Path(history)) if history else None)
+    plan.write(Path(out))
+    return plan
+
+
+def run(config: RunConfig | StrPath | None = None, **options: Unpack[RunOptions]) -> Summary:
+    """Benchmark an agent, or resume. `config` may be a YAML file; the options win over it.
+
+    Raises WorkRemains if a shard failed.
+    """
+    settings = load_config(
+        Path(config) if isinstance(config, str | os.PathLike) else config, options
+    )
+    with Connection() as connection:
+        _announce(settings, retry=False)
+        from evoshard.flows.benchmark import benchmark
+
+        with connection.ready():
+            return benchmark(settings)
+
+
+def retry(folder: StrPath, **options: Unpack[RetryOptions]) -> Summary:
+    """Run only the unfinished trials of a run's folder. Raises WorkRemains if a shard failed."""
+    settings = stored_config(RunFolder(Path(folder)), dict(options))
+    with Connection() as connection:
+        _announce(settings, retry=True)
+        from evoshard.flows.benchmark import retry as retry_flow
+
+        with connection.ready():
+            return retry_flow(Path(folder), dict(options))
+
+
+def status(folder: StrPath) -> RunStatus:
+    """Count the trials that are finished so far, also while the run goes on."""
+    return read_status(RunFolder(Path(folder)))
+
+
+def merge(
+    folders: Sequence[StrPath],
+    out: StrPath,
+    *,
+    tasks: StrPath | None = None,
+    ids: StrPath | None = None,
+    split: str | None = None,
+) -> Summary:
+    """Join folders into a new one. `tasks` and `ids` say what is due, or else their plans."""
+    expected = None
+    if tasks:
+        suite = load_suite(os.fspath(tasks), split)
+        expected = [instance.id for instance in chosen(suite, Path(ids) if ids else None)]
+    elif ids:
+        expected = read_ids(Path(ids))
+    return merge_folders([Path(folder) for folder in folders], Path(out), expected)
+
+
+def import_results(
+    report: StrPath,
+    tasks: StrPath,
+    out: StrPath,
+    *,
+    name: str | None = None,
+    split: str | None = None,
+) -> Summary:
+    """Turn a run report of the official harness into a new folder of records."""
+    suite = load_suite(os.fspath(tasks), split)
+    return importing.import_report(Path(report), suite, Path(out), name)
+
+
+def _announce(config: RunConfig, *, retry: bool) -> None:
+    """Refuse, or say what the user should know, without waiting for Prefect."""
+    for notice in open_run(config, retry=retry).notices:
+        listener().notice(notice)

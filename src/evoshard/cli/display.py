@@ -1,0 +1,137 @@
+"""What the terminal shows. Users' and agents' text is never read as markup or as escape codes."""
+
+import contextlib
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+
+from evoshard.errors import counted, listing
+from evoshard.runs.plan import Plan
+from evoshard.runs.progress import Listener, listening
+from evoshard.runs.records import STATUSES, Record
+from evoshard.runs.status import RunStatus
+from evoshard.runs.summary import Summary
+
+_out = Console(markup=False, highlight=False, emoji=False)
+_err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_STYLES = {"resolved": "green", "finished": "green", "error": "red", "failed": "red"}
+
+
+def say(text: str, style: str = "", *, aside: bool = False) -> None:
+    """Print a line, unwrapped so that paths and commands can be copied. An aside goes to stderr."""
+    (_err if aside else _out).print(_CONTROL.sub("\ufffd", text), style=style, soft_wrap=True)
+
+
+def problems(found: Sequence[str]) -> None:
+    for problem in found:
+        say(f"error: {problem}", "red", aside=True)
+
+
+def show_summary(summary: Summary, folder: Path) -> None:
+    table = _table("status", "trials", "share")
+    for status, count in summary.counts.items():
+        style = _STYLES.get(status) if count else "dim"
+        table.add_row(status, f"{count:,}", f"{count / summary.total:.1%}", style=style)
+    _out.print(table)
+    low, high = summary.interval
+    say(
+        f"{summary.agent or 'The agent'} resolved {summary.counts['resolved']:,} of "
+        f"{summary.total:,} on {summary.tasks}: {summary.resolve_rate:.1%} "
+        f"(95% interval {low:.1%} to {high:.1%})",
+        "bold",
+    )
+    if summary.instances < summary.suite_size:
+        say(f"This covers {summary.instances:,} of its {summary.suite_size:,} tasks.")
+    if summary.cached_verdicts:
+        say(f"{counted(summary.cached_verdicts, 'verdict')} came from the cache.")
+    if summary.cost_usd is not None:
+        unknown = summary.trials_without_cost
+        rest = f", and unknown for {counted(unknown, 'trial')}" if unknown else ""
+        say(f"Cost: ${summary.cost_usd:,.2f}{rest}.")
+    if summary.errors:
+        say(f"Errors, counted as not resolved: {listing(summary.errors)}", "red")
+    if summary.unchecked:
+        say(f"Not compared, as an import does not record it: {listing(summary.unchecked)}.")
+    say(f"Records: {folder}")
+
+
+def show_status(status: RunStatus) -> None:
+    seen = [name for name in STATUSES if status.counts[name] or name == "resolved"]
+    table = _table("shard", "state", "done", *seen)
+    for shard in status.shards:
+        done = f"{sum(shard.counts.values()):,}/{shard.total:,}"
+        counts = (f"{shard.counts[name]:,}" for name in seen)
+        table.add_row(str(shard.shard), shard.state, done, *counts, style=_STYLES.get(shard.state))
+    _out.print(table)
+    say(f"{sum(status.counts.values()):,} of {counted(status.total, 'trial')} finished.")
+    if len(status.shards) < status.planned_shards:
+        say(f"This folder has {len(status.shards)} of the plan's {status.planned_shards} shards.")
+
+
+def show_plan(plan: Plan, folder: Path) -> None:
+    timed = plan.shards[0].seconds is not None
+    table = _table("shard", "tasks", *["expected seconds"] * timed)
+    for shard in plan.shards:
+        seconds = [f"{shard.seconds:,.0f}"] if timed else []
+        table.add_row(str(shard.index), f"{len(shard.ids):,}", *seconds)
+    _out.print(table)
+    say(f"Plan: {folder}")
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(first, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in others:
+        table.add_column(name, justify="left" if name == "state" else "right")
+    return table
+
+
+class _ProgressBar(Listener):
+    """A bar on a terminal; elsewhere, as in a CI log, a line for each quarter of the way."""
+
+    def __init__(self, bar: progress.Progress) -> None:
+        self._bar = bar
+        self._task = bar.add_task("starting", total=None, outcome="")
+        self._lock = threading.Lock()
+        self._total = self._done = self._resolved = 0
+
+    def notice(self, message: str) -> None:
+        say(f"note: {message}", "yellow", aside=True)
+
+    def begin(self, total: int, done: int, resolved: int) -> None:
+        if done:
+            say(f"Resuming: {done:,} of {counted(total, 'trial')} finished before.", aside=True)
+        self._total, self._done, self._resolved = total, done, resolved
+        self._bar.update(self._task, description="running", total=total, completed=done)
+
+    def finished(self, record: Record) -> None:
+        with self._lock:
+            self._done += 1
+            self._resolved += record.resolved
+            outcome = f"{self._resolved:,} resolved"
+            self._bar.update(self._task, completed=self._done, outcome=outcome)
+            quarter_ends = 4 * self._done // self._total > 4 * (self._done - 1) // self._total
+            if self._bar.disable and quarter_ends:
+                say(f"{self._done:,}/{self._total:,} trials, {outcome}", aside=True)
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[None]:
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn("{task.fields[outcome]}"),
+        progress.TimeElapsedColumn(),
+        console=_err,
+        refresh_per_second=4,
+        transient=True,
+        disable=not _err.is_terminal,
+    )
+    with bar, listening(_ProgressBar(bar)):
+        yield

@@ -1,0 +1,82 @@
+"""YAML files of settings, and validation errors in the user's words."""
+
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from evoshard.errors import Refused, suggestion
+from evoshard.files.text import read_text
+
+MAX_YAML_BYTES = 16 << 20
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves scalars as text for the models to convert, so that `version: 3.10` is not 3.1."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key.value, str):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        None, None, f"{key.value} is set twice", key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+for _kind in ("bool", "int", "float", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """Read a YAML (or JSON) mapping. Every scalar but null is left as text."""
+    try:
+        content = yaml.load(read_text(path, MAX_YAML_BYTES), _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise Refused(f"{path}{line}: not valid YAML ({error.problem}). Mend that line.") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise Refused(f"{path} is not valid YAML ({error}). Save it as plain text.") from None
+    if not isinstance(content, dict):
+        raise Refused(f"{path} holds no settings. Write them as `name: value`, one a line.")
+    return {str(key): value for key, value in content.items()}
+
+
+def plain_keys(values: Mapping[Any, Any], place: str) -> dict[str, Any]:
+    """Spell keys as the models do, so that `Only-Shard` is `only_shard`."""
+    plain: dict[str, Any] = {}
+    for key, value in values.items():
+        name = str(key).strip().lower().replace("-", "_")
+        if name in plain:
+            raise Refused(f"{place}: {name} is set twice. Remove one.")
+        plain[name] = value
+    return plain
+
+
+def validated(model: type[Model], values: Mapping[str, Any], place: str) -> Model:
+    """Build a model from a user's values, or refuse with all that is wrong at `place`."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problems = []
+        for item in error.errors():
+            name = ".".join(str(part) for part in item["loc"])
+            if item["type"] == "extra_forbidden":
+                hint = suggestion(name, model.model_fields)
+                problem = f"{name} is not a setting{hint}. Correct or remove it."
+            elif item["type"] == "missing":
+                problem = f"{name} is missing. Add it."
+            elif item["type"] == "value_error":
+                problem = f"{name}{': ' if name else ''}{item['ctx']['error']}"
+            else:
+                given = item["input"]
+                shown = f"{given!r:.80}" if isinstance(given, str | int | float | None) else "wrong"
+                problem = f"{name} is {shown}. {item['msg']}."
+            problems.append(f"{place}: {problem}" if place else problem)
+        raise Refused(*problems) from None

@@ -1,0 +1,1 @@
+"""Runs: their configuration, plan, folder and records, and how they are merged."""

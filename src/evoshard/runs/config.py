@@ -1,0 +1,125 @@
+"""The settings of a run, from flags and from YAML."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from evoshard.agents.load import is_file
+from evoshard.errors import Refused
+from evoshard.files.settings import plain_keys, read_yaml, validated
+from evoshard.sandboxes.base import Kind
+from evoshard.suites.load import is_path
+
+MAX_SHARDS = 1000
+_LEAST_MEMORY = 6 << 20  # Docker's own minimum.
+
+
+def _size(value: object) -> object:
+    """Bytes from a size as Docker spells it, such as 512m or 4g."""
+    if not isinstance(value, str | int):
+        return value
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?", str(value).strip().lower())
+    size = int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")) if match else 0
+    if size < _LEAST_MEMORY:
+        raise ValueError(f"{value} is not a size of at least 6m. Write it like 512m or 4g.")
+    return size
+
+
+def _text(value: object) -> object:
+    return str(value) if isinstance(value, Path) else value
+
+
+def _lower_case(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
+
+
+class Conditions(BaseModel):
+    """The settings that can change a result. Runs that differ in them neither resume nor merge."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    repeats: int = Field(1, ge=1, le=100_000, description="Attempts at each task.")
+    timeout: Seconds = Field(1800, description="Seconds that a patch's tests may take.")
+    agent_timeout: Seconds = Field(3600, description="Seconds that the agent may take on a task.")
+    sandbox: Annotated[Kind | None, BeforeValidator(_lower_case)] = Field(
+        None, description="By default docker, or local (not isolated) if no task names an image."
+    )
+    image: str = Field("python:3.11", description="The image for tasks that name none.")
+    cpus: float | None = Field(None, ge=0.01, description="CPUs for each container.")
+    memory: Annotated[int | None, BeforeValidator(_size)] = Field(
+        None, description="Memory for each container, such as 4g."
+    )
+    network: bool = Field(True, description="Whether tests in a container can reach the network.")
+
+
+class RunConfig(Conditions):
+    """Everything that `run` takes. Each field is a flag, and a key of the YAML file."""
+
+    tasks: Annotated[str, BeforeValidator(_text)] = Field(
+        min_length=1,
+        description="demo, verified, lite, a hub data set, a Parquet, JSON or JSONL file, "
+        "or a folder of tasks.",
+    )
+    agent: Annotated[str, BeforeValidator(_text)] = Field(
+        min_length=1, description="gold, empty or a predictions file."
+    )
+    out: Path = Field(description="The run's folder. If it holds this run, the run resumes.")
+    split: str | None = Field(None, description="The split of a hub data set; test by default.")
+    ids: Path | None = Field(None, description="A file of the ids to take, one a line.")
+    shards: int = Field(
+        1, ge=1, le=MAX_SHARDS, description="How many shards to split the tasks into."
+    )
+    only_shard: int | None = Field(None, ge=0, description="Run just this shard, counted from 0.")
+    history: Path | None = Field(None, description="A past run, to balance shards by its times.")
+    workers: int = Field(4, ge=1, le=1024, description="Trials at once, over all shards.")
+    retries: int = Field(3, ge=0, le=12, description="Further tries after a fault of ours.")
+    retry_delay: float = Field(2, ge=0, description="Seconds before the first; it then doubles.")
+    cache: bool = Field(True, description="Whether to reuse verdicts from earlier runs.")
+    rescore_timeouts: bool = Field(False, description="Score again what timed out before.")
+
+    @model_validator(mode="after")
+    def _shard_exists(self) -> Self:
+        if self.only_shard is not None and self.only_shard >= self.shards:
+            raise ValueError(
+                f"there is no shard {self.only_shard} with --shards {self.shards}. "
+                f"Shards are numbered from 0 to {self.shards - 1}."
+            )
+        return self
+
+    def with_paths_from(self, folder: Path) -> Self:
+        """A copy whose relative paths start at `folder`."""
+        return self.model_copy(update=_anchored(dict(self), folder))
+
+
+def load_config(base: RunConfig | Path | None, flags: Mapping[str, Any]) -> RunConfig:
+    """Lay flags that are not None over a configuration. Paths in a YAML file start at the file."""
+    values: dict[str, Any] = {}
+    if isinstance(base, Path):
+        written = plain_keys(read_yaml(base), str(base))
+        values = _anchored({k: v for k, v in written.items() if v is not None}, base.parent)
+    elif base:
+        values = dict(base)
+    values |= {name: value for name, value in flags.items() if value is not None}
+    if not base and (missing := [key for key in ("tasks", "agent", "out") if key not in values]):
+        raise Refused(*(f"--{key} is missing. Give it, or a YAML file with it." for key in missing))
+    return validated(RunConfig, values, str(base) if isinstance(base, Path) else "")
+
+
+def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    def anchor(path: str | Path) -> Path:
+        return folder / Path(path).expanduser()
+
+    paths = [key for key in ("out", "ids", "history") if isinstance(values.get(key), str | Path)]
+    values = values | {key: anchor(values[key]) for key in paths}
+    tasks, agent = values.get("tasks"), values.get("agent")
+    if isinstance(tasks, str) and is_path(tasks, folder):
+        values["tasks"] = str(anchor(tasks))
+    if isinstance(agent, str) and is_file(agent):
+        values["agent"] = str(anchor(agent))
+    return values

@@ -1,0 +1,155 @@
+"""The layout of a run's folder. Nothing else knows where its files are."""
+
+import contextlib
+import functools
+import hashlib
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
+
+from evoshard.errors import Refused
+from evoshard.files import atomic
+from evoshard.files.stored import Damaged
+from evoshard.runs.manifest import Manifest
+from evoshard.runs.plan import Shard, shard_name, write_ids
+from evoshard.runs.records import Record, Trial, parquet_writer, read_batches, to_batches
+from evoshard.runs.summary import Summary, Tally
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# `status` holds a shard's lock for an instant, to see whether anyone else does.
+_LOCK_WAIT_SECONDS = 1.0
+
+
+class RunFolder:
+    """Every path in it is relative, so the folder can be moved. See docs/records.md."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.manifest_path = path / "run.json"
+        self.records_path = path / "records.parquet"
+        self.summary_path = path / "summary.json"
+        self._shards = path / "shards"
+
+    @functools.cached_property
+    def manifest(self) -> Manifest:
+        try:
+            return Manifest.load(self.manifest_path)
+        except (FileNotFoundError, NotADirectoryError):
+            cause = "has no run.json" if self.path.exists() else "does not exist"
+            raise Refused(
+                f"{self.path} {cause}. Give a folder that `run`, `merge` or `import` made."
+            ) from None
+        except OSError as error:
+            raise Refused(f"{self.manifest_path} cannot be read: {error.strerror}.") from None
+        except Damaged as damage:
+            raise Damaged(f"{damage} Copy it again from where it was made.") from None
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        manifest.save(self.manifest_path, indent=2)
+        self.manifest = manifest
+
+    def keep_input(self, file: Path, role: str) -> str:
+        """Copy a file in, so that `retry` needs nothing outside. Returns its path from here."""
+        kept = Path("inputs", role + file.suffix.lower())
+        with file.open("rb") as original, atomic.replacing(self.path / kept) as copy:
+            shutil.copyfileobj(original, copy)
+        return f"./{kept}"
+
+    def trial_path(self, trial: Trial, name: str) -> Path:
+        return self.path / f"trials/{_folder_name(trial.instance_id)}/{trial.repeat}/{name}"
+
+    def rollout_path(self, trial: Trial) -> Path:
+        return self.trial_path(trial, "rollout.json")
+
+    def record_path(self, trial: Trial) -> Path:
+        return self.trial_path(trial, "record.json")
+
+    def records(self, shards: Iterable[Shard]) -> Iterator[Record]:
+        """The records that these shards have so far. A damaged one counts as not there."""
+        for shard in shards:
+            for trial in self.manifest.trials(shard):
+                if record := Record.load_if_whole(self.record_path(trial)):
+                    yield record
+
+    def batches(self) -> "Iterator[pa.RecordBatch]":
+        """The records so far, of a folder of any kind."""
+        if self.is_finished():
+            return read_batches(self.records_path)
+        return to_batches(self.records(self.started_shards()))
+
+    def is_finished(self) -> bool:
+        return self.manifest.kind != "run" or self.records_path.exists()
+
+    def started_shards(self) -> list[Shard]:
+        """The shards of the plan that were given to this folder."""
+        return [
+            shard
+            for shard in self.manifest.plan.shards
+            if (self._shards / f"{shard_name(shard.index)}.txt").exists()
+        ]
+
+    def start_shards(self, shards: Iterable[Shard]) -> None:
+        for shard in shards:
+            write_ids(self._shards, shard)
+
+    def withdraw_result(self) -> None:
+        """More work is to come, so the folder no longer counts as finished."""
+        self.summary_path.unlink(missing_ok=True)
+        self.records_path.unlink(missing_ok=True)
+
+    def save_result(self, records: Iterable[Record]) -> Summary:
+        """Write `records.parquet` and, counted from the same rows, `summary.json`."""
+        tally = Tally()
+        with atomic.replacing(self.records_path) as file, parquet_writer(file) as writer:
+            for batch in to_batches(records):
+                tally.add(batch)
+                writer.write_batch(batch)
+        summary = tally.summary(self.manifest)
+        self.save_summary(summary)
+        return summary
+
+    def save_summary(self, summary: Summary) -> None:
+        summary.save(self.summary_path, indent=2)
+
+    def result_lock(self) -> FileLock:
+        """Held while the result is written or withdrawn, since processes may share a folder."""
+        return FileLock(self._shards / "result.lock")
+
+    @contextlib.contextmanager
+    def working_on(self, shard: Shard) -> Iterator[None]:
+        """Keep other processes off a shard. The kernel lets go if this one dies."""
+        try:
+            held = self._shard_lock(shard).acquire(timeout=_LOCK_WAIT_SECONDS)
+        except Timeout:
+            raise Refused(
+                f"Another process is working on shard {shard.index} of {self.path}. "
+                "Wait for it, or stop it."
+            ) from None
+        with held:
+            yield
+
+    def is_busy(self, shard: Shard) -> bool:
+        try:
+            with self._shard_lock(shard).acquire(blocking=False):
+                return False
+        except Timeout:
+            return True
+        except OSError:  # A folder that cannot be written is not being worked on from here.
+            return False
+
+    def _shard_lock(self, shard: Shard) -> FileLock:
+        return FileLock(self._shards / f"{shard_name(shard.index)}.lock", thread_local=False)
+
+
+def _folder_name(instance_id: str) -> str:
+    """The id itself where every file system keeps it apart from all others."""
+    if re.fullmatch(r"[a-z0-9_][a-z0-9_.-]*", instance_id):
+        return instance_id
+    suffix = hashlib.sha256(instance_id.encode()).hexdigest()[:10]
+    return re.sub(r"[^A-Za-z0-9_-]", "_", instance_id) + "~" + suffix

@@ -1,0 +1,88 @@
+"""`run.json`: what was measured, and under which conditions."""
+
+import functools
+import importlib.metadata
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from evoshard.agents.base import Identity
+from evoshard.errors import listing
+from evoshard.files.stored import Stored
+from evoshard.runs.config import Conditions
+from evoshard.runs.plan import Plan, Shard
+from evoshard.runs.records import Trial
+from evoshard.suites.base import Source
+
+
+class Manifest(Stored):
+    """An import leaves None what its report does not tell."""
+
+    kind: Literal["run", "import", "merge"]
+    evoshard_version: str = Field(
+        default_factory=functools.partial(importlib.metadata.version, "evoshard")
+    )
+    source: Source
+    agent: Identity | None = None
+    conditions: Conditions | None = None
+    harness: str | None = None
+    unchecked: tuple[str, ...] = ()
+    settings: dict[str, Any] = Field(default_factory=dict)
+    """The rest of a run's configuration, for `retry`. Paths start at the run's folder."""
+    plan: Plan
+
+    @property
+    def repeats(self) -> int:
+        return self.conditions.repeats if self.conditions else 1
+
+    def trials(self, shard: Shard) -> list[Trial]:
+        return [Trial(each, repeat) for each in shard.ids for repeat in range(self.repeats)]
+
+
+class Fact(NamedTuple):
+    key: object
+    """What is compared."""
+    shown: str
+
+
+def facts(manifest: Manifest) -> dict[str, Fact]:
+    """All that is known and has to agree among the parts of one measurement."""
+    source, agent = manifest.source, manifest.agent
+    known = {"data source": Fact(source.digest, f"{source.name} (content {source.digest[:10]})")}
+    if source.split:
+        known["split"] = Fact(source.split, source.split)
+    if agent:
+        known["agent"] = Fact(agent.name, agent.name)
+        if agent.behaviour:
+            known["agent configuration"] = Fact(agent.behaviour, agent.behaviour[:12])
+    if manifest.harness:
+        known["harness version"] = Fact(manifest.harness, manifest.harness)
+    for name, value in manifest.conditions or ():
+        shown = f"{value:g}" if isinstance(value, float) else str(value).lower()
+        known[f"--{name.replace('_', '-')}"] = Fact(value, shown)
+    return known
+
+
+def differences(manifests: Mapping[str, Manifest]) -> Iterator[str]:
+    """Describe each way in which the named manifests disagree."""
+    holders: defaultdict[str, dict[object, tuple[str, list[str]]]] = defaultdict(dict)
+    for name, manifest in manifests.items():
+        for label, fact in facts(manifest).items():
+            holders[label].setdefault(fact.key, (fact.shown, []))[1].append(name)
+    other_agent = len(holders["agent"]) > 1
+    for label, sides in holders.items():
+        if len(sides) > 1 and not (other_agent and label == "agent configuration"):
+            told = (f"{shown} in {listing(names, 3)}" for shown, names in sides.values())
+            yield f"{label} differs: {'; '.join(told)}."
+
+    answers: dict[str, tuple[str, str]] = {}
+    for name, manifest in manifests.items():
+        changed = defaultdict(list)
+        for instance_id, answer in manifest.agent.answers.items() if manifest.agent else ():
+            first_answer, first_name = answers.setdefault(instance_id, (answer, name))
+            if answer != first_answer and not other_agent:
+                changed[first_name].append(instance_id)
+        for first_name, ids in changed.items():
+            yield f"predictions differ between {first_name} and {name} for {listing(ids)}."

@@ -1,0 +1,206 @@
+"""Join folders into one result, or say all that stands in the way."""
+
+import os
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from evoshard.errors import Refused, counted, listing
+from evoshard.files import atomic
+from evoshard.files.stored import Damaged
+from evoshard.runs.folder import RunFolder
+from evoshard.runs.manifest import Manifest, differences, facts
+from evoshard.runs.plan import Plan
+from evoshard.runs.records import Record, Trial, parquet_writer, read_batches, to_batches, values
+from evoshard.runs.summary import Summary, Tally
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+def merge_folders(paths: Sequence[Path], out: Path, expected: Sequence[str] | None) -> Summary:
+    """Merge into a new folder. Without `expected` ids, those that the inputs planned are due.
+
+    Records are read once, a batch at a time, and wait in an unnamed file until all checks pass.
+    """
+    ledger = _Ledger()
+    if atomic.is_taken(out):
+        ledger.problems += atomic.FolderTaken(out).problems
+    inputs: list[RunFolder] = []
+    for path in paths:
+        try:
+            folder = RunFolder(path)
+            ledger.manifests[str(path)] = folder.manifest
+            inputs.append(folder)
+        except Refused as refusal:
+            ledger.problems += refusal.problems
+    if not inputs:
+        raise Refused(*ledger.problems or ["There is nothing to merge. Name the folders."])
+
+    tally = Tally()
+    with tempfile.TemporaryFile() as spool:
+        with parquet_writer(spool) as writer:
+            for folder in inputs:
+                for batch in ledger.read(folder):
+                    tally.add(batch)
+                    writer.write_batch(_with_logs_from(batch, folder.path, out))
+        manifest = ledger.settle(expected)
+        summary = tally.summary(manifest)
+        with atomic.new_folder(out) as draft:
+            merged = RunFolder(draft)
+            with atomic.replacing(merged.records_path) as file:
+                spool.seek(0)
+                shutil.copyfileobj(spool, file)
+            merged.save_manifest(manifest)
+            merged.save_summary(summary)
+    return summary
+
+
+class _Ledger:
+    """Notes which input has which trial, and all that is wrong."""
+
+    def __init__(self) -> None:
+        self.problems: list[str] = []
+        self.manifests: dict[str, Manifest] = {}
+        self._holders: defaultdict[Trial, list[str]] = defaultdict(list)
+        self._explained: set[Trial] = set()
+        """Trials that are absent for a reason that has been given."""
+        self._digests: defaultdict[str, dict[str, str]] = defaultdict(dict)
+
+    def read(self, folder: RunFolder) -> "Iterator[pa.RecordBatch]":
+        name = str(folder.path)
+        try:
+            for batch in self._batches(folder):
+                for trial in map(Trial, values(batch, "instance_id"), values(batch, "repeat")):
+                    self._holders[trial].append(name)
+                images = zip(values(batch, "image"), values(batch, "image_digest"), strict=True)
+                for image, digest in images:
+                    if image and digest:
+                        self._digests[image].setdefault(digest, name)
+                yield batch
+        except Refused as refusal:
+            remedy = " Copy it again from where it was made"
+            if folder.manifest.kind == "run":
+                remedy += f", or write it anew with `evoshard retry {name}`"
+            self.problems.append(
+                f"{refusal}{remedy}." if isinstance(refusal, Damaged) else str(refusal)
+            )
+            shards = folder.started_shards() or folder.manifest.plan.shards
+            self._explained.update(*map(folder.manifest.trials, shards))
+
+    def _batches(self, folder: RunFolder) -> "Iterator[pa.RecordBatch]":
+        if folder.records_path.exists():
+            return read_batches(folder.records_path)
+        if folder.is_finished() or folder.summary_path.exists():
+            raise Damaged(f"{folder.records_path} is missing.")
+        return to_batches(self._records_so_far(folder))
+
+    def _records_so_far(self, folder: RunFolder) -> Iterator[Record]:
+        unscored, damaged = [], []
+        for shard in folder.started_shards():
+            for trial in folder.manifest.trials(shard):
+                try:
+                    yield Record.load(folder.record_path(trial))
+                except FileNotFoundError:
+                    if folder.rollout_path(trial).exists():
+                        unscored.append(trial)
+                except (Damaged, OSError):
+                    damaged.append(trial)
+        for trials, noun in ((unscored, "unscored rollout"), (damaged, "damaged record")):
+            if trials:
+                self._explained.update(trials)
+                self.problems.append(
+                    f"{folder.path} has {counted(len(trials), noun)}: {listing(trials)}. "
+                    f"Run `evoshard retry {folder.path}`."
+                )
+
+    def settle(self, expected: Sequence[str] | None) -> Manifest:
+        """Return the manifest of the whole, or refuse with every problem."""
+        manifests = list(self.manifests.values())
+        if expected is None:
+            expected = list(dict.fromkeys(each for one in manifests for each in one.plan.ids))
+        problems = [
+            *self.problems,
+            *(f"{each} Merge only parts of one run." for each in differences(self.manifests)),
+            *self._image_problems(),
+            *self._trial_problems(expected, {each.repeats for each in manifests}),
+        ]
+        if problems:
+            raise Refused(*dict.fromkeys(problems))
+
+        agents = [each.agent for each in manifests if each.agent]
+        agent = next((each for each in agents if each.behaviour), agents[0] if agents else None)
+        answers = {key: answer for each in agents for key, answer in each.answers.items()}
+        return Manifest(
+            kind="merge",
+            source=next((m.source for m in manifests if m.source.split), manifests[0].source),
+            agent=agent.model_copy(update={"answers": answers}) if agent else None,
+            conditions=next((each.conditions for each in manifests if each.conditions), None),
+            harness=next((each.harness for each in manifests if each.harness), None),
+            unchecked=_unchecked(manifests),
+            plan=Plan.whole(expected),
+        )
+
+    def _image_problems(self) -> Iterator[str]:
+        for image, sides in self._digests.items():
+            if len(sides) > 1:
+                told = "; ".join(f"{digest[:19]} in {name}" for digest, name in sides.items())
+                yield (
+                    f"image digest of {image} differs: {told}. "
+                    "Run the shards again with the same image."
+                )
+
+    def _trial_problems(self, expected: Sequence[str], repeats: set[int]) -> Iterator[str]:
+        duplicates = defaultdict(list)
+        for trial, names in self._holders.items():
+            if len(names) > 1:
+                duplicates[" and ".join(names)].append(trial)
+        for names_told, trials in duplicates.items():
+            yield (
+                f"{counted(len(trials), 'duplicate trial')} in {names_told}: {listing(trials)}. "
+                "Give each trial once."
+            )
+        due = (Trial(each, repeat) for each in expected for repeat in range(min(repeats)))
+        if missing := [t for t in due if t not in self._holders and t not in self._explained]:
+            yield (
+                f"{counted(len(missing), 'missing trial')}: {listing(missing)}. Add the folders "
+                "that hold them, finish them with `evoshard retry`, or narrow the set with --ids."
+            )
+        wanted, allowed = set(expected), range(max(repeats))
+        if extra := [
+            t for t in self._holders if t.instance_id not in wanted or t.repeat not in allowed
+        ]:
+            holders = dict.fromkeys(self._holders[trial][0] for trial in extra)
+            yield (
+                f"{counted(len(extra), 'unexpected trial')} in {listing(holders)}: "
+                f"{listing(extra)}. Check --tasks and --ids, or leave those folders out."
+            )
+
+
+def _unchecked(manifests: Sequence[Manifest]) -> tuple[str, ...]:
+    unchecked = [each for manifest in manifests for each in manifest.unchecked]
+    if len(manifests) > 1:
+        witnesses = {
+            "agent": "agent",
+            "configuration": "--timeout",
+            "harness version": "harness version",
+            "image digests": "harness version",
+        }
+        known = [facts(manifest) for manifest in manifests]
+        unchecked += [name for name, fact in witnesses.items() if any(fact not in k for k in known)]
+    return tuple(dict.fromkeys(unchecked))
+
+
+def _with_logs_from(batch: "pa.RecordBatch", origin: Path, out: Path) -> "pa.RecordBatch":
+    """Logs stay where they are, so their paths have to lead there from the merged folder."""
+    import pyarrow as pa
+
+    way = os.path.relpath(origin.resolve(), out.resolve())
+    for index, name in enumerate(batch.schema.names):
+        if name.endswith("_path") and batch[name].null_count < len(batch):
+            paths = [path and os.path.normpath(f"{way}/{path}") for path in values(batch, name)]
+            batch = batch.set_column(index, name, pa.array(paths, pa.string()))
+    return batch

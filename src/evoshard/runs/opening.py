@@ -1,0 +1,187 @@
+"""Check all of a run's input, then make its folder or take up the one that is there."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from evoshard.agents.load import is_file, load_agent
+from evoshard.errors import Refused, counted, listing
+from evoshard.files import atomic
+from evoshard.files.settings import validated
+from evoshard.runs.config import Conditions, RunConfig, load_config
+from evoshard.runs.folder import RunFolder
+from evoshard.runs.history import read_history
+from evoshard.runs.manifest import Manifest, differences
+from evoshard.runs.plan import Plan, make_plan
+from evoshard.runs.run import Run
+from evoshard.sandboxes.base import Kind, Provider
+from evoshard.scoring.cache import VerdictCache
+from evoshard.scoring.scorer import harness_version
+from evoshard.suites.base import Instance, Suite
+from evoshard.suites.ids import chosen
+from evoshard.suites.load import is_path, is_table, load_suite
+
+_ELSEWHERE = "Use the same settings to resume, or another --out."
+
+
+def open_run(config: RunConfig, *, retry: bool = False) -> Run:
+    """Raises Refused, with nothing written, if the run cannot go ahead.
+
+    With `retry`, the plan is the folder's own, and the shards are those that it was given.
+    """
+    folder = RunFolder(config.out)
+    suite = load_suite(config.tasks, config.split)
+    if retry:
+        plan = folder.manifest.plan
+        instances = suite.select(plan.ids, folder.manifest_path)
+    else:
+        instances = chosen(suite, config.ids)
+        history = read_history(config.history) if config.history else None
+        plan = make_plan(instances, config.shards, history)
+    agent = load_agent(config.agent)
+    notices = agent.check(suite, instances)
+
+    kind: Kind = config.sandbox or ("docker" if any(each.image for each in instances) else "local")
+    if kind == "local" and not config.sandbox and suite.name != "demo":
+        notices.append("No task names an image, so they run on this machine, with no isolation.")
+    config = config.model_copy(update={"sandbox": kind})
+    _check_sandbox(config, suite, instances)
+    sandboxes = _provider(kind)
+    sandboxes.check()
+    VerdictCache().check()
+
+    manifest = Manifest(
+        kind="run",
+        source=suite.source,
+        agent=agent.identity,
+        conditions=Conditions(**config.model_dump(include=set(Conditions.model_fields))),
+        harness=harness_version(instances[0]),
+        plan=plan,
+    )
+    if retry:
+        shards = folder.started_shards() or list(plan.shards)
+    else:
+        shards = [shard for shard in plan.shards if config.only_shard in (None, shard.index)]
+    try:
+        with atomic.new_folder(folder.path) as draft:
+            new = RunFolder(draft)
+            new.save_manifest(manifest.model_copy(update={"settings": _settings(config, new)}))
+            new.start_shards(shards)
+    except atomic.FolderTaken:
+        _check_resume(folder, manifest, may_raise_timeout=retry)
+    run = Run(config, folder, suite, agent, sandboxes, shards, notices)
+    notices += _check_images(run)
+    return run
+
+
+def stored_config(folder: RunFolder, changes: dict[str, Any]) -> RunConfig:
+    """The configuration with which a run's folder was made, and any changes that are not None."""
+    manifest = folder.manifest
+    if manifest.kind != "run" or not manifest.conditions:
+        raise Refused(f"{folder.path} was made by `{manifest.kind}`. Retry a folder made by `run`.")
+    stored = manifest.conditions.model_dump() | manifest.settings | {"out": "."}
+    config = validated(RunConfig, stored, str(folder.manifest_path)).with_paths_from(folder.path)
+    if is_path(config.tasks) and not Path(config.tasks).exists():
+        raise Refused(
+            f"The tasks of {folder.path} are no longer at {config.tasks}. "
+            "Resume with the first `evoshard run` command, giving their new place as --tasks."
+        )
+    return load_config(config, changes)
+
+
+def _provider(kind: Kind) -> Provider:
+    if kind == "docker":
+        from evoshard.sandboxes.docker import DockerProvider
+
+        return DockerProvider()
+    from evoshard.sandboxes.local import LocalProvider
+
+    return LocalProvider()
+
+
+def _check_sandbox(config: RunConfig, suite: Suite, instances: Sequence[Instance]) -> None:
+    assert config.sandbox
+    blocked = defaultdict(list)
+    for instance in instances:
+        if obstacle := instance.obstacle(config.sandbox):
+            blocked[obstacle].append(instance.id)
+    problems = [
+        f"{suite.name}: {counted(len(ids), 'task')} cannot be scored ({listing(ids, 3)}): {why}"
+        for why, ids in blocked.items()
+    ]
+    if config.sandbox == "local":
+        problems += [
+            f"--{'no-' * (name == 'network')}{name} is for containers, and this run is local. "
+            "Leave it out, or use --sandbox docker."
+            for name in ("cpus", "memory", "network", "image")
+            if getattr(config, name) != Conditions.model_fields[name].default
+        ]
+    if problems:
+        raise Refused(*problems)
+
+
+def _settings(config: RunConfig, folder: RunFolder) -> dict[str, Any]:
+    """What `retry` needs beside the conditions and the plan. Input files are copied in."""
+    for_this_start = {"out", "ids", "history", "only_shard", "rescore_timeouts"}
+    settings = config.with_paths_from(Path.cwd()).model_dump(
+        mode="json", exclude=for_this_start | set(Conditions.model_fields)
+    )
+    if is_table(config.tasks):
+        settings["tasks"] = folder.keep_input(Path(config.tasks), "tasks")
+    if is_file(config.agent):
+        settings["agent"] = folder.keep_input(Path(config.agent), "predictions")
+    return settings
+
+
+def _check_resume(folder: RunFolder, wanted: Manifest, *, may_raise_timeout: bool) -> None:
+    if not folder.manifest_path.exists() or folder.manifest.kind != "run":
+        raise Refused(f"{folder.path} exists, and is not a run's folder. Choose another --out.")
+    stored = folder.manifest
+    assert stored.conditions and wanted.conditions
+    raised = wanted.conditions.timeout > stored.conditions.timeout
+    if raised and may_raise_timeout:
+        conditions = stored.conditions.model_copy(update={"timeout": wanted.conditions.timeout})
+        stored = stored.model_copy(update={"conditions": conditions})
+    found = list(differences({str(folder.path): stored, "this command": wanted}))
+    found += _plan_differences(stored.plan, wanted.plan)
+    if stored.agent and wanted.agent and stored.agent.name == wanted.agent.name:
+        added_or_dropped = stored.agent.answers.keys() ^ wanted.agent.answers.keys()
+        if changed := sorted(added_or_dropped & set(stored.plan.ids)):
+            found.append(f"predictions differ: only one file has {listing(changed)}.")
+    if found:
+        remedy = _ELSEWHERE
+        if raised and not may_raise_timeout:
+            remedy += f" To raise the limit alone: `evoshard retry {folder.path} --timeout S`."
+        raise Refused(*found, f"{folder.path} holds another run. {remedy}")
+    if stored is not folder.manifest:
+        with folder.result_lock():
+            folder.save_manifest(stored)
+
+
+def _plan_differences(stored: Plan, wanted: Plan) -> list[str]:
+    if changed := sorted(set(stored.ids) ^ set(wanted.ids)):
+        return [f"the chosen tasks (--ids) differ: only one of the two has {listing(changed)}."]
+    if len(stored.shards) != len(wanted.shards):
+        return [f"--shards differs: it was {len(stored.shards)}, and is {len(wanted.shards)}."]
+    if any(set(a.ids) != set(b.ids) for a, b in zip(stored.shards, wanted.shards, strict=True)):
+        return ["--history differs: it puts the tasks in other shards."]
+    return []
+
+
+def _check_images(run: Run) -> list[str]:
+    """One run must not mix two versions of an image."""
+    scored_with = run.image_digests()
+    changed = [
+        image
+        for image, digest in scored_with.items()
+        if run.sandboxes.current_digest(image) not in (None, digest)
+    ]
+    if not changed:
+        return []
+    pending = (trial for shard in run.shards for trial in run.pending(shard))
+    needed = {run.image_of(run.suite.instances[trial.instance_id]) for trial in pending}
+    told = f"The image digest of {listing(changed)} has changed since {run.folder.path} was scored."
+    if needed & set(changed):
+        raise Refused(f"{told} Put the old image back to resume, or use another --out.")
+    return [f"{told} Its verdicts are for the old image; use another --out to score with the new."]

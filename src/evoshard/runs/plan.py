@@ -1,0 +1,100 @@
+"""Which instance goes to which shard. The plan is a pure function of its inputs."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from evoshard.errors import Refused, counted
+from evoshard.files import atomic
+from evoshard.files.stored import Stored
+from evoshard.runs.balance import deal
+from evoshard.suites.base import Instance
+
+# No trial is free, and a weight of zero would let any number of them pile up in one shard.
+_LEAST_SECONDS = 0.01
+
+
+class Shard(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    index: int
+    ids: tuple[str, ...]
+    """In running order."""
+    seconds: float | None = None
+    """The time that one repeat is expected to take, if there was a history."""
+
+
+class Plan(Stored):
+    shards: tuple[Shard, ...]
+
+    @property
+    def ids(self) -> list[str]:
+        return [each for shard in self.shards for each in shard.ids]
+
+    @classmethod
+    def whole(cls, ids: Sequence[str]) -> "Plan":
+        return cls(shards=(Shard(index=0, ids=tuple(ids)),))
+
+    def write(self, out: Path) -> None:
+        """Write `plan.json` and the id lists to a new folder, unless it holds them already."""
+        if out.is_dir() and self.load_if_whole(out / "plan.json") == self:
+            return
+        with atomic.new_folder(out) as draft:
+            self.save(draft / "plan.json", indent=2)
+            for shard in self.shards:
+                write_ids(draft, shard)
+
+
+def shard_name(index: int) -> str:
+    return f"shard-{index:02d}"
+
+
+def write_ids(folder: Path, shard: Shard) -> None:
+    lines = "".join(f"{each}\n" for each in shard.ids)
+    atomic.write(folder / f"{shard_name(shard.index)}.txt", lines.encode())
+
+
+def make_plan(
+    instances: Sequence[Instance], count: int, history: Mapping[str, float] | None = None
+) -> Plan:
+    """Balance shards by count, or by the seconds in `history`, keeping each group together."""
+    if not 1 <= count <= len(instances):
+        raise Refused(
+            f"{counted(len(instances), 'task')} cannot fill {counted(count, 'shard')}. "
+            f"Give --shards from 1 to {len(instances)}."
+        )
+    by_environment = defaultdict(list)
+    for instance in sorted(instances, key=lambda each: (each.repo, each.version, each.id)):
+        by_environment[instance.repo, instance.version].append(instance.id)
+    groups = list(by_environment.values())
+    if history is None:
+        weights = {instance.id: 1.0 for instance in instances}
+    else:
+        weights = _expected_seconds(groups, history)
+    return Plan(
+        shards=tuple(
+            Shard(
+                index=index,
+                ids=tuple(ids),
+                seconds=None if history is None else round(sum(weights[each] for each in ids), 2),
+            )
+            for index, ids in enumerate(deal(groups, weights, count))
+        )
+    )
+
+
+def _expected_seconds(groups: list[list[str]], history: Mapping[str, float]) -> dict[str, float]:
+    """An instance with no history is taken to be typical of its group, or else of all."""
+    known = [[history[each] for each in group if each in history] for group in groups]
+    everything = [seconds for times in known for seconds in times]
+    if not everything:
+        raise Refused("--history has no times for these tasks. Give a run of the same tasks.")
+    overall = statistics.median(everything)
+    weights: dict[str, float] = {}
+    for group, times in zip(groups, known, strict=True):
+        typical = statistics.median(times) if times else overall
+        weights |= {each: max(history.get(each, typical), _LEAST_SECONDS) for each in group}
+    return weights

@@ -1,0 +1,39 @@
+"""How a run tells whoever started it what is happening."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from evoshard.runs.records import Record
+
+
+class Listener:
+    """By default notices are logged, and progress is ignored."""
+
+    def notice(self, message: str) -> None:
+        """Something that the user should know, but that does not stop the run."""
+        logging.getLogger("evoshard").warning(message)
+
+    def begin(self, total: int, done: int, resolved: int) -> None:
+        """Work is about to start, with `done` of `total` trials finished already."""
+
+    def finished(self, record: Record) -> None:
+        """A trial's record is on disk. Called from worker threads."""
+
+
+# A flow's parameters have to be plain data, so the listener travels beside them.
+_current: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+def listener() -> Listener:
+    return _current.get() or Listener()
+
+
+@contextlib.contextmanager
+def listening(new: Listener) -> Iterator[None]:
+    token = _current.set(new)
+    try:
+        yield
+    finally:
+        _current.reset(token)

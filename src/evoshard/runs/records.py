@@ -1,0 +1,141 @@
+"""The record of a trial, and the Parquet file that holds them."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, get_args
+
+from evoshard.agents.base import AgentExit
+from evoshard.files.stored import FORMAT_VERSION, Damaged, Stored, check_version
+from evoshard.scoring.verdict import Status
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+STATUSES: tuple[Status, ...] = get_args(Status)
+BATCH_ROWS = 1000
+_VERSION_KEY = b"evoshard.format_version"
+_NEVER_NULL = ("instance_id", "repeat", "status", "resolved")
+
+
+class Trial(NamedTuple):
+    instance_id: str
+    repeat: int
+
+    def __str__(self) -> str:
+        return self.instance_id + (f" (repeat {self.repeat})" if self.repeat else "")
+
+
+class Record(Stored):
+    """One row of `records.parquet`. What is not known is None. See docs/records.md."""
+
+    instance_id: str
+    repeat: int = 0
+    shard: int | None = None
+    repo: str | None = None
+    version: str | None = None
+    difficulty: str | None = None
+    agent: str | None = None
+    status: Status
+    resolved: bool
+    reward: float | None = None
+    patch: bytes | None = None
+    flags: tuple[str, ...] | None = None
+    verdict_cached: bool | None = None
+    agent_exit: AgentExit | None = None
+    cost_usd: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    agent_seconds: float | None = None
+    score_seconds: float | None = None
+    test_seconds: float | None = None
+    attempts: int | None = None
+    image: str | None = None
+    image_digest: str | None = None
+    failed_tests: tuple[str, ...] | None = None
+    output_truncated: bool | None = None
+    detail: str | None = None
+    log_path: str | None = None
+    finished_at: datetime | None = None
+
+
+@functools.cache
+def schema() -> "pa.Schema":
+    import pyarrow as pa
+
+    types: dict[object, pa.DataType] = {
+        int: pa.int64(),
+        float: pa.float64(),
+        bool: pa.bool_(),
+        bytes: pa.large_binary(),
+        datetime: pa.timestamp("us", "UTC"),
+        tuple[str, ...]: pa.list_(pa.string()),
+    }
+
+    def column_type(annotation: object) -> pa.DataType:
+        options = (annotation, *get_args(annotation))
+        return next((types[each] for each in options if each in types), pa.string())
+
+    columns = [(name, column_type(each.annotation)) for name, each in Record.model_fields.items()]
+    # The version comes first in the model, but users should meet the id first.
+    return pa.schema(columns[1:] + columns[:1], {_VERSION_KEY: str(FORMAT_VERSION)})
+
+
+def to_batches(records: Iterable[Record]) -> "Iterator[pa.RecordBatch]":
+    import pyarrow as pa
+
+    stream = iter(records)
+    while rows := [vars(record) for record in itertools.islice(stream, BATCH_ROWS)]:
+        yield pa.RecordBatch.from_pylist(rows, schema())
+
+
+@contextlib.contextmanager
+def parquet_writer(file: BinaryIO) -> "Iterator[pq.ParquetWriter]":
+    import pyarrow.parquet as pq
+
+    with pq.ParquetWriter(file, schema(), compression="zstd", write_page_checksum=True) as writer:
+        yield writer
+
+
+def read_batches(path: Path) -> "Iterator[pa.RecordBatch]":
+    """Read records a batch at a time, in today's columns. Raises Damaged at the first flaw."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(
+            path, page_checksum_verification=True, pre_buffer=False, buffer_size=1 << 20
+        ) as file:
+            stamp = (file.schema_arrow.metadata or {}).get(_VERSION_KEY, FORMAT_VERSION)
+            check_version(int(stamp), path)
+            for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
+                yield _conformed(batch)
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise Damaged(f"{path} is damaged ({str(error).strip()}).") from None
+
+
+def _conformed(batch: "pa.RecordBatch") -> "pa.RecordBatch":
+    import pyarrow as pa
+
+    columns: list[Any] = [
+        batch[field.name].cast(field.type)
+        if field.name in batch.schema.names
+        else pa.nulls(len(batch), field.type)
+        for field in schema()
+    ]
+    batch = pa.RecordBatch.from_arrays(columns, schema=schema())
+    for name in _NEVER_NULL:
+        if batch[name].null_count:
+            raise ValueError(f"it has rows with no {name}")
+    for status, resolved in zip(values(batch, "status"), values(batch, "resolved"), strict=True):
+        if status not in STATUSES or resolved != (status == "resolved"):
+            raise ValueError(f"a row has status {status} with resolved {resolved}")
+    return batch
+
+
+def values(batch: "pa.RecordBatch", column: str) -> list[Any]:
+    return batch[column].to_pylist()

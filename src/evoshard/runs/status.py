@@ -1,0 +1,70 @@
+"""How far a run has come, read from its folder alone."""
+
+from collections import Counter, defaultdict
+from typing import Literal
+
+from pydantic import BaseModel
+
+from evoshard.runs.folder import RunFolder
+from evoshard.runs.plan import Shard
+from evoshard.runs.records import STATUSES, values
+from evoshard.scoring.verdict import Status
+
+ShardState = Literal["running", "finished", "failed", "stopped"]
+
+
+class ShardStatus(BaseModel):
+    shard: int
+    state: ShardState
+    """`failed` has errors of ours; `stopped` has trials left and no process at work."""
+    total: int
+    counts: dict[Status, int]
+
+
+class RunStatus(BaseModel):
+    total: int
+    """Trials in the shards that were given to this folder."""
+    counts: dict[Status, int]
+    """Of the trials that are finished so far."""
+    shards: list[ShardStatus]
+    planned_shards: int
+
+
+def read_status(folder: RunFolder) -> RunStatus:
+    manifest = folder.manifest
+    is_run = manifest.kind == "run"
+    shards = folder.started_shards() if is_run else list(manifest.plan.shards)
+    # Before the records, or a shard that ends in between would look stopped.
+    busy = {shard.index for shard in shards if is_run and folder.is_busy(shard)}
+
+    by_instance: defaultdict[str, list[Status]] = defaultdict(list)
+    if folder.is_finished() and not busy:
+        for batch in folder.batches():
+            for instance_id, status in zip(
+                values(batch, "instance_id"), values(batch, "status"), strict=True
+            ):
+                by_instance[instance_id].append(status)
+    else:
+        for record in folder.records(shards):
+            by_instance[record.instance_id].append(record.status)
+
+    def describe(shard: Shard) -> ShardStatus:
+        counts = Counter(status for each in shard.ids for status in by_instance[each])
+        total = len(shard.ids) * manifest.repeats
+        state: ShardState = "finished"
+        if shard.index in busy and (counts.total() < total or counts["error"]):
+            state = "running"
+        elif counts.total() < total:
+            state = "stopped"
+        elif counts["error"] and is_run:
+            state = "failed"
+        by_status = {status: counts[status] for status in STATUSES}
+        return ShardStatus(shard=shard.index, state=state, total=total, counts=by_status)
+
+    described = [describe(shard) for shard in shards]
+    return RunStatus(
+        total=sum(shard.total for shard in described),
+        counts={status: sum(shard.counts[status] for shard in described) for status in STATUSES},
+        shards=described,
+        planned_shards=len(manifest.plan.shards),
+    )

@@ -1,0 +1,173 @@
+"""What every kind of sandbox offers."""
+
+import contextlib
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Literal
+
+from evoshard.errors import Fault, Stopped
+from evoshard.sandboxes.output import PART_BYTES, BoundedOutput
+
+Kind = Literal["docker", "local"]
+
+COMMAND_MARK = "EVOSHARD_COMMAND"
+"""An environment variable that finds a command's processes, even those that left its session."""
+
+CHORE_SECONDS = 600.0
+"""The time limit of our own commands, such as unpacking a repository or applying a patch."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The sandbox that is wanted. A local sandbox has no use for any of it."""
+
+    image: str
+    workdir: str
+    owner: str = ""
+    """Who cleans up if this process is killed; see `Provider.remove_leaked`."""
+    network: bool = True
+    cpus: float | None = None
+    memory_bytes: int | None = None
+    capabilities: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Completed:
+    exit_code: int | None
+    """None if the command ran out of time."""
+    output: bytes
+    """Standard output and error, as they came through one pipe."""
+    truncated: bool
+    seconds: float
+
+    @property
+    def timed_out(self) -> bool:
+        return self.exit_code is None
+
+    @property
+    def text(self) -> str:
+        return self.output.decode(errors="replace")
+
+
+class Sandbox(ABC):
+    """Runs bash in a task's work folder. `$EVOSHARD_SCRATCH` is a folder outside of it."""
+
+    closed = False
+
+    def run(
+        self,
+        command: str,
+        *,
+        timeout: float,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        activate: bool = False,
+        keep_bytes: int = PART_BYTES,
+    ) -> Completed:
+        """Run a command, and kill all its processes if it takes more than `timeout` seconds.
+
+        `activate` first enters the task's own environment, as a login to its image would.
+        Output is whole up to twice `keep_bytes`. Raises Fault if the sandbox broke, and Stopped
+        if it was closed.
+        """
+        output = BoundedOutput(keep_bytes)
+        try:
+            exit_code, seconds = self._execute(command, timeout, stdin, env or {}, activate, output)
+        except (Fault, OSError):
+            if not self.closed:
+                raise
+        if self.closed:
+            raise Stopped
+        return Completed(exit_code, output.value(), output.truncated, seconds)
+
+    def chore(self, purpose: str, command: str, *, stdin: bytes = b"") -> bytes:
+        """Run a command of our own and return its output. Any failure is a Fault."""
+        done = self.run(f"set -eo pipefail\n{command}", timeout=CHORE_SECONDS, stdin=stdin)
+        if done.exit_code != 0:
+            cause = "it timed out" if done.timed_out else done.text[-500:].strip()
+            raise Fault(f"Could not {purpose}: {cause}")
+        return done.output
+
+    def close(self) -> None:
+        """Kill everything in the sandbox at once and remove it. Safe from any thread, and twice."""
+        self.closed = True
+        self._destroy()
+
+    @abstractmethod
+    def _execute(
+        self,
+        command: str,
+        timeout: float,
+        stdin: bytes,
+        env: Mapping[str, str],
+        activate: bool,
+        output: BoundedOutput,
+    ) -> tuple[int | None, float]:
+        """Return the exit code (None after a timeout) and the seconds taken."""
+
+    @abstractmethod
+    def _destroy(self) -> None: ...
+
+
+class Provider(ABC):
+    """Opens sandboxes of one kind, and can stop all that are open."""
+
+    kind: Kind
+
+    def __init__(self) -> None:
+        self._live: set[Sandbox] = set()
+        self._opening = 0
+        self._changed = threading.Condition()
+        self.stopped = threading.Event()
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise Refused if sandboxes of this kind cannot work on this machine."""
+
+    @abstractmethod
+    def digest(self, image: str) -> str:
+        """Identify the environment that `image` gives, fetching it if need be.
+
+        The answer, and the environment, stay the same for the life of the provider.
+        """
+
+    def current_digest(self, image: str) -> str | None:
+        """The digest of `image` if it is on this machine. Nothing is fetched."""
+        return None
+
+    def remove_leaked(self, owner: str) -> None:  # noqa: B027
+        """Remove what a killed process left behind. Only the one holder of `owner` may call it."""
+
+    @abstractmethod
+    def _create(self, spec: Spec) -> Sandbox: ...
+
+    @contextlib.contextmanager
+    def open(self, spec: Spec) -> Iterator[Sandbox]:
+        self.digest(spec.image)
+        with self._changed:
+            if self.stopped.is_set():
+                raise Stopped
+            self._opening += 1
+        try:
+            sandbox = self._create(spec)
+            self._live.add(sandbox)
+        finally:
+            with self._changed:
+                self._opening -= 1
+                self._changed.notify_all()
+        try:
+            yield sandbox
+        finally:
+            sandbox.close()
+            self._live.discard(sandbox)
+
+    def stop(self) -> None:
+        """Close every open sandbox, and open no more."""
+        with self._changed:
+            self.stopped.set()
+            self._changed.wait_for(lambda: self._opening == 0, timeout=30)
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(Sandbox.close, list(self._live)))

@@ -1,0 +1,1 @@
+"""Benchmarks: their instances, and how each is set up, tested and graded."""

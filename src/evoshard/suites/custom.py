@@ -1,0 +1,187 @@
+"""A user's own tasks, listed in `tasks.yaml` files and graded by the exit status of their tests."""
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from evoshard.errors import Refused, suggestion
+from evoshard.files.settings import plain_keys, read_yaml, validated
+from evoshard.files.stored import digest
+from evoshard.files.text import read_bytes, read_text
+from evoshard.sandboxes.base import Completed, Kind, Sandbox
+from evoshard.suites.base import Grade, Instance, Suite
+from evoshard.suites.tree import Tree
+
+_FILE_NAMES = ("tasks.yaml", "tasks.yml")
+# How pytest and unittest name a failure. It informs the record, and never decides the verdict.
+_FAILURE = re.compile(r"^(?:(?:FAILED|ERROR) (\S+::\S+)|(?:FAIL|ERROR): (\S+ \(\S+\)))", re.M)
+
+_UNPACK = "tar -xf - --no-same-owner\n"
+_COMMIT = """\
+[ -n "$(ls -A)" ] || { echo "the work folder $PWD is empty; set workdir or repo"; exit 1; }
+if [ ! -e .git ]; then
+    git init -q --template=
+    git add -Af
+    git -c user.name=evoshard -c user.email= -c gc.auto=0 -c maintenance.auto=false \\
+        commit -q --no-verify --no-gpg-sign -m 'Start of the task'
+fi
+"""
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    id: str
+    statement: str | None = None
+    statement_file: Path | None = None
+    repo: Path | None = None
+    image: str | None = None
+    workdir: str = Field("/testbed", pattern="^/")
+    repo_has_fix: bool = False
+    gold_patch: Path | None = None
+    hidden_tests: Path | None = None
+    test_command: str = Field(min_length=1)
+    difficulty: str = ""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if not (self.repo or self.image):
+            raise ValueError("there is no code to work on. Give a repo folder, an image, or both.")
+        if bool(self.statement) == bool(self.statement_file):
+            raise ValueError("give either a statement or a statement_file.")
+        if self.repo_has_fix and not self.gold_patch:
+            raise ValueError("repo_has_fix needs the gold_patch to take out. Add it.")
+        return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomInstance(Instance):
+    files: Tree | None
+    hidden_tests: Tree | None
+    test_command: str
+    fix_to_remove: bytes | None
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        trees = [tree.digest if tree else None for tree in (self.files, self.hidden_tests)]
+        return digest(trees, self.test_command, self.fix_to_remove, self.workdir)
+
+    @property
+    def grader(self) -> str:
+        return "exit status"
+
+    def obstacle(self, sandbox: Kind) -> str | None:
+        if sandbox == "local" and not self.files:
+            return (
+                "the code is in an image, which a local sandbox cannot use. Use --sandbox docker."
+            )
+        return None
+
+    def prepare(self, sandbox: Sandbox) -> None:
+        if self.files:
+            sandbox.chore("unpack the repository", _UNPACK, stdin=self.files.archive())
+        if self.fix_to_remove:
+            purpose = "take the gold patch out of the repository (repo_has_fix)"
+            sandbox.chore(purpose, "git apply -R\n" + _COMMIT, stdin=self.fix_to_remove)
+        else:
+            sandbox.chore("start the repository", _COMMIT)
+
+    def test(self, sandbox: Sandbox, timeout: float) -> Completed:
+        if self.hidden_tests:
+            sandbox.chore("add the hidden tests", _UNPACK, stdin=self.hidden_tests.archive())
+        return sandbox.run(self.test_command, timeout=timeout, activate=True)
+
+    def grade(self, tests: Completed) -> Grade:
+        if tests.exit_code == 0:
+            return Grade(True)
+        failed = dict.fromkeys(match[1] or match[2] for match in _FAILURE.finditer(tests.text))
+        return Grade(False, tuple(failed), f"The tests exited with status {tests.exit_code}.")
+
+
+def task_files(folder: Path) -> list[Path]:
+    """The `tasks.yaml` of a folder, or else those of the folders in it."""
+    for pattern in ("*", "*/*"):
+        if found := [path for path in folder.glob(pattern) if path.name.lower() in _FILE_NAMES]:
+            return sorted(found)
+    return []
+
+
+def custom_suite(name: str, paths: Sequence[Path]) -> Suite:
+    entries: list[tuple[str, _Entry]] = []
+    problems: list[str] = []
+    for path in paths:
+        for place, values in _listed(path):
+            try:
+                entries.append((place, _located(validated(_Entry, values, place), path, place)))
+            except Refused as refusal:
+                problems += refusal.problems
+    if problems:
+        raise Refused(*problems[:20])
+
+    # Answers may be kept inside the repository's folder, and must not travel with it.
+    answers = {path.resolve() for path in paths}
+    for _, entry in entries:
+        answers |= {path for path in (entry.gold_patch, entry.hidden_tests) if path}
+    trees = functools.cache(functools.partial(Tree, withheld=frozenset(answers)))
+
+    def instance(entry: _Entry) -> CustomInstance:
+        gold = read_bytes(entry.gold_patch) if entry.gold_patch else None
+        statement = read_text(entry.statement_file) if entry.statement_file else entry.statement
+        return CustomInstance(
+            id=entry.id,
+            repo=_repo_name(entry),
+            version="",
+            statement=statement or "",
+            gold_patch=gold,
+            image=entry.image,
+            workdir=entry.workdir,
+            difficulty=entry.difficulty,
+            files=trees(entry.repo) if entry.repo else None,
+            hidden_tests=trees(entry.hidden_tests) if entry.hidden_tests else None,
+            test_command=entry.test_command,
+            fix_to_remove=gold if entry.repo_has_fix else None,
+        )
+
+    return Suite(name, [(place, instance(entry)) for place, entry in entries])
+
+
+def _listed(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each task's settings, over those at the top of the file."""
+    shared = plain_keys(read_yaml(path), str(path))
+    tasks = shared.pop("tasks", None)
+    if not isinstance(tasks, list) or not all(isinstance(task, dict) for task in tasks):
+        raise Refused(f"{path} lists no tasks. Add `tasks:`, and under it `- id: ...` for each.")
+    for key in shared.keys() - _Entry.model_fields:
+        hint = suggestion(key, _Entry.model_fields)
+        raise Refused(f"{path}: {key} is not a setting{hint}. Correct or remove it.")
+    for number, task in enumerate(tasks, 1):
+        place = f"{path}, task {number}"
+        yield place, shared | plain_keys(task, place)
+
+
+def _located(entry: _Entry, file: Path, place: str) -> _Entry:
+    """Make the entry's paths absolute, and see that they exist."""
+    kinds = {
+        "repo": "folder",
+        "hidden_tests": "folder",
+        "gold_patch": "file",
+        "statement_file": "file",
+    }
+    for field, kind in kinds.items():
+        if given := getattr(entry, field):
+            path = (file.parent / given.expanduser()).resolve()
+            if not (path.is_dir() if kind == "folder" else path.is_file()):
+                raise Refused(f"{place}: {field} {path} is not a {kind}. Correct the path.")
+            setattr(entry, field, path)
+    return entry
+
+
+def _repo_name(entry: _Entry) -> str:
+    if not entry.repo:
+        return entry.image or ""
+    return entry.repo.parent.name if entry.repo.name == "repo" else entry.repo.name

@@ -1,0 +1,148 @@
+"""SWE-bench rows, tested by their own eval script and graded by the official package."""
+
+import functools
+import importlib.metadata
+import json
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from evoshard.errors import Fault, Refused, suggestion
+from evoshard.files.rows import Row
+from evoshard.files.stored import digest
+from evoshard.sandboxes.base import Completed, Kind, Sandbox
+from evoshard.suites.base import Grade, Instance, Suite
+
+_TEST_LISTS = ("FAIL_TO_PASS", "PASS_TO_PASS")
+_VERSION_5_COLUMNS = ("image", "eval_script", "log_parser", "eval_type")
+_TEXT_COLUMNS = ("repo", "version", "problem_statement", "patch", "test_patch", "base_commit")
+
+
+@functools.cache
+def _grader() -> str:
+    return f"swebench {importlib.metadata.version('swebench')}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweBenchInstance(Instance):
+    row: dict[str, Any]
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        columns = ("eval_script", "log_parser", "eval_type", "test_patch", "base_commit")
+        return digest(self.repo, self.version, [self.row[each] for each in columns + _TEST_LISTS])
+
+    @property
+    def grader(self) -> str:
+        return _grader()
+
+    def obstacle(self, sandbox: Kind) -> str | None:
+        if missing := [column for column in _VERSION_5_COLUMNS if not self.row[column]]:
+            return (
+                f"the rows have no {', '.join(missing)}. Classic SWE-bench rows can be sharded and "
+                "merged, but not scored. Use a data set with the columns of swebench 5, such as "
+                "SWE-bench/SWE-bench_Verified (--tasks verified)."
+            )
+        if sandbox != "docker":
+            return "SWE-bench tasks run in their own images. Use --sandbox docker."
+        if not any(self.row[column] for column in _TEST_LISTS):
+            return "FAIL_TO_PASS and PASS_TO_PASS name no test, so any patch would pass. Fill them."
+        if self.row["has_assets"]:
+            return (
+                "the tests need image_assets (SWE-bench Multimodal), which evoshard does not run."
+            )
+
+        # swebench takes seconds to import, which only scoring should pay.
+        from swebench.harness.constants import EvalType
+        from swebench.harness.log_parsers import PARSER_REGISTRY
+
+        known = {"log_parser": PARSER_REGISTRY, "eval_type": [each.value for each in EvalType]}
+        for column, choices in known.items():
+            if (value := self.row[column]) not in choices:
+                hint = suggestion(value, choices)
+                return f"{self.grader} has no {column} {value}{hint}. Correct it, or upgrade."
+        return None
+
+    def prepare(self, sandbox: Sandbox) -> None:
+        """The image is ready as it is."""
+
+    def test(self, sandbox: Sandbox, timeout: float) -> Completed:
+        script = self._spec().eval_script.encode()
+        command = "cat >/eval.sh && exec /bin/bash /eval.sh </dev/null"
+        return sandbox.run(command, timeout=timeout, stdin=script)
+
+    def grade(self, tests: Completed) -> Grade:
+        from swebench.harness.grading import get_eval_report
+
+        prediction = {"instance_id": self.id, "model_patch": "applied"}
+        # The grader opens the log in the locale's encoding, so that is how it is written.
+        with tempfile.NamedTemporaryFile("w", errors="replace", newline="") as log:
+            log.write(tests.text)
+            log.flush()
+            try:
+                report = get_eval_report(self._spec(), prediction, log.name, True)[self.id]
+            except Exception as error:
+                raise Fault(f"{self.grader} failed on the test output: {error!r}") from error
+        if "tests_status" not in report:
+            return Grade(False, detail="The grader found no valid test results in the output.")
+        failed = [test for name in _TEST_LISTS for test in report["tests_status"][name]["failure"]]
+        return Grade(report["resolved"], tuple(failed))
+
+    def _spec(self) -> Any:
+        from swebench.harness.utils import make_test_spec
+
+        return make_test_spec(self.row)
+
+
+def swebench_suite(name: str, rows: Iterable[Row], split: str | None = None) -> Suite:
+    placed = ((f"{name}, {row.place}", row.fields) for row in rows)
+    return Suite(name, ((place, _instance(fields, place)) for place, fields in placed), split)
+
+
+def _instance(fields: dict[str, Any], place: str) -> SweBenchInstance:
+    if "model_patch" in fields and "FAIL_TO_PASS" not in fields:
+        raise Refused(f"{place}: this is a prediction, not a task. Give the file as --agent.")
+    row: dict[str, Any] = {
+        column: _text(fields, column, place)
+        for column in ("instance_id", *_TEXT_COLUMNS, *_VERSION_5_COLUMNS)
+    }
+    if not row["instance_id"]:
+        raise Refused(f"{place}: there is no instance_id. Give rows in SWE-bench's format.")
+    row |= {column: _test_list(fields, column, place) for column in _TEST_LISTS}
+    assets = _decoded(fields.get("image_assets"))
+    row["has_assets"] = isinstance(assets, dict) and any(map(assets.get, ("patch", "test_patch")))
+    return SweBenchInstance(
+        id=row["instance_id"],
+        repo=row["repo"],
+        version=row["version"],
+        statement=row["problem_statement"],
+        gold_patch=row["patch"].encode(errors="replace") or None,
+        image=row["image"] or None,
+        difficulty=_text(fields, "difficulty", place),
+        # The official harness grants it, for the sandboxes of browsers under test.
+        capabilities=("SYS_ADMIN",),
+        row=row,
+    )
+
+
+def _text(fields: dict[str, Any], column: str, place: str) -> str:
+    value = fields.get(column)
+    if isinstance(value, list | dict | bytes):
+        raise Refused(f"{place}: {column} is not text. Give rows in SWE-bench's format.")
+    return "" if value is None else str(value)
+
+
+def _test_list(fields: dict[str, Any], column: str, place: str) -> list[str]:
+    """Verified holds test lists as JSON text, and Multilingual as lists."""
+    tests = _decoded(fields.get(column) or [])
+    if not isinstance(tests, list) or not all(isinstance(test, str) for test in tests):
+        raise Refused(f'{place}: {column} is not a list of test names. Write it as ["a", "b"].')
+    return tests
+
+
+def _decoded(value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value

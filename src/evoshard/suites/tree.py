@@ -1,0 +1,96 @@
+"""A folder on this machine, packed the same way each time to be sent to a sandbox."""
+
+import functools
+import io
+import os
+import subprocess
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from evoshard.errors import Fault, Refused
+from evoshard.files.stored import digest
+
+MAX_TREE_BYTES = 2**30
+_LEFT_OUT = {".git", "__pycache__"}
+# Any fixed time will do, but zip files, and so wheels, cannot hold one before 1980.
+_MODIFIED = 1_577_836_800
+
+
+class Tree:
+    """A folder's files, without git history, bytecode, run folders and the `withheld` paths.
+
+    In a git checkout, ignored files (such as `.env` and `.venv`) are left out too.
+    """
+
+    def __init__(self, root: Path, withheld: frozenset[Path] = frozenset()) -> None:
+        self.root = root
+        self._withheld = {path for path in withheld if root in path.parents}
+
+    @functools.cached_property
+    def digest(self) -> str:
+        try:
+            return digest(self._pack())
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise Refused(f"{self.root} cannot be read ({error}). Check its files.") from None
+
+    def archive(self) -> bytes:
+        """The files as a tar archive, exactly as they were when the digest was taken."""
+        expected, packed = self.digest, self._pack()
+        if digest(packed) != expected:
+            raise Fault(f"{self.root} changed during the run. Undo the change, then retry.")
+        return packed
+
+    def _pack(self) -> bytes:
+        buffer = io.BytesIO()
+        with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
+            for path in self._paths():
+                entry = tarfile.TarInfo(str(path.relative_to(self.root)))
+                entry.mtime, entry.mode = _MODIFIED, 0o755
+                if path.is_symlink():
+                    entry.type, entry.linkname = tarfile.SYMTYPE, str(path.readlink())
+                    archive.addfile(entry)
+                elif path.is_dir():
+                    entry.type = tarfile.DIRTYPE
+                    archive.addfile(entry)
+                elif path.is_file():
+                    status = path.stat()
+                    entry.size = status.st_size
+                    entry.mode = 0o755 if status.st_mode & 0o100 else 0o644
+                    if buffer.tell() + entry.size > MAX_TREE_BYTES:
+                        raise Refused(f"{self.root} holds over 1 GiB. Put it in an image instead.")
+                    with path.open("rb") as file:
+                        archive.addfile(entry, file)
+        return buffer.getvalue()
+
+    def _paths(self) -> list[Path]:
+        """Files and the folders that hold them. As in git, an empty folder does not count."""
+        files = set(self._files(self.root, self._withheld | self._ignored()))
+        folders = {
+            folder for file in files for folder in file.parents if self.root in folder.parents
+        }
+        return sorted(files | folders)
+
+    def _files(self, folder: Path, skipped: set[Path]) -> Iterator[Path]:
+        for path in folder.iterdir():
+            if path.name in _LEFT_OUT or path in skipped:
+                continue
+            if path.is_symlink() or not path.is_dir():
+                yield path
+            elif not _is_run_folder(path):
+                yield from self._files(path, skipped)
+
+    def _ignored(self) -> set[Path]:
+        if not (self.root / ".git").exists():
+            return set()
+        command = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard"]
+        listed = subprocess.run(
+            [*command, "--directory"], cwd=self.root, capture_output=True, check=True
+        )
+        return {self.root / os.fsdecode(name) for name in listed.stdout.split(b"\0") if name}
+
+
+def _is_run_folder(path: Path) -> bool:
+    return (path / "run.json").exists() and any(
+        (path / name).exists() for name in ("shards", "records.parquet")
+    )
