@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import shlex
+import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -167,6 +168,7 @@ def import_results(
 
 
 def _follow(work: Callable[[], Summary], folder: Path) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with display.progress_bar():
             summary = work()

@@ -33,9 +33,9 @@ class RunStatus(BaseModel):
 def read_status(folder: RunFolder) -> RunStatus:
     manifest = folder.manifest
     is_run = manifest.kind == "run"
-    shards = folder.started_shards() if is_run else list(manifest.plan.shards)
+    started = folder.started_shards()
     # Before the records, or a shard that ends in between would look stopped.
-    busy = {shard.index for shard in shards if is_run and folder.is_busy(shard)}
+    busy = {shard.index for shard in started if folder.is_busy(shard)}
 
     by_instance: defaultdict[str, list[Status]] = defaultdict(list)
     if folder.is_finished() and not busy:
@@ -45,7 +45,7 @@ def read_status(folder: RunFolder) -> RunStatus:
             ):
                 by_instance[instance_id].append(status)
     else:
-        for record in folder.records(shards):
+        for record in folder.records(started):
             by_instance[record.instance_id].append(record.status)
 
     def describe(shard: Shard) -> ShardStatus:
@@ -61,6 +61,10 @@ def read_status(folder: RunFolder) -> RunStatus:
         by_status = {status: counts[status] for status in STATUSES}
         return ShardStatus(shard=shard.index, state=state, total=total, counts=by_status)
 
+    # An import, a merge or a copy of a run's results has records alone to go by.
+    shards = started or [
+        s for s in manifest.plan.shards if not by_instance.keys().isdisjoint(s.ids)
+    ]
     described = [describe(shard) for shard in shards]
     return RunStatus(
         total=sum(shard.total for shard in described),

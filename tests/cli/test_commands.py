@@ -1,0 +1,86 @@
+import inspect
+import json
+from pathlib import Path
+
+import pytest
+
+from evoshard import RunConfig, api
+from evoshard.cli import commands
+from tests.support import BASE_IMAGE, predictions, run_plainly, start, write
+
+
+def test_flags_yaml_keys_and_function_options_are_the_same():
+    flags = inspect.signature(commands.run).parameters.keys() - {"config"}
+    assert flags == RunConfig.model_fields.keys() == api.RunOptions.__annotations__.keys()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--tasks", "gone.jsonl"], "gone.jsonl does not exist"),
+        (["--tasks", "some/gone.parquet"], "some/gone.parquet does not exist"),
+        (["--tasks", "dmeo"], "did you mean demo?"),
+        (["--tasks", "p.jsonl"], "this is a prediction, not a task"),
+        (["--agent", "gone.json"], "gone.json does not exist"),
+        (["--ids", "gone.txt"], "gone.txt does not exist"),
+        (["--ids", "ids.txt"], "ids.txt has 1 id not in demo: [red]nobody"),
+        (["--only-shard", "2", "--shards", "2"], "numbered from 0 to 1"),
+        (["--workers", "0"], "workers is 0"),
+        (["--timeout", "nan"], "timeout is nan"),
+        (["--memory", "lots"], "Write it like 512m"),
+        (["--cpus", "1"], "--cpus is for containers"),
+        (["--sandbox", "vm"], "'docker' or 'local'"),
+        (["--split", "dev"], "demo has no splits"),
+        (["--history", "p.jsonl"], "p.jsonl holds no times"),
+        (["--out", "ids.txt/o"], "ids.txt/o cannot be written"),
+        (["typo.yaml"], "typo.yaml: worker is not a setting (did you mean workers?)"),
+    ],
+)
+def test_bad_input_exits_2_with_its_cause_before_any_work(cli, flags, message):
+    write("ids.txt", "[red]nobody".join(["instance_id\n", "\n"]))
+    write("typo.yaml", "worker: 2\n")
+    predictions("p.jsonl", {"a": ""})
+    result = cli("run", "--tasks", "demo", "--agent", "gold", "--out", "o", *flags)
+    assert (result.code, result.out) == (2, "")
+    assert message in result.err
+    assert not Path("o").exists()
+
+
+def test_no_docker_engine_is_refused(cli, project, monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no.sock")
+    result = cli("run", "--tasks", project.tasks(image=BASE_IMAGE), "--agent", "gold", "--out", "o")
+    assert result.code == 2
+    assert "Start Docker" in result.err
+    assert not Path("o").exists()
+
+
+@pytest.mark.parametrize("command", ["status", "retry"])
+def test_a_folder_that_is_no_run_is_refused(cli, command):
+    result = cli(command, ".")
+    assert result.code == 2
+    assert "has no run.json" in result.err
+
+
+def test_an_agents_name_cannot_drive_the_terminal(cli, project):
+    agent = predictions("p.jsonl", {"a": ""}, model="[/x]\x1b[2J")
+    run_plainly(tasks=project.tasks(), agent=agent, out="o")
+    assert "[/x]\ufffd[2J resolved 0 of 1" in cli("merge", "o", "--out", "m").out
+
+
+def test_quick_commands_import_nothing_heavy():
+    ids = ["ledger-spare-cents"]
+    write("report.json", json.dumps({"resolved_ids": ids}))
+    for command in (
+        "--help",
+        "shard --tasks demo --shards 2 --out plan",
+        "import report.json --tasks demo --out imported",
+        "merge imported --out merged",
+        "status merged --json",
+    ):
+        process = start(*command.split(), PYTHONPROFILEIMPORTTIME="1")
+        out, err = process.communicate()
+        assert process.returncode == 0, err
+        imported = {line.rpartition("|")[2].strip() for line in err.splitlines()}
+        assert "evoshard.api" in imported
+        assert not imported & {"prefect", "swebench", "datasets", "docker"}
+    assert json.loads(out)["counts"]["resolved"] == 1

@@ -1,0 +1,144 @@
+"""The real things that tests run against: Docker, rebuilt task images and a Prefect server."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+from types import SimpleNamespace
+
+import docker
+import pytest
+from hypothesis import settings
+
+from tests.support import SHARED, Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """Prefect reads its settings when it is imported, so they are set before any test is."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    for name in [name for name in os.environ if name.startswith("PREFECT_")]:
+        del os.environ[name]
+    os.environ.update(
+        PREFECT_HOME=tempfile.mkdtemp(prefix="evoshard-tests-"),
+        PREFECT_API_URL=f"http://127.0.0.1:{port}/api",
+        PREFECT_SERVER_API_PORT=str(port),
+        PREFECT_SERVER_ANALYTICS_ENABLED="false",
+        PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL",
+        DO_NOT_TRACK="1",
+    )
+
+
+def pytest_unconfigure():
+    shutil.rmtree(os.environ["PREFECT_HOME"], ignore_errors=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _own_folder_and_cache(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("EVOSHARD_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("../shared/swebench is missing")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def engine():
+    try:
+        client = docker.from_env()
+        client.ping()
+    except (docker.errors.DockerException, OSError):
+        pytest.skip("no Docker engine answers")
+    yield client
+    client.close()
+
+
+@pytest.fixture(scope="session")
+def rebuilt(shared, engine, tmp_path_factory):
+    """The rows of six real SWE-bench Verified tasks. Their images and `rebuilt/base` exist."""
+    if not engine.images.list("rebuilt/base") and not (
+        shutil.which("debootstrap") and shutil.which("micromamba") and os.geteuid() == 0
+    ):
+        pytest.skip("building the task images needs root, debootstrap and micromamba")
+    rows = tmp_path_factory.mktemp("rebuilt") / "tasks.jsonl"
+    subprocess.run([sys.executable, shared / "rebuild.py", rows, "--limit", "6"], check=True)
+    return rows
+
+
+@pytest.fixture(params=["local", "docker"])
+def kind(request):
+    """Runs a test in each kind of sandbox."""
+    if request.param == "docker":
+        request.getfixturevalue("rebuilt")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def server():
+    """The URL of a real Prefect server, which flows in and out of this process use."""
+    url = os.environ["PREFECT_API_URL"]
+    command = [sys.executable, "-m", "prefect", "server", "start", "--no-ui"]
+    batched = {
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "500",
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "500",
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    }
+    with (Path(os.environ["PREFECT_HOME"]) / "server.log").open("w") as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | batched)
+    while process.poll() is None:
+        try:
+            urllib.request.urlopen(f"{url}/health").close()
+            break
+        except OSError:
+            time.sleep(0.3)
+    assert process.poll() is None, Path(log.name).read_text()
+    yield url
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    EventsWorker.drain_all(timeout=10)
+    APILogWorker.drain_all(timeout=10)
+    process.terminate()
+    process.wait(60)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Call the command line in this process."""
+    from evoshard.cli import main
+
+    def call(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["evoshard", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=stop.value.code, out=out, err=err)
+
+    return call

@@ -1,0 +1,117 @@
+import json
+import shutil
+import time
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import evoshard
+from evoshard import Refused
+from evoshard.sandboxes.base import Completed
+from evoshard.sandboxes.output import BoundedOutput
+from evoshard.suites.load import load_suite
+from tests.support import (
+    containers_started,
+    our_containers,
+    predictions,
+    records,
+    run_plainly,
+    start,
+    statuses,
+    write_lines,
+)
+
+
+@pytest.fixture(scope="module")
+def verified(shared):
+    return load_suite(str(shared / "verified.parquet"))
+
+
+def test_both_real_tables_can_be_scored(shared, verified):
+    multilingual = load_suite(str(shared / "multilingual.parquet"))
+    for suite, size in ((verified, 500), (multilingual, 300)):
+        assert [each.obstacle("docker") for each in suite.select(None)] == [None] * size
+
+
+def test_the_source_is_its_content_whatever_the_format_or_order(shared, verified):
+    rows = pq.read_table(shared / "verified.parquet").to_pylist()
+    assert load_suite(write_lines("t.jsonl", rows[::-1])).source.digest == verified.source.digest
+    rows[7]["eval_script"] += "\n"
+    assert load_suite(write_lines("t.jsonl", rows)).source.digest != verified.source.digest
+
+
+def test_a_data_set_in_the_hubs_layout_is_loaded_by_split(shared, verified, monkeypatch, tmp_path):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "hub")
+    Path("clone/data").mkdir(parents=True)
+    shutil.copy(shared / "verified.parquet", "clone/data/test-00000-of-00001.parquet")
+    source = load_suite("clone").source
+    assert (source.split, source.digest) == ("test", verified.source.digest)
+    with pytest.raises(Refused, match="split dev"):
+        load_suite("clone", "dev")
+
+
+def test_classic_rows_are_sharded_but_refused_for_scoring(shared):
+    table = pq.read_table(shared / "verified.parquet")
+    pq.write_table(table.drop(["image", "eval_script", "log_parser", "eval_type"]), "old.parquet")
+    assert len(evoshard.shard("old.parquet", 2, "plan").ids) == 500
+    with pytest.raises(Refused, match=r"no image, eval_script.*SWE-bench/SWE-bench_Verified"):
+        run_plainly(tasks="old.parquet", agent="gold", out="o")
+    assert not Path("o").exists()
+
+
+@pytest.mark.parametrize("flood", [0, 200_000], ids=["as stored", "after a flood of output"])
+def test_real_logs_get_their_stored_verdicts(shared, verified, flood):
+    logs = [row for row in pq.read_table(shared / "logs.parquet").to_pylist() if row["has_markers"]]
+    assert len(logs) == 98
+    for log in logs:
+        output = BoundedOutput(1 << 20) if flood else BoundedOutput()
+        for part in (b"zzzzzzzzzz\n" * flood, log["test_output"].encode(), b"zzzzzzzzzz\n" * flood):
+            output.write(part)
+        assert output.truncated == bool(flood)
+        grade = verified.instances[log["instance_id"]].grade(Completed(0, output.value(), False, 1))
+        assert grade.resolved == log["resolved"], log["instance_id"]
+
+
+def test_gold_resolves_real_tasks_and_a_warm_cache_starts_no_container(rebuilt, engine, server):
+    cold = time.time()
+    assert evoshard.run(tasks=rebuilt, agent="gold", out="cold").counts["resolved"] == 6
+    assert containers_started(engine, cold) == 6
+    warm = time.time()
+    summary = evoshard.run(tasks=rebuilt, agent="gold", out="warm", shards=2)
+    assert (summary.counts["resolved"], summary.cached_verdicts) == (6, 6)
+    assert evoshard.run(tasks=rebuilt, agent="empty", out="none").counts["empty_patch"] == 6
+    assert containers_started(engine, warm) == 0
+    assert not our_containers(engine)
+
+
+def test_two_processes_with_no_server_merge_to_the_official_verdicts(rebuilt, shared):
+    flags = ["--tasks", rebuilt, "--agent", shared / "predictions/rebuilt.jsonl", "--shards", 2]
+    processes = [
+        start("run", *flags, "--only-shard", index, "--out", f"s{index}", without=["PREFECT_API"])
+        for index in range(2)
+    ]
+    for process in processes:
+        _, err = process.communicate()
+        assert process.returncode == 0, err
+    evoshard.merge(["s0", "s1"], "merged", tasks=rebuilt)
+    official = json.loads((shared / "reports/rebuilt.json").read_text())
+    assert len(records("merged")) == 6
+    for row in records("merged"):
+        assert row["instance_id"] in official[f"{row['status']}_ids"]
+        assert bool(row["failed_tests"]) != row["resolved"] or row["detail"]
+        assert b">>>>> Test Exit Code" in Path("merged", row["log_path"]).read_bytes()
+
+
+def test_a_real_fix_resolves_when_mangled_or_editing_the_graded_test(rebuilt):
+    row = json.loads(rebuilt.read_text().splitlines()[0])
+    patches = {
+        "no-last-newline": row["patch"].rstrip("\n"),
+        "crlf": row["patch"].replace("\n", "\r\n"),
+        "edits-the-test": row["patch"] + row["test_patch"],
+    }
+    tasks = write_lines("t.jsonl", [row | {"instance_id": name} for name in patches])
+    run_plainly(tasks=tasks, agent=predictions("p.jsonl", patches), out="o")
+    assert statuses("o") == dict.fromkeys(patches, "resolved")

@@ -1,0 +1,126 @@
+"""Small projects and helpers that many tests share."""
+
+import difflib
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import yaml
+
+from evoshard.runs.config import RunConfig
+from evoshard.runs.opening import open_run
+from evoshard.sandboxes.docker import LABEL, DockerProvider
+from evoshard.sandboxes.local import LocalProvider
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = ROOT.parent / "shared" / "swebench"
+BASE_IMAGE = "rebuilt/base"
+PROVIDERS = {"local": LocalProvider, "docker": DockerProvider}
+
+BROKEN = '"""Sums."""\n\n\ndef add(a, b):\n    return a - b\n'
+
+
+def diff(before, after, name="calc.py"):
+    lines = (text.splitlines(keepends=True) for text in (before, after))
+    return f"diff --git a/{name} b/{name}\n" + "".join(
+        difflib.unified_diff(*lines, f"a/{name}", f"b/{name}")
+    )
+
+
+FIX = diff(BROKEN, BROKEN.replace("a - b", "a + b"))
+WRONG = diff(BROKEN, BROKEN.replace("a - b", "a * b"))
+
+
+class Project:
+    """A folder of own tasks, all about one broken function."""
+
+    def __init__(self, path):
+        self.path = path
+        write(path / "repo/calc.py", BROKEN)
+        write(path / "hidden/check.py", "from calc import add\nassert add(2, 3) == 5\n")
+        write(path / "fix.patch", FIX)
+
+    def tasks(self, *tasks, **shared):
+        """Write tasks.yaml. A task is an id, or a mapping with its own settings."""
+        content = {
+            "repo": "repo",
+            "hidden_tests": "hidden",
+            "gold_patch": "fix.patch",
+            "statement": "add() subtracts.",
+            "test_command": "python check.py",
+            "tasks": [{"id": t} if isinstance(t, str) else t for t in tasks or ["a"]],
+        } | shared
+        return str(write(self.path / "tasks.yaml", yaml.safe_dump(content)).parent)
+
+
+def write(path, content):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def write_lines(path, rows):
+    return str(write(path, "".join(json.dumps(row) + "\n" for row in rows)))
+
+
+def predictions(path, patches, model="model"):
+    return write_lines(
+        path,
+        (
+            {"instance_id": each, "model_name_or_path": model, "model_patch": patch}
+            for each, patch in patches.items()
+        ),
+    )
+
+
+def records(folder):
+    rows = pq.read_table(Path(folder) / "records.parquet").to_pylist()
+    return sorted(rows, key=lambda row: (row["instance_id"], row["repeat"]))
+
+
+def statuses(folder):
+    return {row["instance_id"]: row["status"] for row in records(folder)}
+
+
+def run_plainly(**settings):
+    """A whole run through the library alone, with no Prefect."""
+    run = open_run(RunConfig(**settings))
+    with run.working():
+        for shard in run.shards:
+            for trial in run.pending(shard):
+                run.roll_out(trial)
+                run.score(trial)
+        return run.finish()
+
+
+def start(*arguments, without=(), **env):
+    """Start the command line as a process of its own."""
+    return subprocess.Popen(
+        [sys.executable, "-m", "evoshard", *map(str, arguments)],
+        env={k: v for k, v in os.environ.items() if not k.startswith(tuple(without))} | env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def eventually(condition, patience=120):
+    deadline = time.monotonic() + patience
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.1)
+    return result
+
+
+def our_containers(engine):
+    return engine.api.containers(all=True, filters={"label": LABEL})
+
+
+def containers_started(engine, since):
+    events = engine.events(since=since, until=time.time(), filters={"event": "start"}, decode=True)
+    return len(list(events))
