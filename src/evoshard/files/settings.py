@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -59,16 +59,23 @@ def plain_keys(values: Mapping[Any, Any], place: str) -> dict[str, Any]:
     return plain
 
 
-def validated(model: type[Model], values: Mapping[str, Any], place: str) -> Model:
+def validated(
+    model: type[Model], values: Mapping[str, Any], place: str, *, strict: bool | None = None
+) -> Model:
     """Build a model from a user's values, or refuse with all that is wrong at `place`."""
     try:
-        return model.model_validate(values)
+        return model.model_validate(values, strict=strict)
     except ValidationError as error:
         problems = []
+        models = _models_in(model)
         for item in error.errors():
-            name = ".".join(str(part) for part in item["loc"])
+            # Where a union is told apart by a tag, the tag is a part of the location.
+            name = ".".join(str(part) for part in item["loc"] if part not in models)
             if item["type"] == "extra_forbidden":
-                hint = suggestion(name, model.model_fields)
+                tags = [models[part] for part in item["loc"][:-1] if part in models]
+                owners = [model] if len(item["loc"]) == 1 else tags[-1:] or models.values()
+                known = [field for owner in owners for field in owner.model_fields]
+                hint = suggestion(str(item["loc"][-1]), known)
                 problem = f"{name} is not a setting{hint}. Correct or remove it."
             elif item["type"] == "missing":
                 problem = f"{name} is missing. Add it."
@@ -80,3 +87,13 @@ def validated(model: type[Model], values: Mapping[str, Any], place: str) -> Mode
                 problem = f"{name} is {shown}. {item['msg']}."
             problems.append(f"{place}: {problem}" if place else problem)
         raise Refused(*problems) from None
+
+
+def _models_in(annotation: object) -> dict[object, type[BaseModel]]:
+    """The models that a type is made of, by name."""
+    if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
+        return {k: v for each in get_args(annotation) for k, v in _models_in(each).items()}
+    found: dict[object, type[BaseModel]] = {annotation.__name__: annotation}
+    for field in annotation.model_fields.values():
+        found |= _models_in(field.annotation)
+    return found

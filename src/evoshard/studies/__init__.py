@@ -1,0 +1,1 @@
+"""A study: its settings, its folder, and the evaluation of what the search asks for."""

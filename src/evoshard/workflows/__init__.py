@@ -1,0 +1,1 @@
+"""Graphs of agents, as data: their models, their structure and what makes them valid."""

@@ -1,0 +1,181 @@
+"""The five kinds of node. See docs/workflows.md for what each field does."""
+
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    PlainSerializer,
+    SerializerFunctionWrapHandler,
+    Strict,
+    Tag,
+    model_serializer,
+    model_validator,
+)
+
+from evoshard.workflows.roles import EDITING_ROLES
+
+
+def _inside_work_folder(text: str) -> str:
+    path = PurePosixPath(text)
+    if path.is_absolute() or not path.parts or {"..", ".git"} & set(path.parts):
+        raise ValueError(f"{text!r:.80} is not a file in the work folder. Write it like a/b.md.")
+    if not text.isprintable():
+        raise ValueError(f"{text!r:.80} has a control character. Remove it.")
+    return text
+
+
+Id = Annotated[str, Field(pattern=r"^[\w][\w.:-]*$", max_length=100)]
+NotePath = Annotated[str, Field(max_length=255), AfterValidator(_inside_work_folder)]
+# Containers take lists as well as tuples; what they hold stays strict.
+Ids = Annotated[tuple[Id, ...], Strict(False)]
+Words = Annotated[tuple[str, ...], Strict(False)]
+Notes = Annotated[
+    tuple[NotePath, ...], Strict(False), AfterValidator(lambda paths: tuple(sorted(set(paths))))
+]
+Seconds = Annotated[
+    float,
+    Field(gt=0, le=7 * 24 * 3600),
+    PlainSerializer(lambda seconds: int(seconds) if seconds == int(seconds) else seconds),
+]
+
+
+class Part(BaseModel):
+    """A strict and immutable part of a workflow."""
+
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
+
+    own_fields: ClassVar[tuple[str, ...]] = ()
+    """Fields that remote-factory lacks. They are written only when set, so that it can read us."""
+
+    def changed(self, **fields: object) -> Self:
+        """A copy with other values, which are checked."""
+        return self.model_validate(dict(self) | fields)
+
+    @model_serializer(mode="wrap")
+    def _written(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields = type(self).model_fields
+        unset = [name for name in self.own_fields if getattr(self, name) == fields[name].default]
+        kind = {"_type": type(self).__name__} if isinstance(self, BaseNode) else {}
+        return kind | {name: value for name, value in write(self).items() if name not in unset}
+
+
+class BaseNode(Part):
+    id: Id
+    reads: Notes = ()
+    """Notes that the node is given, as files and in its prompt."""
+    writes: Notes = ()
+    """Notes that it leaves. One that it does not write itself is filled with its answer."""
+    blocking: bool = True
+    """If false, the workflow goes on, and only a reader of the node's notes waits for it."""
+
+    @property
+    def edits_code(self) -> bool:
+        """Whether its changes to the repository are kept."""
+        return False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_type(cls, values: object) -> object:
+        if isinstance(values, Mapping):
+            return {name: value for name, value in values.items() if name != "_type"}
+        return values
+
+
+class PostCheck(Part):
+    """What has to be true of a file after an agent's attempt."""
+
+    path: NotePath
+    must_exist: bool = True
+    min_size: int = Field(default=0, ge=0)
+    must_contain: Words = ()
+
+
+class AgentNode(BaseNode):
+    own_fields = ("max_steps", "edits")
+
+    role: str = Field(min_length=1)
+    model: str = ""
+    """A key of the workflow's `models`, an agent's short form or a litellm model."""
+    prompt_template: str = ""
+    """Empty means the role's own prompt."""
+    tools: Words = ()
+    timeout: Seconds | None = None
+    max_iterations: int = Field(default=1, ge=1, le=100)
+    """Attempts, until one finishes and passes the post checks."""
+    post_checks: Annotated[tuple[PostCheck, ...], Strict(False)] = ()
+    max_steps: int | None = Field(default=None, ge=1)
+    edits: bool | None = None
+    """By default the role decides."""
+
+    @property
+    def edits_code(self) -> bool:
+        return self.role in EDITING_ROLES if self.edits is None else self.edits
+
+
+class FnNode(BaseNode):
+    own_fields = ("timeout", "edits")
+
+    command: str = ""
+    callable_name: str | None = None
+    """`module:function`, in place of a command."""
+    notes: str = ""
+    """Heads the statement that the command or function is given."""
+    timeout: Seconds | None = None
+    edits: bool | None = None
+    """By default a blocking node's changes are kept."""
+
+    @property
+    def edits_code(self) -> bool:
+        return self.blocking if self.edits is None else self.edits
+
+
+class GateNode(BaseNode):
+    own_fields = ("model", "timeout", "max_reloops")
+
+    evaluator_type: Literal["agent", "fn", "user"] = "agent"
+    evaluator_role: str | None = None
+    evaluator_command: str | None = None
+    gate_prompt: str = ""
+    model: str = ""
+    timeout: Seconds | None = None
+    max_reloops: int = Field(default=3, ge=1, le=20)
+
+
+class ForkNode(BaseNode):
+    targets: Ids
+    """The first node of each branch."""
+
+
+class JoinNode(BaseNode):
+    own_fields = ("strategy", "check_command")
+
+    sources: Ids
+    """The last node of each branch."""
+    strategy: Literal["combine", "pick"] = "combine"
+    """Keep the edits of every branch that fits with those before it, or of the first alone."""
+    check_command: str = ""
+    """Branches in which it fails are passed over, unless it fails in all."""
+
+
+NODE_TYPES = (AgentNode, FnNode, GateNode, ForkNode, JoinNode)
+
+
+def _type_of(node: object) -> object:
+    # As in remote-factory, a node with no type is a command.
+    return node.get("_type", "FnNode") if isinstance(node, Mapping) else type(node).__name__
+
+
+Node = Annotated[
+    Annotated[AgentNode, Tag("AgentNode")]
+    | Annotated[FnNode, Tag("FnNode")]
+    | Annotated[GateNode, Tag("GateNode")]
+    | Annotated[ForkNode, Tag("ForkNode")]
+    | Annotated[JoinNode, Tag("JoinNode")],
+    Discriminator(_type_of),
+]
