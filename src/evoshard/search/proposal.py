@@ -1,0 +1,147 @@
+"""What passes between a search and whatever proposes its candidates.
+
+The other entry points for looking at and changing workflows, all of which have to be valid:
+
+    workflows.canonical  behaviour(workflow) -> str
+    search.features      features(workflow) -> Features, a named tuple of four whole numbers:
+                             depth, fork_degree, agents, gates
+                         complexity(workflow) -> float, from 0 to 1
+    search.distance      distance(one, other) -> float, in edits
+                         diversity(workflows) -> float, from 0 to 1
+                         Novelty(workflows=(), least=SMALLEST_EDIT), with
+                             .admits(workflow) -> bool and .add(workflow)
+    search.constraints   Constraints(mandatory=(), frozen=(), max_nodes=30), with
+                             .violations(workflow, seed) -> list[str] and
+                             .check_seed(seed, place), which raises Refused
+    search.designs       designs(count, seed, space, constraints, rng) -> list[Design], each a
+                             named tuple: kind (minimal, thorough or custom), workflow
+    search.proposer      RandomProposer(seed, space, constraints), which is blind
+                         default_proposer(seed, space, constraints, ask=None) -> Proposer, which
+                             also follows telemetry and, given `ask`, reflects
+"""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal, NamedTuple, Protocol, Self
+
+from pydantic import BaseModel, ConfigDict, Field, Strict, model_validator
+
+from evoshard.errors import suggestion
+from evoshard.workflows.nodes import Seconds, Words
+from evoshard.workflows.roles import PROMPTS
+from evoshard.workflows.trace import NodeRun, Trajectory
+from evoshard.workflows.workflow import Workflow
+
+Operator = Literal["insert", "remove", "redirect", "parallelize", "serialize", "parameter"]
+Source = Literal["random", "telemetry", "reflection"]
+
+WEIGHTS: dict[Operator, float] = {
+    "insert": 0.2,
+    "remove": 0.15,
+    "redirect": 0.1,
+    "parallelize": 0.075,
+    "serialize": 0.075,
+    "parameter": 0.4,
+}
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Mutation(Settings):
+    """One change on the way from a parent to its child."""
+
+    operator: Operator
+    node: str
+    """The node that was added, removed or changed."""
+    detail: str
+    """The change in words, such as "max_steps: 20 -> 40"."""
+    source: Source = "random"
+
+
+class MutationSpace(Settings):
+    """What mutations may choose from. An empty list leaves that parameter as it is."""
+
+    models: Words = ()
+    roles: Words = ("researcher", "strategist", "builder", "health_checker", "code_reviewer")
+    """Of new agents."""
+    gates: bool = True
+    """Whether gates may be added."""
+    tools: Words = ()
+    """All that there are. A node that names none is taken to have them all."""
+    max_steps: Annotated[tuple[Annotated[int, Field(ge=1)], ...], Strict(False)] = ()
+    timeouts: Annotated[tuple[Seconds, ...], Strict(False)] = ()
+    max_reloops: Annotated[tuple[Annotated[int, Field(ge=1, le=20)], ...], Strict(False)] = (
+        1,
+        2,
+        3,
+    )
+    prompts: bool = True
+    """Whether prompts may change."""
+    weights: dict[Operator, Annotated[float, Field(ge=0)]] = WEIGHTS
+    """How often each operator is drawn. One that is left out is never used."""
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        for role in self.roles:
+            if role not in PROMPTS:
+                raise ValueError(
+                    f"the role {role}{suggestion(role, PROMPTS)} has no prompt of its own. "
+                    f"Choose from {', '.join(PROMPTS)}."
+                )
+        if not any(self.weights.values()):
+            raise ValueError("no operator has a weight, so nothing could change. Give one above 0.")
+        return self
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A training trial that the parent did not resolve."""
+
+    statement: str
+    outcome: str
+    """What went wrong, in words: the status, the tests that failed, any flags."""
+    patch: str = ""
+    trajectory: Trajectory | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known of a parent. It comes from training instances alone."""
+
+    runs: Sequence[NodeRun] = ()
+    """Every turn of its nodes, in resolved trials too."""
+    failures: Sequence[Callable[[], Failure]] = ()
+    """A loader for each failed trial, in a fixed order. Only reflection calls them, and few."""
+    diversity: float = 1.0
+    """Of the population, as `distance.diversity` measures it."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    workflow: Workflow | None
+    """Valid, within the constraints and unlike its parent in behaviour. None if none was found."""
+    mutations: tuple[Mutation, ...] = ()
+    cost_usd: float | None = 0.0
+    """Spent even if there is no workflow. None if a model was asked and its price is unknown."""
+
+
+class Proposer(Protocol):
+    def propose(
+        self, parent: Workflow, evidence: Evidence, rate: float, rng: random.Random
+    ) -> Proposal:
+        """Make a child. `rate` is the chance, after each mutation, of one more.
+
+        A proposer keeps no state and draws only from `rng`, so that a study resumes exactly.
+        """
+
+
+class Reply(NamedTuple):
+    text: str
+    cost_usd: float | None
+
+
+Ask = Callable[[str], Reply]
+"""Puts a prompt to the reflection model. What it raises reaches the caller of `propose`."""
