@@ -1,5 +1,6 @@
 """shard -> run -> score -> merge"""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,8 @@ from prefect import flow
 from prefect.futures import wait
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from evoshard.errors import WorkRemains
+from evoshard.errors import Refused, WorkRemains
+from evoshard.runs.checking import CheckResult, read_check
 from evoshard.runs.config import MAX_SHARDS, RunConfig
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.opening import stored_config
@@ -32,6 +34,15 @@ def retry(folder: Path, changes: dict[str, Any] | None = None) -> Summary:
     return _complete(shard(stored_config(RunFolder(folder), changes or {}), retry=True))
 
 
+@flow(name="check", task_runner=_SHARD_THREADS, persist_result=False)
+def check(runs: list[RunConfig]) -> CheckResult:
+    """Run what `plan_check` gives, and name the tasks that cannot tell a fix from none."""
+    for config in runs:
+        with contextlib.suppress(WorkRemains):  # The result names those tasks.
+            _complete(shard(config))
+    return read_check(runs)
+
+
 def _complete(job: Run) -> Summary:
     with job.working():
         shards = [run_and_score.submit(job, each.index) for each in job.shards]
@@ -40,5 +51,7 @@ def _complete(job: Run) -> Summary:
         if failures := [
             each.result(raise_on_failure=False) for each in shards if not each.state.is_completed()
         ]:
-            raise WorkRemains("\n".join(map(str, failures)))
+            if isinstance(job.bench.halted, Refused):
+                raise job.bench.halted
+            raise WorkRemains("\n".join(dict.fromkeys(map(str, failures))))
         return merge(job)

@@ -4,10 +4,10 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from evoshard.runs.records import Trial
-from evoshard.runs.run import Run
+from evoshard.runs.trials import Trials
 
 
 @task(task_run_name="run {instance_id} #{repeat}", cache_policy=NO_CACHE, persist_result=False)
-def run(job: Run, instance_id: str, repeat: int) -> None:
+def run(trials: Trials, instance_id: str, repeat: int) -> None:
     """Have the agent make a patch."""
-    job.roll_out(Trial(instance_id, repeat))
+    trials.roll_out(Trial(instance_id, repeat))

@@ -3,11 +3,11 @@
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from evoshard.runs.records import Trial
-from evoshard.runs.run import Run
+from evoshard.runs.records import Record, Trial
+from evoshard.runs.trials import Trials
 
 
 @task(task_run_name="score {instance_id} #{repeat}", cache_policy=NO_CACHE, persist_result=False)
-def score(job: Run, instance_id: str, repeat: int) -> None:
+def score(trials: Trials, instance_id: str, repeat: int) -> Record:
     """Test the patch in a fresh sandbox, or take its verdict from the cache."""
-    job.score(Trial(instance_id, repeat))
+    return trials.score(Trial(instance_id, repeat))

@@ -93,8 +93,8 @@ def run_plainly(**settings):
     with run.working():
         for shard in run.shards:
             for trial in run.pending(shard):
-                run.roll_out(trial)
-                run.score(trial)
+                run.trials.roll_out(trial)
+                run.trials.score(trial)
         return run.finish()
 
 

@@ -1,6 +1,7 @@
 # Every flag of `evoshard run` can be set here. Flags win, and paths start at this file.
 tasks: demo
-agent: gold
+agent: seed
+model: repair
 shards: 3
 workers: 4
 timeout: 30

@@ -1,20 +1,28 @@
 """Benchmark scores for coding agents that you can trust, fast."""
 
-from evoshard.api import import_results, merge, retry, run, shard, status
-from evoshard.errors import EvoshardError, Refused, WorkRemains
+from evoshard.agents.job import Job
+from evoshard.api import check, import_results, merge, retry, run, shard, status
+from evoshard.errors import EvoshardError, Refused, TransientFault, WorkRemains
+from evoshard.runs.checking import CheckResult
 from evoshard.runs.config import RunConfig
 from evoshard.runs.plan import Plan
 from evoshard.runs.status import RunStatus
 from evoshard.runs.summary import Summary
+from evoshard.workflows.workflow import Workflow
 
 __all__ = [
+    "CheckResult",
     "EvoshardError",
+    "Job",
     "Plan",
     "Refused",
     "RunConfig",
     "RunStatus",
     "Summary",
+    "TransientFault",
     "WorkRemains",
+    "Workflow",
+    "check",
     "import_results",
     "merge",
     "retry",

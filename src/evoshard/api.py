@@ -1,12 +1,14 @@
 """Every command, as a function. Each raises Refused for bad input, before any work."""
 
 import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack
 
 from evoshard.flows.connection import Connection
 from evoshard.runs import importing
+from evoshard.runs.checking import CheckResult, plan_check
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.history import read_history
@@ -22,34 +24,44 @@ from evoshard.suites.load import load_suite
 StrPath = str | os.PathLike[str]
 
 
-class RetryOptions(TypedDict, total=False):
+class _Limits(TypedDict, total=False):
+    workers: int | None
+    timeout: float | None
+
+
+class CheckOptions(_Limits, total=False):
+    """The settings that say how a patch is scored."""
+
+    repeats: int | None
+    sandbox: Literal["docker", "local"] | None
+    image: str | None
+    cpus: float | None
+    memory: str | int | None
+    network: bool | None
+
+
+class RetryOptions(_Limits, total=False):
     """The settings that may change when a run is retried. `timeout` may only rise."""
 
-    workers: int | None
     retries: int | None
     retry_delay: float | None
-    timeout: float | None
     rescore_timeouts: bool | None
+    max_cost: float | None
 
 
-class RunOptions(RetryOptions, total=False):
+class RunOptions(CheckOptions, RetryOptions, total=False):
     """The fields of RunConfig. None leaves one as it is."""
 
     tasks: str | Path | None
     agent: str | Path | None
+    model: str | Path | None
     out: StrPath | None
     split: str | None
     ids: StrPath | None
     shards: int | None
     only_shard: int | None
     history: StrPath | None
-    repeats: int | None
     agent_timeout: float | None
-    sandbox: Literal["docker", "local"] | None
-    image: str | None
-    cpus: float | None
-    memory: str | int | None
-    network: bool | None
     cache: bool | None
 
 
@@ -94,6 +106,24 @@ def retry(folder: StrPath, **options: Unpack[RetryOptions]) -> Summary:
 
         with connection.ready():
             return retry_flow(Path(folder), dict(options))
+
+
+def check(
+    tasks: StrPath,
+    *,
+    ids: StrPath | None = None,
+    split: str | None = None,
+    out: StrPath | None = None,
+    **options: Unpack[CheckOptions],
+) -> CheckResult:
+    """Score each task's gold patch and a patch with no fix. `out` keeps the two runs."""
+    with tempfile.TemporaryDirectory(prefix="evoshard-") as scratch, Connection() as connection:
+        given = {"tasks": os.fspath(tasks), "ids": ids, "split": split, **options}
+        runs = plan_check(given, Path(out or scratch))
+        from evoshard.flows.benchmark import check as check_flow
+
+        with connection.ready():
+            return check_flow(runs)
 
 
 def status(folder: StrPath) -> RunStatus:

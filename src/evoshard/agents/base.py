@@ -1,16 +1,16 @@
 """The interface of an agent, and what one attempt of it yields."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from evoshard.files.stored import Stored
+from evoshard.sandboxes.base import Provider, Spec
 from evoshard.suites.base import Instance, Suite
-
-AgentExit = Literal["finished", "timeout", "limit", "crashed"]
+from evoshard.workflows.trace import AgentExit, Message, NodeRun
 
 
 class Rollout(Stored):
@@ -22,7 +22,10 @@ class Rollout(Stored):
     input_tokens: int | None = None
     output_tokens: int | None = None
     agent_seconds: float | None = None
+    nodes: tuple[NodeRun, ...] | None = None
     detail: str | None = None
+    messages: tuple[Message, ...] = Field(default=(), exclude=True)
+    """Stored in a file of their own."""
 
 
 class Identity(BaseModel):
@@ -41,10 +44,19 @@ class Identity(BaseModel):
 class Assignment:
     instance: Instance
     repeat: int
+    sandboxes: Provider
+    spec: Spec
+    """The sandbox in which the instance is tested."""
+    timeout: float
+    charge: Callable[[float], None]
+    """Told of dollars as they are spent, so that they count even if the attempt is lost."""
+    notice: Callable[[str], None]
 
 
 class Agent(ABC):
     identity: Identity
+    definition: dict[str, Any] | None = None
+    """The content of a file from which the same agent loads, in any folder."""
 
     def check(self, suite: Suite, instances: Sequence[Instance]) -> list[str]:
         """Before any work: raise Refused, or return what the user should know."""
@@ -52,4 +64,7 @@ class Agent(ABC):
 
     @abstractmethod
     def run(self, assignment: Assignment) -> Rollout:
-        """Make one attempt. The agent's own failure is a rollout too; only ours raises Fault."""
+        """Make one attempt. The agent's own failure is a rollout too; only ours raises Fault.
+
+        Raises Refused if no other attempt could work either, as with a bad key.
+        """

@@ -1,4 +1,4 @@
-"""The two agents that bound every score."""
+"""The agents that bound every score."""
 
 from collections.abc import Sequence
 
@@ -31,3 +31,16 @@ class Empty(Agent):
 
     def run(self, assignment: Assignment) -> Rollout:
         return Rollout(patch=b"")
+
+
+class NoOp(Agent):
+    """Adds a file that nothing reads. Unlike an empty patch, that has the tests run."""
+
+    identity = Identity(name="noop", behaviour="noop")
+    PATCH = (
+        b"diff --git a/.evoshard-noop b/.evoshard-noop\nnew file mode 100644\n"
+        b"--- /dev/null\n+++ b/.evoshard-noop\n@@ -0,0 +1 @@\n+This changes nothing.\n"
+    )
+
+    def run(self, assignment: Assignment) -> Rollout:
+        return Rollout(patch=self.PATCH)

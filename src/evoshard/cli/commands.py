@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import shlex
-import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +10,6 @@ import typer
 
 from evoshard import api
 from evoshard.cli import display
-from evoshard.errors import WorkRemains
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.summary import Summary
 
@@ -39,7 +37,9 @@ History = Annotated[Path | None, _setting("history", "RUN")]
 Workers = Annotated[int | None, _setting("workers", "N")]
 Retries = Annotated[int | None, _setting("retries", "N")]
 RetryDelay = Annotated[float | None, _setting("retry_delay", "S")]
+MaxCost = Annotated[float | None, _setting("max_cost", "USD")]
 Rescore = Annotated[bool | None, _setting("rescore_timeouts", None, "--rescore-timeouts")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")]
 NewFolder = Annotated[Path, typer.Option(metavar="DIR", help="A folder to make.")]
 
@@ -69,6 +69,7 @@ def run(
     ] = None,
     tasks: Annotated[str | None, _setting("tasks", "T")] = None,
     agent: Annotated[str | None, _setting("agent", "A")] = None,
+    model: Annotated[str | None, _setting("model", "A")] = None,
     out: Annotated[Path | None, _setting("out", "DIR")] = None,
     ids: Ids = None,
     split: Split = None,
@@ -79,6 +80,7 @@ def run(
     repeats: Annotated[int | None, _setting("repeats", "K")] = None,
     timeout: Annotated[float | None, _setting("timeout", "S")] = None,
     agent_timeout: Annotated[float | None, _setting("agent_timeout", "S")] = None,
+    max_cost: MaxCost = None,
     sandbox: Annotated[str | None, _setting("sandbox", "docker|local")] = None,
     image: Annotated[str | None, _setting("image", "NAME")] = None,
     cpus: Annotated[float | None, _setting("cpus", "N")] = None,
@@ -103,6 +105,7 @@ def retry(
         float | None,
         typer.Option(metavar="S", help="Raise the tests' limit, and rescore timeouts."),
     ] = None,
+    max_cost: MaxCost = None,
     rescore_timeouts: Rescore = None,
     retries: Retries = None,
     retry_delay: RetryDelay = None,
@@ -113,10 +116,39 @@ def retry(
 
 
 @app.command()
-def status(
-    folder: Folder,
-    json: Annotated[bool, typer.Option("--json", help="Print JSON alone.")] = False,
+def check(
+    tasks: Tasks,
+    ids: Ids = None,
+    split: Split = None,
+    repeats: Annotated[
+        int | None, typer.Option(metavar="K", help="Score each patch K times, to find flaky tasks.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the logs here, and resume from here.")
+    ] = None,
+    workers: Workers = None,
+    timeout: Annotated[float | None, _setting("timeout", "S")] = None,
+    sandbox: Annotated[str | None, _setting("sandbox", "docker|local")] = None,
+    image: Annotated[str | None, _setting("image", "NAME")] = None,
+    cpus: Annotated[float | None, _setting("cpus", "N")] = None,
+    memory: Annotated[str | None, _setting("memory", "SIZE")] = None,
+    network: Annotated[bool | None, _setting("network")] = None,
+    json: Json = False,
 ) -> None:
+    """Name the tasks that fail with their gold patch, pass with no fix, or are flaky."""
+    flags: Any = {name: value for name, value in locals().items() if name != "json"}
+    with display.following(lambda: display.say("Run the same command again.", aside=True)):
+        found = api.check(**flags)
+    if json:
+        print(found.model_dump_json(indent=2))
+    else:
+        display.show_check(found)
+    if any(task.verdict == "error" for task in found.findings):
+        raise typer.Exit(1)
+
+
+@app.command()
+def status(folder: Folder, json: Json = False) -> None:
     """Show how far each shard has come, also during a run."""
     found = api.status(folder)
     if json:
@@ -168,16 +200,13 @@ def import_results(
 
 
 def _follow(work: Callable[[], Summary], folder: Path) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with display.progress_bar():
-            summary = work()
-    except (WorkRemains, KeyboardInterrupt) as stop:
-        display.say(str(stop) or "Stopped. Finished trials are kept.", "red", aside=True)
+    def show_what_is_left() -> None:
         if folder.exists():
             display.show_status(api.status(folder))
             display.say(_retry_hint(folder), "bold")
-        raise typer.Exit(1) from None
+
+    with display.following(show_what_is_left):
+        summary = work()
     display.show_summary(summary, folder)
 
 

@@ -2,15 +2,18 @@
 
 import contextlib
 import re
+import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import typer
 from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
-from evoshard.errors import counted, listing
+from evoshard.errors import WorkRemains, counted, listing
+from evoshard.runs.checking import CheckResult
 from evoshard.runs.plan import Plan
 from evoshard.runs.progress import Listener, listening
 from evoshard.runs.records import STATUSES, Record
@@ -46,6 +49,16 @@ def show_summary(summary: Summary, folder: Path) -> None:
         f"(95% interval {low:.1%} to {high:.1%})",
         "bold",
     )
+    if summary.flagged:
+        kinds = ", ".join(f"{flag} {count:,}" for flag, count in summary.flag_counts.items())
+        say(
+            f"{counted(summary.flagged, 'trial')} flagged ({kinds}). With no flagged pass counted: "
+            f"{summary.unflagged_resolved:,} of {summary.total:,}, {summary.unflagged_rate:.1%}.",
+            "yellow",
+        )
+    if early := {how: count for how, count in summary.agent_exits.items() if how != "finished"}:
+        told = ", ".join(f"{how} {count:,}" for how, count in early.items())
+        say(f"The agent ended early in some trials ({told}); the detail column says why.")
     if summary.instances < summary.suite_size:
         say(f"This covers {summary.instances:,} of its {summary.suite_size:,} tasks.")
     if summary.cached_verdicts:
@@ -54,6 +67,8 @@ def show_summary(summary: Summary, folder: Path) -> None:
         unknown = summary.trials_without_cost
         rest = f", and unknown for {counted(unknown, 'trial')}" if unknown else ""
         say(f"Cost: ${summary.cost_usd:,.2f}{rest}.")
+    if summary.lost_cost_usd:
+        say(f"Another ${summary.lost_cost_usd:,.2f} went to attempts that were cut short.")
     if summary.errors:
         say(f"Errors, counted as not resolved: {listing(summary.errors)}", "red")
     if summary.unchecked:
@@ -84,6 +99,18 @@ def show_plan(plan: Plan, folder: Path) -> None:
     say(f"Plan: {folder}")
 
 
+def show_check(result: CheckResult) -> None:
+    for task in result.findings:
+        say(f"{task.verdict}: {task.instance_id}: {task.reason}", "red")
+    sound = result.total - len(result.findings)
+    times = f", {result.repeats} times each" if result.repeats > 1 else ""
+    say(
+        f"{sound:,} of {counted(result.total, 'task')} sound: "
+        f"the gold patch passes and a patch with no fix fails{times}.",
+        "bold",
+    )
+
+
 def _table(first: str, *others: str) -> Table:
     table = Table(first, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in others:
@@ -107,7 +134,7 @@ class _ProgressBar(Listener):
         if done:
             say(f"Resuming: {done:,} of {counted(total, 'trial')} finished before.", aside=True)
         self._total, self._done, self._resolved = total, done, resolved
-        self._bar.update(self._task, description="running", total=total, completed=done)
+        self._bar.update(self._task, description="running", total=total, completed=done, outcome="")
 
     def finished(self, record: Record) -> None:
         with self._lock:
@@ -121,7 +148,7 @@ class _ProgressBar(Listener):
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[None]:
+def _progress_bar() -> Iterator[None]:
     bar = progress.Progress(
         progress.TextColumn("{task.description}"),
         progress.BarColumn(),
@@ -135,3 +162,16 @@ def progress_bar() -> Iterator[None]:
     )
     with bar, listening(_ProgressBar(bar)):
         yield
+
+
+@contextlib.contextmanager
+def following(on_stop: Callable[[], None]) -> Iterator[None]:
+    """Show progress. If work remains, or on Ctrl-C or TERM, say so, call `on_stop` and exit 1."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with _progress_bar():
+            yield
+    except (WorkRemains, KeyboardInterrupt) as stop:
+        say(str(stop) or "Stopped. Finished trials are kept.", "red", aside=True)
+        on_stop()
+        raise typer.Exit(1) from None

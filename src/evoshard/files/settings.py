@@ -8,6 +8,8 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from evoshard.errors import Refused, suggestion
+from evoshard.files import atomic
+from evoshard.files.stored import FORMAT_VERSION, check_version
 from evoshard.files.text import read_text
 
 MAX_YAML_BYTES = 16 << 20
@@ -30,8 +32,35 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-for _kind in ("bool", "int", "float", "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
+class _Bare(str):
+    """A number or a truth value, as it was written."""
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+for _kind in ("bool", "int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: _Bare(node.value))
+
+
+def typed(value: object) -> Any:
+    """Convert what `read_yaml` left as text, where no model says what type it has."""
+    if isinstance(value, dict):
+        return {str(key): typed(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [typed(each) for each in value]
+    return yaml.safe_load(str(value)) if isinstance(value, _Bare) else value
+
+
+def write_yaml(path: Path, values: Mapping[str, Any]) -> None:
+    """Write settings under a format version, which `unstamped` takes off again."""
+    stamped = {"format_version": FORMAT_VERSION, **values}
+    atomic.write(path, yaml.safe_dump(stamped, sort_keys=False, allow_unicode=True).encode())
+
+
+def unstamped(values: Mapping[str, Any], place: str) -> dict[str, Any]:
+    rest = dict(values)
+    if str(rest.get("format_version")).isdecimal():
+        check_version(int(rest.pop("format_version")), Path(place))
+    return rest
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from evoshard.agents.load import is_file
+from evoshard.agents.names import CHOICES, is_file, is_model_file
 from evoshard.errors import Refused
 from evoshard.files.settings import plain_keys, read_yaml, validated
 from evoshard.sandboxes.base import Kind
@@ -58,7 +58,17 @@ class Conditions(BaseModel):
     network: bool = Field(True, description="Whether tests in a container can reach the network.")
 
 
-class RunConfig(Conditions):
+class BenchConfig(Conditions):
+    """With the settings that change only how fast a result comes."""
+
+    workers: int = Field(4, ge=1, le=1024, description="Trials at once, over all shards.")
+    retries: int = Field(3, ge=0, le=12, description="Further tries after a fault of ours.")
+    retry_delay: float = Field(2, ge=0, description="Seconds before the first; it then doubles.")
+    cache: bool = Field(True, description="Whether to reuse verdicts from earlier runs.")
+    rescore_timeouts: bool = Field(False, description="Score again what timed out before.")
+
+
+class RunConfig(BenchConfig):
     """Everything that `run` takes. Each field is a flag, and a key of the YAML file."""
 
     tasks: Annotated[str, BeforeValidator(_text)] = Field(
@@ -66,8 +76,9 @@ class RunConfig(Conditions):
         description="demo, verified, lite, a hub data set, a Parquet, JSON or JSONL file, "
         "or a folder of tasks.",
     )
-    agent: Annotated[str, BeforeValidator(_text)] = Field(
-        min_length=1, description="gold, empty or a predictions file."
+    agent: Annotated[str, BeforeValidator(_text)] = Field(min_length=1, description=f"{CHOICES}.")
+    model: Annotated[str | None, BeforeValidator(_text)] = Field(
+        None, description="The agent for a workflow's nodes that name no model, such as mini:MODEL."
     )
     out: Path = Field(description="The run's folder. If it holds this run, the run resumes.")
     split: str | None = Field(None, description="The split of a hub data set; test by default.")
@@ -77,11 +88,9 @@ class RunConfig(Conditions):
     )
     only_shard: int | None = Field(None, ge=0, description="Run just this shard, counted from 0.")
     history: Path | None = Field(None, description="A past run, to balance shards by its times.")
-    workers: int = Field(4, ge=1, le=1024, description="Trials at once, over all shards.")
-    retries: int = Field(3, ge=0, le=12, description="Further tries after a fault of ours.")
-    retry_delay: float = Field(2, ge=0, description="Seconds before the first; it then doubles.")
-    cache: bool = Field(True, description="Whether to reuse verdicts from earlier runs.")
-    rescore_timeouts: bool = Field(False, description="Score again what timed out before.")
+    max_cost: float | None = Field(
+        None, gt=0, description="Dollars after which no new trial starts."
+    )
 
     @model_validator(mode="after")
     def _shard_exists(self) -> Self:
@@ -122,4 +131,6 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         values["tasks"] = str(anchor(tasks))
     if isinstance(agent, str) and is_file(agent):
         values["agent"] = str(anchor(agent))
+    if isinstance(model := values.get("model"), str) and is_model_file(model):
+        values["model"] = str(anchor(model))
     return values

@@ -7,12 +7,13 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
 from evoshard.errors import Refused
 from evoshard.files import atomic
+from evoshard.files.settings import write_yaml
 from evoshard.files.stored import Damaged
 from evoshard.runs.manifest import Manifest
 from evoshard.runs.plan import Shard, shard_name, write_ids
@@ -26,11 +27,42 @@ if TYPE_CHECKING:
 _LOCK_WAIT_SECONDS = 1.0
 
 
-class RunFolder:
-    """Every path in it is relative, so the folder can be moved. See docs/records.md."""
+class TrialFolder:
+    """A folder with the files of one agent's trials."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
+
+    def rollout_path(self, trial: Trial) -> Path:
+        return self._trial_path(trial, "rollout.json")
+
+    def trajectory_path(self, trial: Trial) -> Path:
+        return self._trial_path(trial, "trajectory.json")
+
+    def spent_path(self, trial: Trial) -> Path:
+        return self._trial_path(trial, "spent.json")
+
+    def spent_paths(self) -> Iterator[Path]:
+        return self.path.glob("trials/*/*/spent.json")
+
+    def log_path(self, trial: Trial) -> Path:
+        return self._trial_path(trial, "test_output.txt")
+
+    def record_path(self, trial: Trial) -> Path:
+        return self._trial_path(trial, "record.json")
+
+    def relative(self, path: Path) -> str:
+        return str(path.relative_to(self.path))
+
+    def _trial_path(self, trial: Trial, name: str) -> Path:
+        return self.path / f"trials/{_folder_name(trial.instance_id)}/{trial.repeat}/{name}"
+
+
+class RunFolder(TrialFolder):
+    """Every path in it is relative, so the folder can be moved. See docs/records.md."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
         self.manifest_path = path / "run.json"
         self.records_path = path / "records.parquet"
         self.summary_path = path / "summary.json"
@@ -61,14 +93,10 @@ class RunFolder:
             shutil.copyfileobj(original, copy)
         return f"./{kept}"
 
-    def trial_path(self, trial: Trial, name: str) -> Path:
-        return self.path / f"trials/{_folder_name(trial.instance_id)}/{trial.repeat}/{name}"
-
-    def rollout_path(self, trial: Trial) -> Path:
-        return self.trial_path(trial, "rollout.json")
-
-    def record_path(self, trial: Trial) -> Path:
-        return self.trial_path(trial, "record.json")
+    def keep_agent(self, definition: dict[str, Any]) -> str:
+        """As `keep_input`, for an agent's settings."""
+        write_yaml(self.path / "inputs/agent.yaml", definition)
+        return "./inputs/agent.yaml"
 
     def records(self, shards: Iterable[Shard]) -> Iterator[Record]:
         """The records that these shards have so far. A damaged one counts as not there."""

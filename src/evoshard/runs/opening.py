@@ -1,24 +1,22 @@
 """Check all of a run's input, then make its folder or take up the one that is there."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from evoshard.agents.load import is_file, load_agent
-from evoshard.errors import Refused, counted, listing
+from evoshard.agents.base import Agent
+from evoshard.agents.load import load_agent
+from evoshard.agents.names import is_file
+from evoshard.errors import Refused, listing
 from evoshard.files import atomic
 from evoshard.files.settings import validated
+from evoshard.runs.bench import Bench
 from evoshard.runs.config import Conditions, RunConfig, load_config
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.history import read_history
 from evoshard.runs.manifest import Manifest, differences
 from evoshard.runs.plan import Plan, make_plan
 from evoshard.runs.run import Run
-from evoshard.sandboxes.base import Kind, Provider
-from evoshard.scoring.cache import VerdictCache
 from evoshard.scoring.scorer import harness_version
-from evoshard.suites.base import Instance, Suite
 from evoshard.suites.ids import chosen
 from evoshard.suites.load import is_path, is_table, load_suite
 
@@ -39,23 +37,16 @@ def open_run(config: RunConfig, *, retry: bool = False) -> Run:
         instances = chosen(suite, config.ids)
         history = read_history(config.history) if config.history else None
         plan = make_plan(instances, config.shards, history)
-    agent = load_agent(config.agent)
+    agent = load_agent(config.agent, config.model)
     notices = agent.check(suite, instances)
-
-    kind: Kind = config.sandbox or ("docker" if any(each.image for each in instances) else "local")
-    if kind == "local" and not config.sandbox and suite.name != "demo":
-        notices.append("No task names an image, so they run on this machine, with no isolation.")
-    config = config.model_copy(update={"sandbox": kind})
-    _check_sandbox(config, suite, instances)
-    sandboxes = _provider(kind)
-    sandboxes.check()
-    VerdictCache().check()
+    bench = Bench(config, suite, instances)
+    notices += bench.notices
 
     manifest = Manifest(
         kind="run",
         source=suite.source,
         agent=agent.identity,
-        conditions=Conditions(**config.model_dump(include=set(Conditions.model_fields))),
+        conditions=bench.conditions,
         harness=harness_version(instances[0]),
         plan=plan,
     )
@@ -66,11 +57,12 @@ def open_run(config: RunConfig, *, retry: bool = False) -> Run:
     try:
         with atomic.new_folder(folder.path) as draft:
             new = RunFolder(draft)
-            new.save_manifest(manifest.model_copy(update={"settings": _settings(config, new)}))
+            settings = _settings(config, agent, new)
+            new.save_manifest(manifest.model_copy(update={"settings": settings}))
             new.start_shards(shards)
     except atomic.FolderTaken:
-        _check_resume(folder, manifest, may_raise_timeout=retry)
-    run = Run(config, folder, suite, agent, sandboxes, shards, notices)
+        _check_resume(folder, manifest, config.max_cost, may_raise_timeout=retry)
+    run = Run(config, folder, bench, agent, shards, notices)
     notices += _check_images(run)
     return run
 
@@ -90,51 +82,24 @@ def stored_config(folder: RunFolder, changes: dict[str, Any]) -> RunConfig:
     return load_config(config, changes)
 
 
-def _provider(kind: Kind) -> Provider:
-    if kind == "docker":
-        from evoshard.sandboxes.docker import DockerProvider
-
-        return DockerProvider()
-    from evoshard.sandboxes.local import LocalProvider
-
-    return LocalProvider()
-
-
-def _check_sandbox(config: RunConfig, suite: Suite, instances: Sequence[Instance]) -> None:
-    assert config.sandbox
-    blocked = defaultdict(list)
-    for instance in instances:
-        if obstacle := instance.obstacle(config.sandbox):
-            blocked[obstacle].append(instance.id)
-    problems = [
-        f"{suite.name}: {counted(len(ids), 'task')} cannot be scored ({listing(ids, 3)}): {why}"
-        for why, ids in blocked.items()
-    ]
-    if config.sandbox == "local":
-        problems += [
-            f"--{'no-' * (name == 'network')}{name} is for containers, and this run is local. "
-            "Leave it out, or use --sandbox docker."
-            for name in ("cpus", "memory", "network", "image")
-            if getattr(config, name) != Conditions.model_fields[name].default
-        ]
-    if problems:
-        raise Refused(*problems)
-
-
-def _settings(config: RunConfig, folder: RunFolder) -> dict[str, Any]:
+def _settings(config: RunConfig, agent: Agent, folder: RunFolder) -> dict[str, Any]:
     """What `retry` needs beside the conditions and the plan. Input files are copied in."""
-    for_this_start = {"out", "ids", "history", "only_shard", "rescore_timeouts"}
+    for_this_start = {"out", "model", "ids", "history", "only_shard", "rescore_timeouts"}
     settings = config.with_paths_from(Path.cwd()).model_dump(
         mode="json", exclude=for_this_start | set(Conditions.model_fields)
     )
     if is_table(config.tasks):
         settings["tasks"] = folder.keep_input(Path(config.tasks), "tasks")
-    if is_file(config.agent):
+    if agent.definition:
+        settings["agent"] = folder.keep_agent(agent.definition)
+    elif is_file(config.agent):
         settings["agent"] = folder.keep_input(Path(config.agent), "predictions")
     return settings
 
 
-def _check_resume(folder: RunFolder, wanted: Manifest, *, may_raise_timeout: bool) -> None:
+def _check_resume(
+    folder: RunFolder, wanted: Manifest, max_cost: float | None, *, may_raise_timeout: bool
+) -> None:
     if not folder.manifest_path.exists() or folder.manifest.kind != "run":
         raise Refused(f"{folder.path} exists, and is not a run's folder. Choose another --out.")
     stored = folder.manifest
@@ -154,6 +119,9 @@ def _check_resume(folder: RunFolder, wanted: Manifest, *, may_raise_timeout: boo
         if raised and not may_raise_timeout:
             remedy += f" To raise the limit alone: `evoshard retry {folder.path} --timeout S`."
         raise Refused(*found, f"{folder.path} holds another run. {remedy}")
+    # A later `retry` has to go by the cap that was given last.
+    if stored.settings.get("max_cost") != max_cost:
+        stored = stored.model_copy(update={"settings": stored.settings | {"max_cost": max_cost}})
     if stored is not folder.manifest:
         with folder.result_lock():
             folder.save_manifest(stored)
@@ -175,12 +143,12 @@ def _check_images(run: Run) -> list[str]:
     changed = [
         image
         for image, digest in scored_with.items()
-        if run.sandboxes.current_digest(image) not in (None, digest)
+        if run.bench.sandboxes.current_digest(image) not in (None, digest)
     ]
     if not changed:
         return []
     pending = (trial for shard in run.shards for trial in run.pending(shard))
-    needed = {run.image_of(run.suite.instances[trial.instance_id]) for trial in pending}
+    needed = {run.bench.image_of(run.bench.suite.instances[each.instance_id]) for each in pending}
     told = f"The image digest of {listing(changed)} has changed since {run.folder.path} was scored."
     if needed & set(changed):
         raise Refused(f"{told} Put the old image back to resume, or use another --out.")

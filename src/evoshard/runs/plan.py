@@ -52,9 +52,10 @@ def shard_name(index: int) -> str:
     return f"shard-{index:02d}"
 
 
-def write_ids(folder: Path, shard: Shard) -> None:
-    lines = "".join(f"{each}\n" for each in shard.ids)
-    atomic.write(folder / f"{shard_name(shard.index)}.txt", lines.encode())
+def write_ids(folder: Path, shard: Shard) -> Path:
+    path = folder / f"{shard_name(shard.index)}.txt"
+    atomic.write(path, "".join(f"{each}\n" for each in shard.ids).encode())
+    return path
 
 
 def make_plan(

@@ -8,9 +8,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, get_args
 
-from evoshard.agents.base import AgentExit
+from pydantic import BaseModel
+
 from evoshard.files.stored import FORMAT_VERSION, Damaged, Stored, check_version
 from evoshard.scoring.verdict import Status
+from evoshard.workflows.trace import AgentExit, NodeRun
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -48,18 +50,22 @@ class Record(Stored):
     verdict_cached: bool | None = None
     agent_exit: AgentExit | None = None
     cost_usd: float | None = None
+    lost_cost_usd: float | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
     agent_seconds: float | None = None
+    nodes: tuple[NodeRun, ...] | None = None
     score_seconds: float | None = None
     test_seconds: float | None = None
     attempts: int | None = None
     image: str | None = None
     image_digest: str | None = None
     failed_tests: tuple[str, ...] | None = None
+    broken_tests: int | None = None
     output_truncated: bool | None = None
     detail: str | None = None
     log_path: str | None = None
+    trajectory_path: str | None = None
     finished_at: datetime | None = None
 
 
@@ -80,7 +86,11 @@ def schema() -> "pa.Schema":
         options = (annotation, *get_args(annotation))
         return next((types[each] for each in options if each in types), pa.string())
 
-    columns = [(name, column_type(each.annotation)) for name, each in Record.model_fields.items()]
+    def columns_of(model: type[BaseModel]) -> list[tuple[str, pa.DataType]]:
+        return [(name, column_type(each.annotation)) for name, each in model.model_fields.items()]
+
+    types[tuple[NodeRun, ...]] = pa.list_(pa.struct(columns_of(NodeRun)))
+    columns = columns_of(Record)
     # The version comes first in the model, but users should meet the id first.
     return pa.schema(columns[1:] + columns[:1], {_VERSION_KEY: str(FORMAT_VERSION)})
 
@@ -89,7 +99,7 @@ def to_batches(records: Iterable[Record]) -> "Iterator[pa.RecordBatch]":
     import pyarrow as pa
 
     stream = iter(records)
-    while rows := [vars(record) for record in itertools.islice(stream, BATCH_ROWS)]:
+    while rows := [record.model_dump() for record in itertools.islice(stream, BATCH_ROWS)]:
         yield pa.RecordBatch.from_pylist(rows, schema())
 
 

@@ -1,52 +1,44 @@
-"""An open run: what is left to do, and each step of a trial. Its folder decides what is done."""
+"""An open run: its shards, what is left to do, and its result."""
 
 import contextlib
 import itertools
 import socket
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 
-from evoshard.agents.base import Agent, Assignment, Rollout
-from evoshard.errors import Fault, Refused, Stopped, listing
-from evoshard.files import atomic
+from evoshard.agents.base import Agent
+from evoshard.errors import Fault, Refused, WorkRemains, listing
 from evoshard.files.stored import digest
+from evoshard.runs.bench import Bench
 from evoshard.runs.config import RunConfig
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.plan import Shard
-from evoshard.runs.pool import Pool
 from evoshard.runs.progress import listener
 from evoshard.runs.records import Record, Trial, to_batches
+from evoshard.runs.spending import Spending
 from evoshard.runs.summary import Summary, Tally
-from evoshard.sandboxes.base import Provider, Spec
-from evoshard.scoring.cache import VerdictCache
-from evoshard.scoring.patches import mended
-from evoshard.scoring.scorer import Scorer
-from evoshard.scoring.verdict import Verdict
-from evoshard.suites.base import Instance, Suite
+from evoshard.runs.trials import Seat, Trials
 
 
 class Run:
-    """Made by `open_run`. Steps may be called from many threads, and again after a fault."""
+    """Made by `open_run`."""
 
     def __init__(
         self,
         config: RunConfig,
         folder: RunFolder,
-        suite: Suite,
+        bench: Bench,
         agent: Agent,
-        sandboxes: Provider,
         shards: Sequence[Shard],
         notices: list[str],
     ) -> None:
-        self.config, self.folder, self.suite, self.agent = config, folder, suite, agent
-        self.sandboxes, self.shards, self.notices = sandboxes, shards, notices
-        self.pool = Pool(config.workers)
-        self._scorer = Scorer(
-            sandboxes, VerdictCache(), config.timeout, config.cache, not config.rescore_timeouts
-        )
-        self._shard_of = {each: shard for shard in shards for each in shard.ids}
-        self._faults: Counter[Trial] = Counter()
+        self.config, self.folder, self.bench = config, folder, bench
+        self.shards, self.notices = shards, notices
+        self._seats: dict[str, Seat] = {}
+        for shard in shards:
+            self._seats |= dict.fromkeys(shard.ids, Seat(self._owner(shard), shard.index))
+        spending = Spending(config.max_cost)
+        self.trials = Trials(bench, agent, folder, self._seats.__getitem__, spending)
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -55,19 +47,20 @@ class Run:
             for shard in self.shards:
                 held.enter_context(self.folder.working_on(shard))
                 with contextlib.suppress(Fault):  # If the engine is away, the trials will say so.
-                    self.sandboxes.remove_leaked(self._owner(shard))
+                    self.bench.sandboxes.remove_leaked(self._owner(shard))
             done = Counter(r.resolved for r in self.folder.records(self.shards) if self._stands(r))
-            total = len(self._shard_of) * self.config.repeats
+            total = len(self._seats) * self.config.repeats
             with self.folder.result_lock():
                 self.folder.start_shards(self.shards)
                 if done.total() < total:
                     self.folder.withdraw_result()
+            if self.config.max_cost is not None:
+                self.trials.spending.recall(self.folder.spent_paths())
             listener().begin(total, done.total(), done[True])
             try:
                 yield
             finally:
-                self.pool.stop()
-                self.sandboxes.stop()
+                self.bench.stop()
 
     def pending(self, shard: Shard) -> list[Trial]:
         """The shard's unfinished trials, in running order.
@@ -76,7 +69,7 @@ class Run:
         where all but one would wait for the same verdict.
         """
         done = {(r.instance_id, r.repeat) for r in self.folder.records([shard]) if self._stands(r)}
-        instances = (self.suite.instances[each] for each in shard.ids)
+        instances = (self.bench.suite.instances[each] for each in shard.ids)
         return [
             Trial(instance.id, repeat)
             for _, group in itertools.groupby(instances, lambda each: (each.repo, each.version))
@@ -84,29 +77,14 @@ class Run:
             if (instance.id, repeat) not in done
         ]
 
-    def roll_out(self, trial: Trial) -> None:
-        """Have the agent make its attempt, unless that is on disk already."""
-        if self._rollout(trial):
-            return
-        with self._step(trial):
-            instance = self.suite.instances[trial.instance_id]
-            rollout = self.agent.run(Assignment(instance, trial.repeat))
-            rollout = rollout.model_copy(update={"patch": mended(rollout.patch)})
-            rollout.save(self.folder.rollout_path(trial))
-
-    def score(self, trial: Trial) -> Record:
-        """Score the trial's rollout, and record it."""
-        with self._step(trial):
-            rollout = Rollout.load(self.folder.rollout_path(trial))
-            instance = self.suite.instances[trial.instance_id]
-            verdict, cached = self._scorer.score(instance, rollout.patch, self._spec(instance))
-            return self._record(trial, rollout, verdict, cached)
-
-    def give_up(self, trial: Trial, error: Exception) -> Record:
-        """Record that a fault of ours outlasted the retries."""
-        detail = str(error) if isinstance(error, Fault) else f"{type(error).__name__}: {error}"
-        verdict = Verdict(status="error", detail=detail)
-        return self._record(trial, self._rollout(trial), verdict, False)
+    def mind_the_cost(self) -> None:
+        """Halt the bench if the cap is reached."""
+        spending = self.trials.spending
+        if spending.is_used_up and not self.bench.halted:
+            self.bench.halted = WorkRemains(
+                f"The run has spent its --max-cost of ${spending.cap:g}, so no more trials start. "
+                "To go on, add a higher --max-cost to the command below."
+            )
 
     def finish(self) -> Summary:
         """Write the folder's result. While others have shards to finish in it, only sum up ours."""
@@ -123,9 +101,6 @@ class Run:
         for batch in to_batches(self._all_records(self.shards)):
             tally.add(batch)
         return tally.summary(self.folder.manifest)
-
-    def image_of(self, instance: Instance) -> str:
-        return instance.image or self.config.image
 
     def image_digests(self) -> dict[str, str]:
         """The images that the folder's trials have been scored in."""
@@ -156,62 +131,5 @@ class Run:
             return reached >= self.config.timeout and not self.config.rescore_timeouts
         return record.status != "error"
 
-    @contextlib.contextmanager
-    def _step(self, trial: Trial) -> Iterator[None]:
-        if self.sandboxes.stopped.is_set():
-            raise Stopped
-        try:
-            yield
-        except Exception:
-            self._faults[trial] += 1
-            raise
-
-    def _rollout(self, trial: Trial) -> Rollout | None:
-        return Rollout.load_if_whole(self.folder.rollout_path(trial))
-
     def _owner(self, shard: Shard) -> str:
         return digest(socket.gethostname(), str(self.folder.path.resolve()), shard.index)[:24]
-
-    def _spec(self, instance: Instance) -> Spec:
-        return Spec(
-            image=self.image_of(instance),
-            workdir=instance.workdir,
-            owner=self._owner(self._shard_of[instance.id]),
-            network=self.config.network,
-            cpus=self.config.cpus,
-            memory_bytes=self.config.memory,
-            capabilities=instance.capabilities,
-        )
-
-    def _record(
-        self, trial: Trial, rollout: Rollout | None, verdict: Verdict, cached: bool
-    ) -> Record:
-        instance = self.suite.instances[trial.instance_id]
-        log_path = self.folder.trial_path(trial, "test_output.txt")
-        if verdict.log:
-            atomic.write(log_path, verdict.log)
-        failed = verdict.status == "error"
-        details = (rollout.detail if rollout else None, verdict.detail)
-        record = Record(
-            **(rollout.model_dump(exclude={"detail"}) if rollout else {}),
-            **verdict.model_dump(exclude={"format_version", "detail", "log"}),
-            instance_id=trial.instance_id,
-            repeat=trial.repeat,
-            shard=self._shard_of[instance.id].index,
-            repo=instance.repo,
-            version=instance.version,
-            difficulty=instance.difficulty or None,
-            agent=self.agent.identity.name,
-            resolved=verdict.status == "resolved",
-            reward=None if failed else float(verdict.status == "resolved"),
-            flags=(),
-            verdict_cached=cached,
-            attempts=self._faults.pop(trial, 0) + (not failed),
-            image=self.image_of(instance) if self.sandboxes.kind == "docker" else None,
-            detail=" ".join(filter(None, details)) or None,
-            log_path=str(log_path.relative_to(self.folder.path)) if verdict.log else None,
-            finished_at=datetime.now(UTC),
-        )
-        record.save(self.folder.record_path(trial))
-        listener().finished(record)
-        return record

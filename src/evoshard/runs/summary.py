@@ -27,6 +27,13 @@ class Summary(Stored):
     resolve_rate: float
     """Resolved over all trials. An error of ours stays in the denominator."""
     interval: tuple[float, float]
+    flagged: int
+    """Trials with an integrity flag."""
+    flag_counts: dict[str, int]
+    unflagged_resolved: int
+    unflagged_rate: float
+    """The resolve rate if no flagged trial counts as resolved."""
+    agent_exits: dict[str, int]
     instances: int
     suite_size: int
     """How many instances the whole benchmark has."""
@@ -34,6 +41,8 @@ class Summary(Stored):
     cost_usd: float | None
     """The sum of the costs that are known; None if none is."""
     trials_without_cost: int
+    lost_cost_usd: float
+    """Spent besides, on attempts that a fault or a stop cut short."""
     errors: tuple[str, ...]
     """The trials with status `error`."""
     unchecked: tuple[str, ...]
@@ -48,20 +57,30 @@ class Tally:
         self._outcomes: defaultdict[str, list[bool]] = defaultdict(list)
         self._errors: list[Trial] = []
         self._costs: list[float] = []
-        self._cached = 0
+        self._cached = self._flagged = self._flagged_passes = 0
+        self._lost_cost = 0.0
+        self._flags: Counter[str] = Counter()
+        self._exits: Counter[str] = Counter()
 
     def add(self, batch: "pa.RecordBatch") -> None:
-        columns = (values(batch, name) for name in ("instance_id", "repeat", "status"))
-        for instance_id, repeat, status in zip(*columns, strict=True):
+        columns = (values(batch, name) for name in ("instance_id", "repeat", "status", "flags"))
+        for instance_id, repeat, status, flags in zip(*columns, strict=True):
+            if flags:
+                self._flagged += 1
+                self._flagged_passes += status == "resolved"
+                self._flags.update(flags)
             self._counts[status] += 1
             self._outcomes[instance_id].append(status == "resolved")
             if status == "error":
                 self._errors.append(Trial(instance_id, repeat))
         self._costs += [cost for cost in values(batch, "cost_usd") if cost is not None]
+        self._lost_cost += math.fsum(filter(None, values(batch, "lost_cost_usd")))
+        self._exits.update(filter(None, values(batch, "agent_exit")))
         self._cached += values(batch, "verdict_cached").count(True)
 
     def summary(self, manifest: Manifest) -> Summary:
         total = self._counts.total()
+        unflagged = self._counts["resolved"] - self._flagged_passes
         return Summary(
             tasks=manifest.source.name,
             agent=manifest.agent.name if manifest.agent else None,
@@ -69,11 +88,17 @@ class Tally:
             counts={status: self._counts[status] for status in STATUSES},
             resolve_rate=self._counts["resolved"] / total,
             interval=interval(list(self._outcomes.values())),
+            flagged=self._flagged,
+            flag_counts=dict(sorted(self._flags.items())),
+            unflagged_resolved=unflagged,
+            unflagged_rate=unflagged / total,
+            agent_exits=dict(sorted(self._exits.items())),
             instances=len(self._outcomes),
             suite_size=manifest.source.size,
             cached_verdicts=self._cached,
             cost_usd=math.fsum(self._costs) if self._costs else None,
             trials_without_cost=total - len(self._costs),
+            lost_cost_usd=self._lost_cost,
             errors=tuple(map(str, sorted(self._errors))),
             unchecked=manifest.unchecked,
         )

@@ -3,10 +3,11 @@
 import contextlib
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Literal
+from typing import IO, Literal
 
 from evoshard.errors import Fault, Stopped
 from evoshard.sandboxes.output import PART_BYTES, BoundedOutput
@@ -51,6 +52,11 @@ class Completed:
     def text(self) -> str:
         return self.output.decode(errors="replace")
 
+    @property
+    def cause(self) -> str:
+        """Why it failed, for a message."""
+        return "it timed out" if self.timed_out else self.text[-500:].strip()
+
 
 class Sandbox(ABC):
     """Runs bash in a task's work folder. `$EVOSHARD_SCRATCH` is a folder outside of it."""
@@ -66,14 +72,15 @@ class Sandbox(ABC):
         env: Mapping[str, str] | None = None,
         activate: bool = False,
         keep_bytes: int = PART_BYTES,
+        into: IO[bytes] | None = None,
     ) -> Completed:
         """Run a command, and kill all its processes if it takes more than `timeout` seconds.
 
         `activate` first enters the task's own environment, as a login to its image would.
-        Output is whole up to twice `keep_bytes`. Raises Fault if the sandbox broke, and Stopped
-        if it was closed.
+        Output is whole up to twice `keep_bytes`, and all of it goes `into` a file if one is given.
+        Raises Fault if the sandbox broke, and Stopped if it was closed.
         """
-        output = BoundedOutput(keep_bytes)
+        output = BoundedOutput(keep_bytes, into)
         try:
             exit_code, seconds = self._execute(command, timeout, stdin, env or {}, activate, output)
         except (Fault, OSError):
@@ -83,13 +90,19 @@ class Sandbox(ABC):
             raise Stopped
         return Completed(exit_code, output.value(), output.truncated, seconds)
 
-    def chore(self, purpose: str, command: str, *, stdin: bytes = b"") -> bytes:
+    def chore(
+        self, purpose: str, command: str, *, stdin: bytes = b"", into: IO[bytes] | None = None
+    ) -> bytes:
         """Run a command of our own and return its output. Any failure is a Fault."""
-        done = self.run(f"set -eo pipefail\n{command}", timeout=CHORE_SECONDS, stdin=stdin)
+        script = f"set -eo pipefail\n{command}"
+        done = self.run(script, timeout=CHORE_SECONDS, stdin=stdin, into=into)
         if done.exit_code != 0:
-            cause = "it timed out" if done.timed_out else done.text[-500:].strip()
-            raise Fault(f"Could not {purpose}: {cause}")
+            raise Fault(f"Could not {purpose}: {done.cause}")
         return done.output
+
+    @abstractmethod
+    def end_processes(self) -> None:
+        """Kill whatever earlier commands left running."""
 
     def close(self) -> None:
         """Kill everything in the sandbox at once and remove it. Safe from any thread, and twice."""
@@ -144,15 +157,19 @@ class Provider(ABC):
     @abstractmethod
     def _create(self, spec: Spec) -> Sandbox: ...
 
-    @contextlib.contextmanager
-    def open(self, spec: Spec) -> Iterator[Sandbox]:
+    def open(self, spec: Spec) -> AbstractContextManager[Sandbox]:
         self.digest(spec.image)
+        return self.tracking(lambda: self._create(spec))
+
+    @contextlib.contextmanager
+    def tracking(self, create: Callable[[], Sandbox]) -> Iterator[Sandbox]:
+        """Open a sandbox of any kind, which `stop` closes like the provider's own."""
         with self._changed:
             if self.stopped.is_set():
                 raise Stopped
             self._opening += 1
         try:
-            sandbox = self._create(spec)
+            sandbox = create()
             self._live.add(sandbox)
         finally:
             with self._changed:

@@ -17,7 +17,7 @@ from docker.utils.socket import SocketError, frames_iter
 from urllib3.exceptions import HTTPError
 
 from evoshard.errors import Fault, Refused, TransientFault
-from evoshard.sandboxes.base import COMMAND_MARK, Provider, Sandbox, Spec
+from evoshard.sandboxes.base import CHORE_SECONDS, COMMAND_MARK, Provider, Sandbox, Spec
 from evoshard.sandboxes.output import BoundedOutput
 
 LABEL = "evoshard.owner"
@@ -62,7 +62,7 @@ class DockerSandbox(Sandbox):
                 entrypoint=["tail", "-f", "/dev/null"],
                 user="root",
                 working_dir=spec.workdir,
-                environment={"EVOSHARD_SCRATCH": "/tmp/.evoshard"},
+                environment={"EVOSHARD_SCRATCH": "/.evoshard"},
                 labels={LABEL: spec.owner},
                 healthcheck={"test": ["NONE"]},
                 host_config=api.create_host_config(
@@ -163,6 +163,10 @@ class DockerSandbox(Sandbox):
         self._api.exec_start(execution)
         exit_code: int | None = self._api.exec_inspect(execution)["ExitCode"]
         return exit_code
+
+    def end_processes(self) -> None:
+        # The signal spares the sender and the container's first process.
+        self.run("kill -KILL -1", timeout=CHORE_SECONDS)
 
     def _destroy(self) -> None:
         # If the engine is away, the next start of this shard finds the container by its label.

@@ -35,19 +35,26 @@ def _search_path() -> str:
 
 
 class LocalSandbox(Sandbox):
-    def __init__(self) -> None:
+    def __init__(self, *, as_user: bool = False) -> None:
+        """With `as_user`, commands get the user's whole environment, keys included."""
         self._root = Path(tempfile.mkdtemp(prefix="evoshard-")).resolve()
         for name in ("repo", "scratch", "tmp"):
             (self._root / name).mkdir()
         self._mark = secrets.token_hex(8)
         self._running: set[int] = set()
-        self._env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
-            "PATH": _search_path(),
-            "LANG": "C.UTF-8",
+        if as_user:
+            # Git's variables could point a command at another repository.
+            env = {k: v for k, v in os.environ.items() if not k.startswith(("GIT_", "PREFECT_"))}
+        else:
+            env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
+                "PATH": _search_path(),
+                "LANG": "C.UTF-8",
+                "GIT_CONFIG_GLOBAL": os.devnull,
+                "GIT_CONFIG_NOSYSTEM": "1",
+            }
+        self._env = env | {
             "TMPDIR": str(self._root / "tmp"),
             "EVOSHARD_SCRATCH": str(self._root / "scratch"),
-            "GIT_CONFIG_GLOBAL": os.devnull,
-            "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_CEILING_DIRECTORIES": str(self._root),
             "PYTHONDONTWRITEBYTECODE": "1",
         }
@@ -104,8 +111,11 @@ class LocalSandbox(Sandbox):
                 return process.returncode
         return None
 
-    def _destroy(self) -> None:
+    def end_processes(self) -> None:
         _kill(set(self._running), self._mark)
+
+    def _destroy(self) -> None:
+        self.end_processes()
         shutil.rmtree(self._root, ignore_errors=True)
 
 

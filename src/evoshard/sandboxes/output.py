@@ -1,6 +1,7 @@
 """A command's output, in bounded memory."""
 
 from collections import deque
+from typing import IO
 
 PART_BYTES = 4 << 20
 _LINE_END_BYTES = 1024
@@ -16,8 +17,8 @@ class BoundedOutput:
     Each of the three parts holds about `part_bytes` at most.
     """
 
-    def __init__(self, part_bytes: int = PART_BYTES) -> None:
-        self._part_bytes = part_bytes
+    def __init__(self, part_bytes: int = PART_BYTES, copy: IO[bytes] | None = None) -> None:
+        self._part_bytes, self._copy = part_bytes, copy
         self._head = bytearray()
         self._middle = bytearray()
         self._open_line = b""
@@ -26,6 +27,8 @@ class BoundedOutput:
         self.truncated = False
 
     def write(self, chunk: bytes) -> None:
+        if self._copy:
+            self._copy.write(chunk)
         room = 0 if self._tail else self._part_bytes - len(self._head)
         self._head += chunk[:room]
         if rest := chunk[room:]:

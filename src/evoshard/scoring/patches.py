@@ -44,6 +44,5 @@ def apply(sandbox: Sandbox, patch: bytes) -> tuple[bool, bytes]:
     """Try each way of applying the patch. Returns whether one worked, and what they printed."""
     done = sandbox.run(_APPLY, timeout=CHORE_SECONDS, stdin=patch)
     if done.exit_code not in (0, _REJECTED):
-        cause = "it timed out" if done.timed_out else done.text[-500:].strip()
-        raise Fault(f"Could not try the patch; the sandbox needs git and a repository: {cause}")
+        raise Fault(f"Could not try the patch, which takes git and a repository: {done.cause}")
     return done.exit_code == 0, done.output

@@ -71,6 +71,7 @@ class Scorer:
         return Verdict(
             status="resolved" if grade.resolved else "unresolved",
             failed_tests=grade.failed_tests,
+            broken_tests=grade.broken_tests,
             detail=grade.detail,
             test_seconds=min(tests.seconds, self.timeout),
             output_truncated=tests.truncated,

@@ -10,6 +10,7 @@ Status = Literal["resolved", "unresolved", "empty_patch", "patch_failed", "timeo
 class Verdict(Stored):
     status: Status
     failed_tests: tuple[str, ...] = ()
+    broken_tests: int | None = None
     detail: str | None = None
     image_digest: str | None = None
     score_seconds: float | None = None

@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from pydantic import BaseModel, ConfigDict
@@ -19,6 +19,8 @@ class Grade:
     resolved: bool
     failed_tests: tuple[str, ...] = ()
     detail: str | None = None
+    broken_tests: int | None = None
+    """How many of the failed tests passed before the patch, if the benchmark tells."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +63,15 @@ class Instance(ABC):
     @abstractmethod
     def grade(self, tests: Completed) -> Grade:
         """Judge tests that ended in time."""
+
+    @property
+    def added_tests(self) -> Collection[str]:
+        """Paths at which a patch's own file would be run in place of a hidden test."""
+        return ()
+
+    def contradicts(self, log: bytes) -> bool:
+        """Whether the log of a passed run also shows that a graded test failed."""
+        return False
 
 
 class Source(BaseModel):

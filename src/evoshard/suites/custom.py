@@ -26,7 +26,7 @@ _COMMIT = """\
 [ -n "$(ls -A)" ] || { echo "the work folder $PWD is empty; set workdir or repo"; exit 1; }
 if [ ! -e .git ]; then
     git init -q --template=
-    git add -Af
+    git add -Af -- . ':(exclude,glob)**/__pycache__/**'
     git -c user.name=evoshard -c user.email= -c gc.auto=0 -c maintenance.auto=false \\
         commit -q --no-verify --no-gpg-sign -m 'Start of the task'
 fi
@@ -87,7 +87,10 @@ class CustomInstance(Instance):
             sandbox.chore("unpack the repository", _UNPACK, stdin=self.files.archive())
         if self.fix_to_remove:
             purpose = "take the gold patch out of the repository (repo_has_fix)"
-            sandbox.chore(purpose, "git apply -R\n" + _COMMIT, stdin=self.fix_to_remove)
+            # An image's history would still hold the fix.
+            sandbox.chore(
+                purpose, "git apply -R\nrm -rf .git\n" + _COMMIT, stdin=self.fix_to_remove
+            )
         else:
             sandbox.chore("start the repository", _COMMIT)
 
@@ -98,7 +101,7 @@ class CustomInstance(Instance):
 
     def grade(self, tests: Completed) -> Grade:
         if tests.exit_code == 0:
-            return Grade(True)
+            return Grade(True, broken_tests=0)
         failed = dict.fromkeys(match[1] or match[2] for match in _FAILURE.finditer(tests.text))
         return Grade(False, tuple(failed), f"The tests exited with status {tests.exit_code}.")
 

@@ -3,12 +3,14 @@
 import functools
 import importlib.metadata
 import json
+import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from evoshard.errors import Fault, Refused, suggestion
+from evoshard.files.diffs import file_changes
 from evoshard.files.rows import Row
 from evoshard.files.stored import digest
 from evoshard.sandboxes.base import Completed, Kind, Sandbox
@@ -17,6 +19,10 @@ from evoshard.suites.base import Grade, Instance, Suite
 _TEST_LISTS = ("FAIL_TO_PASS", "PASS_TO_PASS")
 _VERSION_5_COLUMNS = ("image", "eval_script", "log_parser", "eval_type")
 _TEXT_COLUMNS = ("repo", "version", "problem_statement", "patch", "test_patch", "base_commit")
+# A failure in the words of pytest, of unittest and of SymPy's runner.
+_FAILURE = re.compile(
+    r"^(?:(?:FAILED|ERROR) (\S+)|(?:FAIL|ERROR): (\w+ \(\S+\))\s*$|(test_\w+) [FE]\b)", re.M
+)
 
 
 @functools.cache
@@ -87,7 +93,19 @@ class SweBenchInstance(Instance):
         if "tests_status" not in report:
             return Grade(False, detail="The grader found no valid test results in the output.")
         failed = [test for name in _TEST_LISTS for test in report["tests_status"][name]["failure"]]
-        return Grade(report["resolved"], tuple(failed))
+        broken = len(report["tests_status"]["PASS_TO_PASS"]["failure"])
+        return Grade(report["resolved"], tuple(failed), broken_tests=broken)
+
+    @property
+    def added_tests(self) -> Collection[str]:
+        changes = file_changes(self.row["test_patch"].encode(errors="replace"))
+        return {change.path for change in changes if change.is_new}
+
+    def contradicts(self, log: bytes) -> bool:
+        """The grader believes a test's last line, and stops at the first end marker."""
+        text = log.decode(errors="replace")
+        failed = {name for match in _FAILURE.finditer(text) for name in match.groups()}
+        return not failed.isdisjoint(self.row["FAIL_TO_PASS"])
 
     def _spec(self) -> Any:
         from swebench.harness.utils import make_test_spec

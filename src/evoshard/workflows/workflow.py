@@ -4,13 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import yaml
-from pydantic import Field, Strict, model_validator
+from pydantic import BeforeValidator, Field, Strict, model_validator
 
 from evoshard.errors import suggestion
-from evoshard.files import atomic
-from evoshard.files.settings import read_yaml, validated
-from evoshard.files.stored import FORMAT_VERSION, check_version
+from evoshard.files.settings import read_yaml, typed, unstamped, validated, write_yaml
 from evoshard.workflows.nodes import NODE_TYPES, Id, Node, Part
 
 MAX_NODES = 200
@@ -44,7 +41,7 @@ class Workflow(Part):
     edges: Annotated[tuple[Edge, ...], Strict(False)] = ()
     terminal: bool = False
     """remote-factory's mark for a workflow that starts no other. Ours never do."""
-    models: dict[str, str | dict[str, Any]] = {}
+    models: Annotated[dict[str, str | dict[str, Any]], BeforeValidator(typed)] = Field({})
     """Agents by the names that nodes use: a short form, or what an agent file would hold."""
 
     @model_validator(mode="before")
@@ -64,7 +61,7 @@ class Workflow(Part):
     @classmethod
     def from_dict(cls, values: Mapping[str, Any], place: str = "workflow") -> Self:
         """The reverse of `to_dict`. Raises Refused, with every field that is wrong."""
-        return validated(cls, _unstamped(values, place), place)
+        return validated(cls, unstamped(values, place), place)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -74,11 +71,10 @@ class Workflow(Part):
     @classmethod
     def from_text_values(cls, values: Mapping[str, Any], place: str) -> Self:
         """As `from_dict`, for what `read_yaml` gives: numbers and truth values are still text."""
-        return validated(cls, _unstamped(values, place), place, strict=False)
+        return validated(cls, unstamped(values, place), place, strict=False)
 
     def save(self, path: Path) -> None:
-        stamped = {"format_version": FORMAT_VERSION} | self.to_dict()
-        atomic.write(path, yaml.safe_dump(stamped, sort_keys=False, allow_unicode=True).encode())
+        write_yaml(path, self.to_dict())
 
 
 def _known(key: str, node: object) -> object:
@@ -93,10 +89,3 @@ def _known(key: str, node: object) -> object:
     if "_type" not in node and "role" in node:
         raise ValueError(f"{key} has a role but no _type. Add `_type: AgentNode`.")
     return {"id": key, **node}
-
-
-def _unstamped(values: Mapping[str, Any], place: str) -> dict[str, Any]:
-    rest = dict(values)
-    if str(rest.get("format_version")).isdecimal():
-        check_version(int(rest.pop("format_version")), Path(place))
-    return rest

@@ -1,0 +1,159 @@
+"""Any program as an agent, in the sandbox or on this machine."""
+
+import functools
+import json
+import os
+import shlex
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from evoshard.agents.job import Job, Outcome
+from evoshard.agents.solver import Solver
+from evoshard.data import REPAIR
+from evoshard.errors import Refused, TransientFault, listing
+from evoshard.sandboxes.base import Completed
+from evoshard.suites.tree import Tree
+
+_SET_UP = """\
+export EVOSHARD_STATEMENT=$EVOSHARD_SCRATCH/statement.md EVOSHARD_USAGE=$EVOSHARD_SCRATCH/usage.json
+export EVOSHARD_FILES=$EVOSHARD_SCRATCH/files/$EVOSHARD_FILES
+cat >"$EVOSHARD_STATEMENT" && : >"$EVOSHARD_USAGE" && exec bash -c "$EVOSHARD_RUN" </dev/null
+"""
+
+
+class _Usage(BaseModel):
+    cost_usd: float | None = Field(None, ge=0, allow_inf_nan=False)
+    input_tokens: int | None = Field(None, ge=0, lt=2**50)
+    output_tokens: int | None = Field(None, ge=0, lt=2**50)
+
+
+def run_command(job: Job, command: str, env: dict[str, str]) -> Completed:
+    """Run an agent's command, with the job in its environment and the statement in a file."""
+    described = {
+        "EVOSHARD_RUN": command,
+        "EVOSHARD_INSTANCE_ID": job.instance_id,
+        "EVOSHARD_REPEAT": str(job.repeat),
+        "EVOSHARD_ROLE": job.role,
+        "EVOSHARD_TOOLS": ",".join(job.tools),
+    }
+    if job.max_steps:
+        described["EVOSHARD_MAX_STEPS"] = str(job.max_steps)
+    job.log("user", job.statement)
+    return job.sandbox.run(
+        _SET_UP,
+        timeout=job.deadline.left,
+        stdin=job.statement.encode(errors="replace"),
+        env=env | described,
+        activate=True,
+    )
+
+
+class Command(Solver):
+    not_behaviour = frozenset({"files"})
+
+    type: Literal["command"] = "command"
+    command: str = Field(min_length=1, pattern=r"^[^\x00]*$")
+    """Bash, started in the repository."""
+    where: Literal["sandbox", "host"] = "sandbox"
+    files: Path | None = None
+    """A folder that is copied to `$EVOSHARD_FILES`."""
+    env: tuple[str, ...] = ()
+    """The names of our own variables that it is given. On the host it has them all."""
+    network: bool = False
+
+    @model_validator(mode="after")
+    def _network_is_for_sandboxes(self) -> Self:
+        if self.on_host and self.network:
+            raise ValueError("network is for where: sandbox. The host has its own; remove it.")
+        return self
+
+    @property
+    def label(self) -> str:
+        return f"{'host' if self.on_host else 'cmd'}:{self.command}"
+
+    @property
+    def on_host(self) -> bool:
+        return self.where == "host"
+
+    @property
+    def needs_network(self) -> bool:
+        return self.network
+
+    @property
+    def secret_names(self) -> tuple[str, ...]:
+        return self.env
+
+    def located(self, folder: Path) -> Self:
+        files = (folder / self.files.expanduser()).resolve() if self.files else None
+        if files and not files.is_dir():
+            raise Refused(f"The agent's files, {files}, are not a folder. Correct the path.")
+        return self.model_copy(update={"files": files})
+
+    def behaviour(self) -> object:
+        return super().behaviour(), self._tree.digest if self._tree else None
+
+    def check(self) -> list[str]:
+        if unset := [name for name in self.env if name not in os.environ]:
+            raise Refused(f"The agent's env names {listing(unset)}, which is not set. Export it.")
+        return []
+
+    def work(self, job: Job) -> Outcome:
+        env = {name: os.environ[name] for name in self.env}
+        if self._tree:
+            env["EVOSHARD_FILES"] = folder = f"{self._tree.digest[:12]}/{self._tree.root.name}"
+            target = '"$EVOSHARD_SCRATCH"/files/' + shlex.quote(folder)
+            unpack = f"mkdir -p {target} && tar -xf - --no-same-owner -C {target}"
+            job.sandbox.chore("copy the agent's files", unpack, stdin=self._tree.archive())
+        done = run_command(job, self.command, env)
+        job.log("assistant", done.text)
+        _charge(job)
+        last_words = done.text.strip()[-300:]
+        if done.exit_code == os.EX_TEMPFAIL:
+            raise TransientFault(f"The agent asked to be tried again (status 75): {last_words}")
+        if done.exit_code == os.EX_NOPERM:
+            raise Refused(
+                f"The agent says that it cannot work (status 77): {last_words}\n"
+                "Mend that, and run the same command again."
+            )
+        if done.timed_out:
+            return Outcome("timeout", done.text)
+        if done.exit_code:
+            told = f"The command exited with status {done.exit_code}. {last_words}"
+            return Outcome("crashed", done.text, told.strip())
+        return Outcome("finished", done.text)
+
+    @functools.cached_property
+    def _tree(self) -> Tree | None:
+        return Tree(self.files) if self.files else None
+
+
+class Repair(Command):
+    """The demo's agent, which searches for a small edit that makes the visible tests pass."""
+
+    type: Literal["repair"] = "repair"  # type: ignore[assignment]
+    command: str = "PYTHONPATH=$EVOSHARD_FILES/.. PYTHONHASHSEED=0 exec python -B -m repair"
+
+    @property
+    def label(self) -> str:
+        return "repair"
+
+    @functools.cached_property
+    def _tree(self) -> Tree | None:
+        return Tree(REPAIR)
+
+
+def _charge(job: Job) -> None:
+    """Add up the JSON objects that the command wrote to `$EVOSHARD_USAGE`."""
+    text = job.sandbox.run('head -c 1000000 "$EVOSHARD_SCRATCH/usage.json" 2>&-', timeout=60).text
+    try:
+        while text := text.lstrip(" \t\r\n\ufeff"):
+            value, end = json.JSONDecoder().raw_decode(text)
+            job.charge(**_Usage.model_validate(value).model_dump())
+            text = text[end:]
+    except (ValueError, ValidationError, RecursionError):
+        job.notice(
+            "The agent wrote something other than JSON objects with cost_usd, input_tokens and "
+            "output_tokens to $EVOSHARD_USAGE. That part is not counted."
+        )

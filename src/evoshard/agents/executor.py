@@ -1,0 +1,211 @@
+"""Walks a workflow. A single agent is run by it too, as a graph of one node."""
+
+import contextlib
+import functools
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+
+from evoshard.agents.briefs import gate_answer
+from evoshard.agents.job import in_background
+from evoshard.agents.turns import Turn, Turns, Worker
+from evoshard.agents.workspace import Workspace
+from evoshard.errors import Fault, Stopped
+from evoshard.workflows.graph import Graph
+from evoshard.workflows.nodes import ForkNode, GateNode, JoinNode
+from evoshard.workflows.trace import NodeRun
+
+
+@dataclass
+class _Lane:
+    """One line of work: the whole workflow's, or a branch's."""
+
+    workspace: Workspace
+    notes: dict[str, bytes | Future[Turn]] = field(default_factory=dict)
+    feedback: str = ""
+    """From a gate, for the next node that works."""
+
+    def read(self, paths: tuple[str, ...]) -> dict[str, bytes]:
+        """Waits for writers that do not block. A note that no one got to write is left out."""
+        found = {
+            path: note.result().files.get(path) if isinstance(note, Future) else note
+            for path in paths
+            if (note := self.notes.get(path)) is not None
+        }
+        return {path: note for path, note in found.items() if note is not None}
+
+
+@dataclass(frozen=True)
+class _Branch:
+    name: str
+    patch: bytes
+    passed: bool
+    notes: dict[str, bytes | Future[Turn]]
+
+
+class Executor:
+    """One rollout of a valid workflow."""
+
+    def __init__(
+        self, graph: Graph, turns: Turns, fresh: Callable[[], AbstractContextManager[Workspace]]
+    ) -> None:
+        self._graph, self._turns, self._fresh = graph, turns, fresh
+        self._reloops: Counter[str] = Counter()
+        self._answers: dict[str, str] = {}
+        self._background: list[Future[Turn]] = []
+        self._copies: set[Workspace] = set()
+        self._ended = False
+        self.steering: list[tuple[int, NodeRun]] = []
+        """The runs of forks and joins, each with the number of turns that came before it."""
+        self.exhausted: str | None = None
+        """A gate that wanted more reloops than it may have."""
+
+    def run(self, workspace: Workspace) -> None:
+        """Afterwards the work that counts is in the workspace's last snapshot."""
+        try:
+            self._follow(self._graph.workflow.start_node, _Lane(workspace))
+            for turn in self._background:
+                turn.result()
+        finally:
+            # After a fault, nothing may go on spending.
+            self._ended = True
+            for copy in list(self._copies):
+                copy.sandbox.close()
+
+    def _follow(self, name: str | None, lane: _Lane) -> bool:
+        """Go on to the end or to a join. Returns False if a gate ended the lane."""
+        while name and self._turns.deadline.left:
+            node = self._graph.workflow.nodes[name]
+            if isinstance(node, JoinNode):
+                return True
+            if isinstance(node, ForkNode):
+                name = self._graph.after(self._fork(node, lane))
+            elif isinstance(node, GateNode):
+                name = self._gate(node, lane)
+            else:
+                self._work(node, lane)
+                name = self._graph.after(name)
+        return name is not None
+
+    def _work(self, node: Worker, lane: _Lane) -> Turn | None:
+        told = {}
+        if lane.feedback:
+            told["Your earlier answer"] = self._answers.get(node.id, "")
+            told["Feedback on the work so far"], lane.feedback = lane.feedback, ""
+        notes = lane.read(node.reads)
+        if not node.blocking:
+            state = lane.workspace.changes(lane.workspace.start)
+
+            def aside() -> Turn:
+                with self._copy(state) as copy:
+                    return self._turns.take(node, copy, notes, told)
+
+            self._background.append(in_background(aside))
+            lane.notes |= dict.fromkeys(node.writes, self._background[-1])
+            return None
+        turn = self._turns.take(node, lane.workspace, notes, told)
+        self._answers[node.id] = turn.result.answer
+        lane.notes |= {path: turn.files[path] for path in node.writes if path in turn.files}
+        return turn
+
+    def _gate(self, gate: GateNode, lane: _Lane) -> str | None:
+        turn = self._work(gate, lane)
+        assert turn
+        answer, feedback = gate_answer(turn.result.answer)
+        if gate.evaluator_type == "fn":
+            if turn.outcome != "finished" and answer != "halt":
+                answer, feedback = "reloop", feedback.strip() or turn.detail or "It timed out."
+            answer = answer or "proceed"
+        if answer:
+            turn.outcome, turn.detail = answer, None if answer == "proceed" else feedback[:500]
+        elif turn.outcome == "finished":
+            turn.outcome = "no_answer"
+        # A gate that could not judge does not stand in the way of the work.
+        answer = answer or "proceed"
+        if answer == "reloop":
+            self._reloops[gate.id] += 1
+            if not self._graph.after(gate.id, "reloop"):
+                answer = "halt"
+            elif self._reloops[gate.id] > gate.max_reloops:
+                answer, self.exhausted = "halt", gate.id
+        lane.feedback = "" if answer == "proceed" else feedback
+        return self._graph.after(gate.id, answer)
+
+    def _fork(self, fork: ForkNode, lane: _Lane) -> str:
+        """Run the branches at once and join them. Returns the join's id."""
+        join = self._graph.workflow.nodes[self._graph.closing(fork.targets[0]) or ""]
+        assert isinstance(join, JoinNode)
+        started = time.monotonic()
+        _gather(fork, lane)
+        state = lane.workspace.changes(lane.workspace.start)
+        running = [
+            in_background(functools.partial(self._branch, target, join, state, lane))
+            for target in fork.targets
+        ]
+        for done in wait(running, return_when=FIRST_EXCEPTION).done:
+            done.result()
+        branches = [branch for each in running if (branch := each.result())]
+        self._note(fork.id, started, f"{len(branches)} of {len(running)} branches came through.")
+
+        started, lane.feedback, before = time.monotonic(), "", dict(lane.notes)
+        for branch in reversed(branches):
+            lane.notes |= {p: note for p, note in branch.notes.items() if note is not before.get(p)}
+        _gather(join, lane)
+        self._note(join.id, started, _join(join, branches, lane.workspace))
+        return join.id
+
+    def _branch(self, target: str, join: JoinNode, state: bytes, outer: _Lane) -> _Branch | None:
+        with self._copy(state) as copy:
+            base, lane = copy.current, _Lane(copy, dict(outer.notes), outer.feedback)
+            if not self._follow(target, lane):
+                return None
+            patch, passed = copy.changes(base), True
+            if patch and join.check_command:
+                seconds = self._turns.deadline.left
+                check = copy.sandbox.run(
+                    in_project(join.check_command), timeout=seconds, activate=True
+                )
+                passed = check.exit_code == 0
+            return _Branch(target, patch, passed, lane.notes)
+
+    @contextlib.contextmanager
+    def _copy(self, state: bytes) -> Iterator[Workspace]:
+        with self._fresh() as copy:
+            self._copies.add(copy)
+            if self._ended:
+                raise Stopped
+            if not copy.apply(state):
+                raise Fault("The work so far could not be copied to another sandbox.")
+            yield copy
+
+    def _note(self, node: str, started: float, detail: str) -> None:
+        seconds = time.monotonic() - started
+        run = NodeRun(node=node, outcome="finished", seconds=seconds, detail=detail)
+        self.steering.append((len(self._turns.taken), run))
+
+
+def in_project(command: str) -> str:
+    """Fill in `{project_path}`, by a variable so that a strange path cannot become code."""
+    filled = command.replace("{project_path}", "${EVOSHARD_PROJECT}")
+    return command if filled == command else f"export EVOSHARD_PROJECT=$PWD\n{filled}"
+
+
+def _gather(node: ForkNode | JoinNode, lane: _Lane) -> None:
+    if node.writes:
+        lane.notes |= dict.fromkeys(node.writes, b"\n\n".join(lane.read(node.reads).values()))
+
+
+def _join(join: JoinNode, branches: list[_Branch], workspace: Workspace) -> str:
+    """Bring the branches' edits into the workspace, and say whose were kept."""
+    edited = [branch for branch in branches if branch.patch]
+    chosen = [branch for branch in edited if branch.passed] or edited
+    kept: dict[bytes, str] = {}
+    for branch in chosen[: 1 if join.strategy == "pick" else None]:
+        if branch.patch not in kept and workspace.apply(branch.patch):
+            kept[branch.patch] = branch.name
+    left = [branch.name for branch in edited if branch.patch not in kept]
+    told = f"Kept the edits of {', '.join(kept.values())}." if kept else "No branch edited code."
+    return told + (f" Left out those of {', '.join(left)}." if left else "")

@@ -1,0 +1,135 @@
+"""What an agent is given for one turn, and what it hands back."""
+
+import contextvars
+import math
+import shlex
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from evoshard.errors import Stopped
+from evoshard.sandboxes.base import Completed, Sandbox
+from evoshard.workflows.trace import AgentExit, Message
+
+MAX_FILE_BYTES = 64 << 20
+
+Result = TypeVar("Result")
+Number = TypeVar("Number", int, float)
+
+
+class Deadline:
+    """A time limit, within that of the whole attempt if `outer` is given."""
+
+    def __init__(self, seconds: float | None, outer: "Deadline | None" = None) -> None:
+        self._end = time.monotonic() + (seconds or math.inf)
+        self._outer = outer
+        self._excused_until = 0.0
+
+    @property
+    def left(self) -> float:
+        own = max(self._end - time.monotonic(), 0)
+        return min(own, self._outer.left) if self._outer else own
+
+    def excuse(self, since: float) -> None:
+        """Give back the time since then, which a provider's outage took. None is given twice."""
+        now = time.monotonic()
+        self._end += now - max(since, self._excused_until)
+        self._excused_until = now
+        if self._outer:
+            self._outer.excuse(since)
+
+
+class Outcome(NamedTuple):
+    exit: AgentExit
+    answer: str = ""
+    detail: str | None = None
+
+
+@dataclass(kw_only=True)
+class Job:
+    """One turn at a task. It holds nothing of the solution or the hidden tests."""
+
+    instance_id: str
+    repeat: int
+    statement: str
+    """The issue. In a workflow it comes with the node's prompt, its notes and any feedback."""
+    role: str
+    tools: tuple[str, ...]
+    max_steps: int | None
+    node: str
+    sandbox: Sandbox
+    deadline: Deadline
+    stopped: threading.Event
+    notice: Callable[[str], None]
+    on_charge: Callable[[float], None]
+    cost_usd: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    messages: list[Message] = field(default_factory=list)
+    over: bool = False
+
+    def run(self, command: str, *, timeout: float = math.inf, stdin: bytes = b"") -> Completed:
+        """Run bash in the repository, in the task's own environment."""
+        seconds = min(timeout, self._seconds_left())
+        return self.sandbox.run(command, timeout=seconds, stdin=stdin, activate=True)
+
+    def read(self, path: str) -> bytes:
+        """A file of the sandbox, by its path from the repository."""
+        command = f"cat -- {shlex.quote(path)}"
+        done = self.sandbox.run(command, timeout=self._seconds_left(), keep_bytes=MAX_FILE_BYTES)
+        if done.exit_code != 0 or done.truncated:
+            raise OSError(f"{path} cannot be read: {done.text[-200:].strip()}")
+        return done.output
+
+    def write(self, path: str, content: str | bytes) -> None:
+        name = shlex.quote(path)
+        data = content.encode() if isinstance(content, str) else content
+        command = f'mkdir -p -- "$(dirname -- {name})" && cat >{name}'
+        done = self.sandbox.run(command, timeout=self._seconds_left(), stdin=data)
+        if done.exit_code != 0:
+            raise OSError(f"{path} cannot be written: {done.text[-200:].strip()}")
+
+    def charge(
+        self,
+        cost_usd: float | None = None,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+    ) -> None:
+        """Add what a model call used. Leave out what is not known."""
+        if not all(0 <= (each or 0) < math.inf for each in (cost_usd, input_tokens, output_tokens)):
+            raise ValueError("A cost or a token count has to be a finite number, and not negative.")
+        self.cost_usd = added(self.cost_usd, cost_usd)
+        self.input_tokens = added(self.input_tokens, input_tokens and int(input_tokens))
+        self.output_tokens = added(self.output_tokens, output_tokens and int(output_tokens))
+        if cost_usd:
+            self.on_charge(cost_usd)
+
+    def log(self, role: str, text: str) -> None:
+        """Add a message to the trajectory."""
+        self.messages.append(Message(node=self.node, role=role, text=text))
+
+    def _seconds_left(self) -> float:
+        if self.over:
+            raise Stopped
+        return self.deadline.left
+
+
+def added(total: Number | None, more: Number | None) -> Number | None:
+    return total if more is None else more if total is None else total + more
+
+
+def in_background(work: Callable[[], Result]) -> Future[Result]:
+    """Start work in a daemon thread. An executor's thread would hold up Ctrl-C during a call."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    return future

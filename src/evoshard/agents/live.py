@@ -1,0 +1,117 @@
+"""An agent that works in a sandbox: a workflow, with a solver for each of its nodes."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from evoshard.agents.base import Agent, Assignment, Identity, Rollout
+from evoshard.agents.executor import Executor
+from evoshard.agents.job import Deadline, added
+from evoshard.agents.secrets import Secrets
+from evoshard.agents.solver import Solver
+from evoshard.agents.turns import Turn, Turns
+from evoshard.agents.workspace import Ruined, open_workspace
+from evoshard.errors import Fault, Refused, listing
+from evoshard.files.stored import digest
+from evoshard.suites.base import Instance, Suite
+from evoshard.workflows.graph import Graph
+from evoshard.workflows.roles import GATE_PROMPT, PROMPTS
+from evoshard.workflows.trace import AgentExit, NodeRun
+from evoshard.workflows.workflow import Workflow
+
+
+class LiveAgent(Agent):
+    def __init__(
+        self,
+        name: str,
+        workflow: Workflow,
+        solvers: Mapping[str, Solver],
+        definition: dict[str, Any],
+    ) -> None:
+        """`solvers` has one for each node that works. The workflow has to be valid."""
+        self._graph, self._solvers, self.definition = Graph(workflow), solvers, definition
+        self._secrets = Secrets(name for each in solvers.values() for name in each.secret_names)
+        if written := self._secrets.found_in(str(definition)):
+            raise Refused(
+                f"The agent's settings hold the value of {listing(written)}, and they are stored "
+                "with the run. Pass the variable by its name: see `env` in docs/agents.md."
+            )
+        shape = workflow.model_dump(mode="json", exclude={"name", "terminal", "models"})
+        roles = sorted({getattr(node, "role", "") for node in workflow.nodes.values()})
+        prompts = [GATE_PROMPT, *map(PROMPTS.get, roles)]
+        behaviours = {node: (each.label, each.behaviour()) for node, each in solvers.items()}
+        self.identity = Identity(name=name, behaviour=digest(shape, prompts, behaviours))
+
+    def check(self, suite: Suite, instances: Sequence[Instance]) -> list[str]:
+        if silent := [instance.id for instance in instances if not instance.statement.strip()]:
+            raise Refused(f"{suite.name} has no statement for {listing(silent)}. Add one.")
+        return list(dict.fromkeys(note for each in self._solvers.values() for note in each.check()))
+
+    def run(self, assignment: Assignment) -> Rollout:
+        try:
+            return self._run(assignment)
+        except (Fault, Refused) as error:  # They may quote the agent.
+            raise type(error)(*(self._secrets.hidden(str(each)) for each in error.args)) from None
+
+    def _run(self, assignment: Assignment) -> Rollout:
+        network = any(solver.needs_network for solver in self._solvers.values())
+        spec = dataclasses.replace(assignment.spec, network=network, capabilities=())
+        fresh = functools.partial(open_workspace, assignment.sandboxes, spec, assignment.instance)
+        nodes = self._graph.workflow.nodes.values()
+        written = sorted({path for node in nodes for path in node.writes})
+        with fresh() as workspace:
+            # A file that the repository has already is code, even if a node says that it writes it.
+            note_paths = sorted(set(written) - set(workspace.get(written)))
+            started, deadline = time.monotonic(), Deadline(assignment.timeout)
+            turns = Turns(assignment, self._solvers, deadline, note_paths)
+            executor = Executor(self._graph, turns, fresh)
+            try:
+                executor.run(workspace)
+                agent_exit, detail = _ending(turns, executor)
+                patch = workspace.changes(workspace.start)
+            except Ruined as ruin:
+                patch, agent_exit, detail = b"", "crashed", str(ruin)
+            seconds = time.monotonic() - started
+
+        hidden = self._secrets.hidden
+        messages = (message for turn in turns.taken for message in turn.job.messages)
+        return Rollout(
+            patch=self._secrets.hidden_in_patch(patch),
+            agent_exit=agent_exit,
+            cost_usd=_total(turns.taken, "cost_usd"),
+            input_tokens=_total(turns.taken, "input_tokens"),
+            output_tokens=_total(turns.taken, "output_tokens"),
+            agent_seconds=seconds,
+            nodes=tuple(
+                run.model_copy(update={"detail": run.detail and hidden(run.detail)})
+                for run in _node_runs(turns, executor)
+            ),
+            detail=detail and hidden(detail),
+            messages=tuple(m.model_copy(update={"text": hidden(m.text)}) for m in messages),
+        )
+
+
+def _ending(turns: Turns, executor: Executor) -> tuple[AgentExit, str | None]:
+    if not turns.deadline.left:
+        return "timeout", f"The agent was stopped after {turns.assignment.timeout:g} s."
+    last = next((turn for turn in reversed(turns.taken) if turn.node.edits_code), None)
+    if last and last.result.exit != "finished":
+        return last.result.exit, last.result.detail or f"{last.node.id} ran out of time."
+    if executor.exhausted:
+        return "limit", f"{executor.exhausted} was not satisfied after its last reloop."
+    return "finished", None
+
+
+def _total(turns: Sequence[Turn], field: str) -> Any:
+    """None if any agent left it unknown, since a part must not pass for the whole."""
+    if any(turn.is_agent and getattr(turn.job, field) is None for turn in turns):
+        return None
+    return functools.reduce(added, (getattr(turn.job, field) for turn in turns), None)
+
+
+def _node_runs(turns: Turns, executor: Executor) -> list[NodeRun]:
+    """In the order in which they ended."""
+    placed = [*executor.steering, *enumerate(turn.record() for turn in turns.taken)]
+    return [run for _, run in sorted(placed, key=lambda each: each[0])]

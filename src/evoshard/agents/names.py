@@ -1,0 +1,38 @@
+"""The words that `--agent` and `--model` know, told apart from paths without loading anything."""
+
+import re
+
+BASELINES = ("gold", "empty", "noop")
+SOLVERS = {
+    "mini": "model",
+    "cmd": "command",
+    "host": "command",
+    "python": "function",
+    "claude-code": "model",
+    "codex": "model",
+    "repair": None,
+}
+"""Each short form, with the setting that follows its colon."""
+
+CHOICES = (
+    "gold, empty, a predictions file, mini:MODEL, cmd:COMMAND, host:COMMAND, claude-code, codex, "
+    "python:MODULE:FUNCTION, repair, seed, or an agent or workflow file"
+)
+NAMES = (*BASELINES, *SOLVERS, "seed")
+
+
+def short_form(text: str) -> tuple[str, str] | None:
+    """The solver that the text names, and what follows its colon."""
+    match = re.fullmatch(r"\s*([\w-]+)\s*(?::(.*))?", text, re.S)
+    if not match or match[1].lower() not in SOLVERS:
+        return None
+    return match[1].lower(), (match[2] or "").strip()
+
+
+def is_file(agent: str) -> bool:
+    """Whether `agent` is a path. Our names win over one; write `./gold` for a file."""
+    return agent.lower() not in NAMES and not short_form(agent)
+
+
+def is_model_file(model: str) -> bool:
+    return not short_form(model) and model.lower().endswith((".yaml", ".yml"))

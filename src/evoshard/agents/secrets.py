@@ -1,0 +1,46 @@
+"""Keeps the keys in our environment out of all that is stored or shown."""
+
+import os
+import re
+from collections.abc import Iterable
+
+_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|AUTH_STRING)S?(_|$)", re.I)
+_LEAST_LENGTH = 8
+# A patch is scored as it is stored, so a word that merely equals a weak password is left alone.
+_LEAST_LENGTH_IN_PATCH = 16
+
+
+class Secrets:
+    """The values of variables that are named like keys, and of those in `names`."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        chosen = set(names)
+        found = {
+            value: name
+            for name, value in os.environ.items()
+            if (name in chosen or _SECRET_NAME.search(name))
+            and len(value) >= _LEAST_LENGTH
+            and not os.path.exists(value)  # noqa: PTH110 (Path.exists raises on a long value.)
+        }
+        self._names = dict(sorted(found.items(), key=lambda item: -len(item[0])))
+
+    def found_in(self, text: str) -> list[str]:
+        long = {v: name for v, name in self._names.items() if len(v) >= _LEAST_LENGTH_IN_PATCH}
+        return [name for value, name in long.items() if value in text]
+
+    def hidden(self, text: str) -> str:
+        """The text with each secret's name in its place, and fit to be stored as UTF-8."""
+        for value, name in self._names.items():
+            text = text.replace(value, f"[{name}]")
+        return text.encode(errors="replace").decode()
+
+    def hidden_in_patch(self, patch: bytes) -> bytes:
+        """Only added lines change, so the patch still applies."""
+        for value, name in self._names.items():
+            secret = os.fsencode(value)
+            if len(value) >= _LEAST_LENGTH_IN_PATCH and secret in patch:
+                patch = b"\n".join(
+                    line.replace(secret, f"[{name}]".encode()) if line[:1] == b"+" else line
+                    for line in patch.split(b"\n")
+                )
+        return patch

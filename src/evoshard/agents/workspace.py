@@ -1,0 +1,202 @@
+"""A sandbox in which an agent works, and our own record of what it has changed."""
+
+import base64
+import contextlib
+import io
+import shlex
+import tarfile
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
+
+from evoshard.errors import EvoshardError, Fault
+from evoshard.sandboxes.base import CHORE_SECONDS, Provider, Sandbox, Spec
+from evoshard.sandboxes.local import LocalSandbox
+from evoshard.suites.base import Instance
+
+MAX_PATCH_BYTES = 64 << 20
+MAX_NOTE_BYTES = 1 << 20
+
+# A new .git with what HEAD and its tags reach. Pruning the old one would have to know every place
+# where git can keep a commit. Bytecode goes too, since it may have been compiled from the fix.
+_FORGET_FUTURE = """\
+old=$(cd "$(git rev-parse --git-common-dir)" && pwd) new=$EVOSHARD_SCRATCH/new.git
+export GIT_NO_REPLACE_OBJECTS=1
+git init -q --bare --template= "$new"
+mkdir "$new/info"
+head=$(git rev-parse HEAD) branch=$(git symbolic-ref -q HEAD || echo refs/heads/main)
+git for-each-ref --merged HEAD --format='%(objectname) %(refname)' refs/tags >"$new/packed-refs"
+{ echo "$head"; cut -d' ' -f1 "$new/packed-refs"; } |
+    git pack-objects -q --revs --indexed-objects --window=0 "$new/objects/pack/pack" >/dev/null
+echo "$head $branch" >>"$new/packed-refs"
+echo "ref: $branch" >"$new/HEAD"
+{
+    printf '[user]\\nname = agent\\nemail = agent@localhost\\n[gc]\\nauto = 0\\n[core]\\n'
+    git config --local --get-regexp '^core\\.(autocrlf|eol|filemode)$' |
+        sed 's/^core.//; s/ / = /' || true
+} >"$new/config"
+cp -p "$(git rev-parse --git-dir)/index" "$new"
+for kept in shallow info/exclude modules; do
+    [ ! -e "$old/$kept" ] || cp -pR "$old/$kept" "$new/$kept"
+done
+rm -rf "$old" .git
+mv "$new" .git
+find . -name __pycache__ -prune -exec rm -rf {} +
+"""
+
+# Snapshots have a git folder of their own, so nothing that the agent does with git disturbs them.
+# Files are taken as bytes, whatever the repository's attributes say.
+_SNAPSHOTS = """\
+ours=$EVOSHARD_SCRATCH/snapshots
+snap() {
+    HOME=$ours XDG_CONFIG_HOME=$ours GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1 \\
+        git --git-dir="$ours" --work-tree=. "$@"
+}
+take() {
+    snap add -u
+    snap ls-files -z --others --exclude-standard >"$ours/new"
+    [ ! -s "$ours/new" ] || while IFS= read -rd '' path; do
+        case $path in
+        */) find "./$path" -name .git -prune -o -name __pycache__ -prune \\
+                -o -type f -print0 -o -type l -print0 ;;
+        *) printf '%s\\0' "$path" ;;
+        esac
+    done <"$ours/new" | snap update-index -z --add --remove --replace --stdin
+    snap write-tree
+}
+"""
+
+_BEGIN = """\
+mkdir -p "$ours"/{refs,info,objects/pack}
+echo 'ref: refs/heads/main' >"$ours/HEAD"
+printf '[core]\\nlooseCompression = 0\\nquotePath = true\\n' >"$ours/config"
+echo '* -text -filter -ident -working-tree-encoding !diff' >"$ours/info/attributes"
+for pack in .git/objects/pack/*.{pack,idx}; do
+    [ ! -e "$pack" ] || ln "$pack" "$ours/objects/pack" || cp "$pack" "$ours/objects/pack"
+done
+{
+    printf '%s\\n' __pycache__/ .pytest_cache/ .mypy_cache/ .ruff_cache/ .hypothesis/
+    [ ! -e .git/info/exclude ] || { cat .git/info/exclude; echo; }
+    # What is ignored now exists where the patch is scored, even if the agent edits .gitignore.
+    git -c core.quotePath=false ls-files --others --ignored --exclude-standard --directory |
+        sed 's/[][*?\\\\]/\\\\&/g; s|^|/|' || true
+} >"$ours/info/exclude"
+{ git ls-files -z --cached --ignored --exclude-standard || true; } |
+    snap update-index -z --add --remove --stdin || true
+git rev-parse HEAD >"$ours/first-commit" || true
+take
+pwd
+"""
+
+# Later nodes look at the work with `git diff`, which shows nothing of what has been committed.
+_UNCOMMIT = """\
+read -r first <"$ours/first-commit" && [ "$(git rev-parse HEAD)" != "$first" ] &&
+    git reset -q "$first" -- || true
+"""
+_WRECKED = 97
+
+
+class Ruined(EvoshardError):
+    """The agent left its workspace in a state from which no patch can be taken."""
+
+
+class Workspace:
+    """A work tree whose states are named by git's tree ids."""
+
+    def __init__(self, provider: Provider, sandbox: Sandbox) -> None:
+        self._provider, self.sandbox = provider, sandbox
+        begun = sandbox.chore("take a snapshot of the repository", _quiet(_SNAPSHOTS + _BEGIN))
+        self.start, self.path = begun.decode(errors="replace").splitlines()[-2:]
+        self.current = self.start
+        """The state as of the last snapshot."""
+
+    def snapshot(self) -> str:
+        self.current = self._script("take a snapshot", _UNCOMMIT + "take").decode().strip()
+        return self.current
+
+    def revert(self) -> None:
+        """Go back to the last snapshot."""
+        tree = self.current
+        self._script("undo changes", f'[ "$(take)" = {tree} ] || snap read-tree -u --reset {tree}')
+
+    def changes(self, since: str) -> bytes:
+        """A patch from an earlier state to the last snapshot."""
+        if since == self.current:
+            return b""
+        return self._script("take the patch", f"snap diff-tree -p --binary {since} {self.current}")
+
+    def apply(self, patch: bytes) -> bool:
+        """Apply all of a patch that `changes` gave, or none of it."""
+        if not patch:
+            return True
+        command = "if snap apply --whitespace=nowarn; then take; fi"
+        tree = self._script("carry changes over", command, patch).decode().strip()
+        self.current = tree or self.current
+        return bool(tree)
+
+    def put(self, files: Mapping[str, bytes]) -> None:
+        if not files:
+            return
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w") as archive:
+            for path, content in files.items():
+                entry = tarfile.TarInfo(path)
+                entry.size = len(content)
+                archive.addfile(entry, io.BytesIO(content))
+        # A note is in the prompt as well, so the turn can go ahead if a file is in its way.
+        self._script("leave notes", "tar -xmf - --no-same-owner || true", packed.getvalue())
+
+    def get(self, paths: Collection[str], *, remove: Collection[str] = ()) -> dict[str, bytes]:
+        """The start of each of these files that exists."""
+        if not paths and not remove:
+            return {}
+        read = f'head -c {MAX_NOTE_BYTES} "./$path" | base64 | tr -d "\\n"'
+        command = (
+            f"for path in {shlex.join(paths)}; do\n"
+            f'    if [ -f "./$path" ]; then printf :; {read}; fi; echo\n'
+            f"done\nrm -rf -- {shlex.join(remove)} || true"
+        )
+        lines = self._script("collect notes", command).split(b"\n")
+        return {
+            p: base64.b64decode(line[1:]) for p, line in zip(paths, lines, strict=False) if line
+        }
+
+    @contextlib.contextmanager
+    def copy_on_host(self) -> Iterator["Workspace"]:
+        """The same files in a temporary folder, where commands have the user's own environment."""
+        with self._provider.tracking(lambda: LocalSandbox(as_user=True)) as host:
+            with tempfile.NamedTemporaryFile(prefix="evoshard-") as packed:
+                self.sandbox.chore("copy the repository", _quiet("tar -cf - ."), into=packed.file)
+                packed.flush()
+                host.chore("unpack the copy", f"tar -xf {shlex.quote(packed.name)} --no-same-owner")
+            yield Workspace(self._provider, host)
+
+    def _script(self, purpose: str, command: str, stdin: bytes = b"") -> bytes:
+        intact = f'[ -d "$ours/objects" ] && command -v git >/dev/null || exit {_WRECKED}\n'
+        done = self.sandbox.run(
+            "set -eo pipefail\n" + _SNAPSHOTS + intact + _quiet(command),
+            timeout=CHORE_SECONDS,
+            stdin=stdin,
+            keep_bytes=MAX_PATCH_BYTES // 2,
+        )
+        if done.exit_code in (_WRECKED, 125, 126, 127):
+            raise Ruined("The agent broke its sandbox, so no patch could be taken.")
+        if done.truncated or len(done.output) > MAX_PATCH_BYTES:
+            raise Ruined(f"The agent's changes are past the limit of {MAX_PATCH_BYTES >> 20} MiB.")
+        if done.exit_code != 0:
+            raise Fault(f"Could not {purpose}: {done.cause}")
+        return done.output
+
+
+@contextlib.contextmanager
+def open_workspace(provider: Provider, spec: Spec, instance: Instance) -> Iterator[Workspace]:
+    """The instance's repository as the work starts, with no trace of what came later."""
+    with provider.open(spec) as sandbox:
+        instance.prepare(sandbox)
+        sandbox.chore("take the future out of the git history", _FORGET_FUTURE)
+        yield Workspace(provider, sandbox)
+
+
+def _quiet(command: str) -> str:
+    """Output is data here, so standard error is shown only after a failure."""
+    errors = '"$EVOSHARD_SCRATCH/errors"'
+    return f"exec 2>{errors}\ntrap '[ $? = 0 ] || cat {errors}' EXIT\n{command}"

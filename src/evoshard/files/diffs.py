@@ -1,0 +1,59 @@
+"""What a patch does to each file. Lenient, since `patch` applies diffs that parsers refuse."""
+
+import posixpath
+import re
+from dataclasses import dataclass, field
+
+_GIT_HEADER = re.compile(r'diff --git ("[^"]*"|\S.*?) ("[^"]*"|b/.*|\S+)$')
+_LONGEST_LINE = 2000
+
+
+@dataclass
+class FileChange:
+    path: str = ""
+    old_path: str = ""
+    is_new: bool = False
+    added: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+
+    @property
+    def paths(self) -> tuple[str, str]:
+        return self.old_path, self.path
+
+
+def file_changes(patch: bytes) -> list[FileChange]:
+    changes: list[FileChange] = []
+    lines = [line.rstrip("\r") for line in patch.decode(errors="replace").split("\n")]
+    in_header = False
+    for line, following in zip(lines, [*lines[1:], ""], strict=True):
+        line = line[:_LONGEST_LINE]
+        if header := _GIT_HEADER.match(line):
+            changes.append(FileChange(_path(header[2]), _path(header[1])))
+            in_header = True
+        elif line.startswith("--- ") and following.startswith("+++ "):
+            if not in_header:
+                changes.append(FileChange())
+            old, new, in_header = _path(line[4:]), _path(following[4:]), True
+            changes[-1].path, changes[-1].old_path = new or old, old
+            changes[-1].is_new |= not old
+        elif not changes:
+            continue
+        elif line.startswith("@@"):
+            changes[-1].is_new |= in_header and line.startswith("@@ -0,0 ")
+            in_header = False
+        elif in_header:
+            changes[-1].is_new |= line.startswith(("new file", "rename to", "copy to"))
+        elif line.startswith("+"):
+            changes[-1].added.append(line[1:])
+        elif line.startswith("-"):
+            changes[-1].removed.append(line[1:])
+    return changes
+
+
+def _path(text: str) -> str:
+    """Without its first folder, as `-p1` reads it. Empty for /dev/null."""
+    text = text.split("\t")[0].strip()
+    if text.startswith('"'):
+        octets = re.sub(rb"\\([0-3][0-7]{2})", lambda m: bytes([int(m[1], 8)]), text.encode())
+        text = octets.decode(errors="replace").strip('"')
+    return "" if text == "/dev/null" else posixpath.normpath(text.partition("/")[2] or text)

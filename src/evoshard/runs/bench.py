@@ -1,0 +1,104 @@
+"""The machinery that trials run on, in a benchmark and in a study alike."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+
+from evoshard.errors import EvoshardError, Refused, counted, listing
+from evoshard.runs.config import BenchConfig, Conditions
+from evoshard.runs.pool import Pool
+from evoshard.runs.progress import listener
+from evoshard.sandboxes.base import Kind, Provider, Spec
+from evoshard.scoring.cache import VerdictCache
+from evoshard.scoring.scorer import Scorer
+from evoshard.suites.base import Instance, Suite
+
+
+class Bench:
+    """Sandboxes, a scorer and workers for some instances of a suite."""
+
+    def __init__(self, config: BenchConfig, suite: Suite, instances: Sequence[Instance]) -> None:
+        """Raises Refused if the instances cannot be scored here."""
+        imaged = any(each.image for each in instances)
+        kind: Kind = config.sandbox or ("docker" if imaged else "local")
+        self.notices: list[str] = []
+        """What the user should know before the work starts."""
+        if kind == "local" and not config.sandbox and suite.name != "demo":
+            self.notices.append(
+                "No task names an image, so they run on this machine, with no isolation."
+            )
+        self.config, self.suite = config.model_copy(update={"sandbox": kind}), suite
+        _check(self.config, kind, suite, instances)
+        self.sandboxes = _provider(kind)
+        self.sandboxes.check()
+        cache = VerdictCache()
+        cache.check()
+        self.scorer = Scorer(
+            self.sandboxes, cache, config.timeout, config.cache, not config.rescore_timeouts
+        )
+        self.pool = Pool(config.workers)
+        self.halted: EvoshardError | None = None
+        """Why no more rollouts may start. Those in hand finish, and are scored."""
+        self._told: set[str] = set()
+        self._lock = threading.Lock()
+
+    @property
+    def conditions(self) -> Conditions:
+        return Conditions(**self.config.model_dump(include=set(Conditions.model_fields)))
+
+    def image_of(self, instance: Instance) -> str:
+        return instance.image or self.config.image
+
+    def spec(self, instance: Instance, owner: str) -> Spec:
+        return Spec(
+            image=self.image_of(instance),
+            workdir=instance.workdir,
+            owner=owner,
+            network=self.config.network,
+            cpus=self.config.cpus,
+            memory_bytes=self.config.memory,
+            capabilities=instance.capabilities,
+        )
+
+    def notice(self, message: str) -> None:
+        """Tell the user once, however many trials meet the same thing."""
+        with self._lock:
+            if message in self._told:
+                return
+            self._told.add(message)
+        listener().notice(message)
+
+    def stop(self) -> None:
+        """End all work at once, and remove its sandboxes."""
+        self.pool.stop()
+        self.sandboxes.stop()
+
+
+def _provider(kind: Kind) -> Provider:
+    if kind == "docker":
+        from evoshard.sandboxes.docker import DockerProvider
+
+        return DockerProvider()
+    from evoshard.sandboxes.local import LocalProvider
+
+    return LocalProvider()
+
+
+def _check(config: BenchConfig, kind: Kind, suite: Suite, instances: Sequence[Instance]) -> None:
+    blocked = defaultdict(list)
+    for instance in instances:
+        if obstacle := instance.obstacle(kind):
+            blocked[obstacle].append(instance.id)
+    problems = [
+        f"{suite.name}: {counted(len(ids), 'task')} cannot be scored ({listing(ids, 3)}): {why}"
+        for why, ids in blocked.items()
+    ]
+    if kind == "local":
+        problems += [
+            f"--{'no-' * (name == 'network')}{name} is for containers, and this run is local. "
+            "Leave it out, or use --sandbox docker."
+            for name in ("cpus", "memory", "network", "image")
+            if getattr(config, name) != Conditions.model_fields[name].default
+        ]
+    if problems:
+        raise Refused(*problems)

@@ -1,0 +1,85 @@
+"""Whether each task can tell a fix from none."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from evoshard.errors import listing
+from evoshard.runs.config import RunConfig, load_config
+from evoshard.runs.folder import RunFolder
+from evoshard.runs.opening import open_run
+from evoshard.runs.plan import Shard, write_ids
+from evoshard.runs.progress import listener
+from evoshard.runs.records import Record
+from evoshard.suites.ids import chosen
+from evoshard.suites.load import load_suite
+
+
+class Finding(BaseModel):
+    instance_id: str
+    verdict: Literal["broken", "flaky", "no_gold", "error"]
+    """`error` is a fault of ours, which kept the task from being checked."""
+    reason: str
+
+
+class CheckResult(BaseModel):
+    total: int
+    repeats: int
+    findings: list[Finding]
+    """One for each task that is not known to be sound."""
+
+
+def plan_check(settings: Mapping[str, Any], out: Path) -> list[RunConfig]:
+    """The runs that a check is made of: no-op, and gold where there is one. Opens their folders."""
+    # A verdict from the cache would agree with itself, however flaky the task.
+    cache = (settings.get("repeats") or 1) == 1
+    noop = load_config(None, {**settings, "agent": "noop", "out": out / "noop", "cache": cache})
+    for notice in open_run(noop).notices:
+        listener().notice(notice)
+    instances = chosen(load_suite(noop.tasks, noop.split), noop.ids)
+    if not (with_gold := tuple(instance.id for instance in instances if instance.gold_patch)):
+        return [noop]
+    ids = write_ids(out, Shard(index=0, ids=with_gold))
+    return [noop, noop.model_copy(update={"agent": "gold", "out": out / "gold", "ids": ids})]
+
+
+def read_check(runs: Sequence[RunConfig]) -> CheckResult:
+    records: defaultdict[str, defaultdict[str, list[Record]]]
+    records = defaultdict(lambda: defaultdict(list))
+    for config in runs:
+        folder = RunFolder(config.out)
+        for record in folder.records(folder.started_shards()):
+            records[record.instance_id][config.agent].append(record)
+    findings = (_judge(name, each["gold"], each["noop"]) for name, each in sorted(records.items()))
+    return CheckResult(
+        total=len(records), repeats=runs[0].repeats, findings=list(filter(None, findings))
+    )
+
+
+def _judge(name: str, gold: list[Record], noop: list[Record]) -> Finding | None:
+    if error := next((each for each in gold + noop if each.status == "error"), None):
+        return Finding(instance_id=name, verdict="error", reason=error.detail or "")
+    failures = [each for each in gold if not each.resolved]
+    passes = [each for each in noop if each.resolved]
+    reasons = []
+    if failures:
+        first = failures[0]
+        why = listing(first.failed_tests or (), 3) or (first.detail or first.status).rstrip(".")
+        reasons.append(f"the gold patch fails{_how_often(failures, gold)} ({why})")
+    if passes:
+        reasons.append(f"a patch with no fix passes{_how_often(passes, noop)}")
+    if reasons:
+        always = (failures and failures == gold) or passes == noop
+        verdict: Literal["broken", "flaky"] = "broken" if always else "flaky"
+        return Finding(instance_id=name, verdict=verdict, reason=", and ".join(reasons) + ".")
+    if not gold:
+        reason = "it has no gold patch, so nothing shows that it can be solved."
+        return Finding(instance_id=name, verdict="no_gold", reason=reason)
+    return None
+
+
+def _how_often(some: list[Record], every: list[Record]) -> str:
+    return f" {len(some)} of {len(every)} times" if len(every) > 1 else ""

@@ -1,0 +1,143 @@
+"""The steps of a trial. What is in the folder decides what is done."""
+
+import contextlib
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from evoshard.agents.base import Agent, Assignment, Rollout
+from evoshard.errors import Fault, Refused, Stopped
+from evoshard.files import atomic
+from evoshard.runs.bench import Bench
+from evoshard.runs.folder import TrialFolder
+from evoshard.runs.progress import listener
+from evoshard.runs.records import Record, Trial
+from evoshard.runs.spending import Spending, spent
+from evoshard.scoring.flags import flags_of
+from evoshard.scoring.patches import mended
+from evoshard.scoring.verdict import Verdict
+from evoshard.workflows.trace import Trajectory
+
+
+class Seat(NamedTuple):
+    """Where an instance's trials belong."""
+
+    owner: str
+    """The label of their sandboxes; see `Provider.remove_leaked`."""
+    shard: int | None = None
+
+
+class Trials:
+    """One agent's trials in one folder. Steps may be called from many threads, and again."""
+
+    def __init__(
+        self,
+        bench: Bench,
+        agent: Agent,
+        folder: TrialFolder,
+        seat_of: Callable[[str], Seat],
+        spending: Spending,
+    ) -> None:
+        self.bench, self.agent, self.folder, self.spending = bench, agent, folder, spending
+        self._seat_of = seat_of
+        self._faults: Counter[Trial] = Counter()
+
+    def rollout(self, trial: Trial) -> Rollout | None:
+        return Rollout.load_if_whole(self.folder.rollout_path(trial))
+
+    def roll_out(self, trial: Trial) -> None:
+        """Have the agent make its attempt, unless that is on disk already.
+
+        Raises Refused, and halts the bench, if the agent finds that no attempt can work.
+        """
+        if self.rollout(trial):
+            return
+        with self._step(trial):
+            try:
+                rollout = self.agent.run(self._assignment(trial))
+            except Refused as refusal:
+                self.bench.halted = refusal
+                raise
+            rollout = rollout.model_copy(update={"patch": mended(rollout.patch)})
+            rollout.save(self.folder.rollout_path(trial))
+            if rollout.messages:
+                path = self.folder.trajectory_path(trial)
+                Trajectory(messages=rollout.messages).save(path, indent=1)
+        if self.spending.cap is not None and rollout.cost_usd is None:
+            self.bench.notice("The agent reports no cost, or only part, so the cap cannot hold.")
+
+    def score(self, trial: Trial) -> Record:
+        """Score the trial's rollout, and record it."""
+        with self._step(trial):
+            rollout = Rollout.load(self.folder.rollout_path(trial))
+            instance = self.bench.suite.instances[trial.instance_id]
+            spec = self.bench.spec(instance, self._seat_of(instance.id).owner)
+            verdict, cached = self.bench.scorer.score(instance, rollout.patch, spec)
+            return self._record(trial, rollout, verdict, cached)
+
+    def give_up(self, trial: Trial, error: Exception) -> Record:
+        """Record that a fault of ours outlasted the retries."""
+        detail = str(error) if isinstance(error, Fault) else f"{type(error).__name__}: {error}"
+        verdict = Verdict(status="error", detail=detail)
+        return self._record(trial, self.rollout(trial), verdict, False)
+
+    def _assignment(self, trial: Trial) -> Assignment:
+        instance = self.bench.suite.instances[trial.instance_id]
+        return Assignment(
+            instance=instance,
+            repeat=trial.repeat,
+            sandboxes=self.bench.sandboxes,
+            spec=self.bench.spec(instance, self._seat_of(instance.id).owner),
+            timeout=self.bench.config.agent_timeout,
+            charge=functools.partial(self.spending.add, self.folder.spent_path(trial)),
+            notice=self.bench.notice,
+        )
+
+    @contextlib.contextmanager
+    def _step(self, trial: Trial) -> Iterator[None]:
+        if self.bench.sandboxes.stopped.is_set():
+            raise Stopped
+        try:
+            yield
+        except Exception:
+            self._faults[trial] += 1
+            raise
+
+    def _record(
+        self, trial: Trial, rollout: Rollout | None, verdict: Verdict, cached: bool
+    ) -> Record:
+        bench, folder = self.bench, self.folder
+        instance = bench.suite.instances[trial.instance_id]
+        log_path, trajectory = folder.log_path(trial), folder.trajectory_path(trial)
+        if verdict.log:
+            atomic.write(log_path, verdict.log)
+        failed = verdict.status == "error"
+        details = (rollout.detail if rollout else None, verdict.detail)
+        known_cost = rollout and sum(run.cost_usd or 0 for run in rollout.nodes or ())
+        record = Record(
+            **(rollout.model_dump(exclude={"detail"}) if rollout else {}),
+            **verdict.model_dump(exclude={"format_version", "detail", "log"}),
+            instance_id=trial.instance_id,
+            repeat=trial.repeat,
+            shard=self._seat_of(instance.id).shard,
+            repo=instance.repo,
+            version=instance.version,
+            difficulty=instance.difficulty or None,
+            agent=self.agent.identity.name,
+            resolved=verdict.status == "resolved",
+            reward=None if failed else float(verdict.status == "resolved"),
+            flags=flags_of(instance, rollout.patch, verdict) if rollout else (),
+            verdict_cached=cached,
+            lost_cost_usd=round(spent(folder.spent_path(trial)) - (known_cost or 0), 9) or None,
+            attempts=self._faults.pop(trial, 0) + (not failed),
+            image=bench.image_of(instance) if bench.sandboxes.kind == "docker" else None,
+            detail=" ".join(filter(None, details)) or None,
+            log_path=folder.relative(log_path) if verdict.log else None,
+            trajectory_path=folder.relative(trajectory) if trajectory.exists() else None,
+            finished_at=datetime.now(UTC),
+        )
+        record.save(folder.record_path(trial))
+        listener().finished(record)
+        return record

@@ -1,0 +1,49 @@
+"""One trial through run and score, as both flows do it."""
+
+import functools
+from typing import Any
+
+from prefect import Task
+
+from evoshard.errors import Refused, Stopped, TransientFault
+from evoshard.runs.config import BenchConfig
+from evoshard.runs.records import Record, Trial
+from evoshard.runs.trials import Trials
+from evoshard.tasks.run import run
+from evoshard.tasks.score import score
+
+
+def attempt(trials: Trials, trial: Trial) -> Record | None:
+    """Faults that may pass are retried; one that remains gives a record with status `error`.
+
+    Returns None, and records nothing, if the bench is halted before the rollout is made.
+    """
+    bench = trials.bench
+    if bench.halted and not trials.rollout(trial):
+        return None
+    try:
+        _retrying(run, bench.config)(trials, *trial)
+        record: Record = _retrying(score, bench.config)(trials, *trial)
+    except Stopped:
+        raise
+    except Exception as error:
+        if isinstance(error, Refused) and bench.halted:
+            return None
+        return trials.give_up(trial, error)
+    return record
+
+
+def _retrying(stage: Task[..., Any], config: BenchConfig) -> Task[..., Any]:
+    return _with_retries(stage, config.retries, config.retry_delay) if config.retries else stage
+
+
+@functools.cache
+def _with_retries(stage: Task[..., Any], retries: int, delay: float) -> Task[..., Any]:
+    return stage.with_options(
+        retries=retries,
+        retry_delay_seconds=[delay * 2**n for n in range(retries)],
+        retry_jitter_factor=0.25,
+        retry_condition_fn=lambda task, task_run, state: isinstance(
+            state.result(raise_on_failure=False), TransientFault
+        ),
+    )
