@@ -1,16 +1,22 @@
 """One trial through run and score, as both flows do it."""
 
 import functools
-from typing import Any
+from typing import Any, Protocol
 
 from prefect import Task
 
 from evoshard.errors import Refused, Stopped, TransientFault
-from evoshard.runs.config import BenchConfig
 from evoshard.runs.records import Record, Trial
 from evoshard.runs.trials import Trials
 from evoshard.tasks.run import run
 from evoshard.tasks.score import score
+
+
+class _Retries(Protocol):
+    @property
+    def retries(self) -> int: ...
+    @property
+    def retry_delay(self) -> float: ...
 
 
 def attempt(trials: Trials, trial: Trial) -> Record | None:
@@ -22,8 +28,8 @@ def attempt(trials: Trials, trial: Trial) -> Record | None:
     if bench.halted and not trials.rollout(trial):
         return None
     try:
-        _retrying(run, bench.config)(trials, *trial)
-        record: Record = _retrying(score, bench.config)(trials, *trial)
+        retrying(run, bench.config)(trials, *trial)
+        record: Record = retrying(score, bench.config)(trials, *trial)
     except Stopped:
         raise
     except Exception as error:
@@ -33,7 +39,8 @@ def attempt(trials: Trials, trial: Trial) -> Record | None:
     return record
 
 
-def _retrying(stage: Task[..., Any], config: BenchConfig) -> Task[..., Any]:
+def retrying(stage: Task[..., Any], config: _Retries) -> Task[..., Any]:
+    """The task, tried again with backoff after a fault that may pass."""
     return _with_retries(stage, config.retries, config.retry_delay) if config.retries else stage
 
 

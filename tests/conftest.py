@@ -15,6 +15,7 @@ import docker
 import pytest
 from hypothesis import settings
 
+from tests.model_server import ModelServer
 from tests.support import SHARED, Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -126,6 +127,13 @@ def server():
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def model():
+    with ModelServer() as scripted:
+        yield scripted
+        scripted.shutdown()
 
 
 @pytest.fixture

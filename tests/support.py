@@ -5,8 +5,10 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import yaml
@@ -32,6 +34,7 @@ def diff(before, after, name="calc.py"):
 
 
 FIX = diff(BROKEN, BROKEN.replace("a - b", "a + b"))
+FIXING = "sed -i 's/a - b/a + b/' calc.py"
 WRONG = diff(BROKEN, BROKEN.replace("a - b", "a * b"))
 
 
@@ -62,6 +65,14 @@ def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
+
+
+def write_yaml(path, content):
+    return str(write(path, yaml.safe_dump(content, sort_keys=False)))
+
+
+def read_lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
 
 
 def write_lines(path, rows):
@@ -96,6 +107,23 @@ def run_plainly(**settings):
                 run.trials.roll_out(trial)
                 run.trials.score(trial)
         return run.finish()
+
+
+def attempt(tasks, agent, **settings):
+    """The record of an agent's one trial, with its trajectory. A mapping is an agent's file."""
+    out = Path(tempfile.mkdtemp(dir="."))
+    if isinstance(agent, dict):
+        agent = write_yaml(f"{out}.yaml", agent)
+    run_plainly(tasks=tasks, agent=agent, out=out, **settings)
+    [record] = records(out)
+    if record["trajectory_path"]:
+        record["messages"] = json.loads((out / record["trajectory_path"]).read_text())["messages"]
+    return SimpleNamespace(**record, out=out)
+
+
+def where(kind):
+    """The settings that put own tasks in a sandbox of this kind."""
+    return {"sandbox": kind} | ({"image": BASE_IMAGE} if kind == "docker" else {})
 
 
 def start(*arguments, without=(), **env):

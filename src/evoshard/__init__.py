@@ -3,26 +3,34 @@
 from evoshard.agents.job import Job
 from evoshard.api import check, import_results, merge, retry, run, shard, status
 from evoshard.errors import EvoshardError, Refused, TransientFault, WorkRemains
+from evoshard.flows.evolving import evolve
 from evoshard.runs.checking import CheckResult
 from evoshard.runs.config import RunConfig
 from evoshard.runs.plan import Plan
 from evoshard.runs.status import RunStatus
 from evoshard.runs.summary import Summary
+from evoshard.search.models import Outcome
+from evoshard.studies.config import StudyConfig
+from evoshard.studies.models import StudyResult
 from evoshard.workflows.workflow import Workflow
 
 __all__ = [
     "CheckResult",
     "EvoshardError",
     "Job",
+    "Outcome",
     "Plan",
     "Refused",
     "RunConfig",
     "RunStatus",
+    "StudyConfig",
+    "StudyResult",
     "Summary",
     "TransientFault",
     "WorkRemains",
     "Workflow",
     "check",
+    "evolve",
     "import_results",
     "merge",
     "retry",

@@ -10,6 +10,7 @@ import typer
 
 from evoshard import api
 from evoshard.cli import display
+from evoshard.cli.evolve import evolve
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.summary import Summary
 
@@ -56,7 +57,7 @@ def _about(
         bool, typer.Option("--version", callback=_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Benchmark coding agents: shard -> run -> score -> merge.
+    """Benchmark coding agents, and evolve their workflows.
 
     Exit status: 0 done, whatever the score; 1 work remains; 2 refused.
     """
@@ -197,6 +198,9 @@ def import_results(
 ) -> None:
     """Turn a run report of the official harness into records."""
     display.show_summary(api.import_results(report, tasks, out, name=name, split=split), out)
+
+
+app.command()(evolve)
 
 
 def _follow(work: Callable[[], Summary], folder: Path) -> None:

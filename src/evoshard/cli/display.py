@@ -37,11 +37,11 @@ def problems(found: Sequence[str]) -> None:
 
 
 def show_summary(summary: Summary, folder: Path) -> None:
-    table = _table("status", "trials", "share")
+    rows = table("status", "trials", "share")
     for status, count in summary.counts.items():
         style = _STYLES.get(status) if count else "dim"
-        table.add_row(status, f"{count:,}", f"{count / summary.total:.1%}", style=style)
-    _out.print(table)
+        rows.add_row(status, f"{count:,}", f"{count / summary.total:.1%}", style=style)
+    show(rows)
     low, high = summary.interval
     say(
         f"{summary.agent or 'The agent'} resolved {summary.counts['resolved']:,} of "
@@ -78,12 +78,12 @@ def show_summary(summary: Summary, folder: Path) -> None:
 
 def show_status(status: RunStatus) -> None:
     seen = [name for name in STATUSES if status.counts[name] or name == "resolved"]
-    table = _table("shard", "state", "done", *seen)
+    rows = table("shard", "state", "done", *seen)
     for shard in status.shards:
         done = f"{sum(shard.counts.values()):,}/{shard.total:,}"
         counts = (f"{shard.counts[name]:,}" for name in seen)
-        table.add_row(str(shard.shard), shard.state, done, *counts, style=_STYLES.get(shard.state))
-    _out.print(table)
+        rows.add_row(str(shard.shard), shard.state, done, *counts, style=_STYLES.get(shard.state))
+    show(rows)
     say(f"{sum(status.counts.values()):,} of {counted(status.total, 'trial')} finished.")
     if len(status.shards) < status.planned_shards:
         say(f"This folder has {len(status.shards)} of the plan's {status.planned_shards} shards.")
@@ -91,11 +91,11 @@ def show_status(status: RunStatus) -> None:
 
 def show_plan(plan: Plan, folder: Path) -> None:
     timed = plan.shards[0].seconds is not None
-    table = _table("shard", "tasks", *["expected seconds"] * timed)
+    rows = table("shard", "tasks", *["expected seconds"] * timed)
     for shard in plan.shards:
         seconds = [f"{shard.seconds:,.0f}"] if timed else []
-        table.add_row(str(shard.index), f"{len(shard.ids):,}", *seconds)
-    _out.print(table)
+        rows.add_row(str(shard.index), f"{len(shard.ids):,}", *seconds)
+    show(rows)
     say(f"Plan: {folder}")
 
 
@@ -111,11 +111,15 @@ def show_check(result: CheckResult) -> None:
     )
 
 
-def _table(first: str, *others: str) -> Table:
-    table = Table(first, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+def table(first: str, *others: str) -> Table:
+    rows = Table(first, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in others:
-        table.add_column(name, justify="left" if name == "state" else "right")
-    return table
+        rows.add_column(name, justify="left" if name == "state" else "right")
+    return rows
+
+
+def show(rows: Table) -> None:
+    _out.print(rows)
 
 
 class _ProgressBar(Listener):
@@ -147,29 +151,35 @@ class _ProgressBar(Listener):
                 say(f"{self._done:,}/{self._total:,} trials, {outcome}", aside=True)
 
 
+def live_bar(*columns: progress.ProgressColumn) -> progress.Progress:
+    """Disabled where standard error is not a terminal."""
+    return progress.Progress(
+        *columns, console=_err, refresh_per_second=4, transient=True, disable=not _err.is_terminal
+    )
+
+
 @contextlib.contextmanager
 def _progress_bar() -> Iterator[None]:
-    bar = progress.Progress(
+    bar = live_bar(
         progress.TextColumn("{task.description}"),
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TextColumn("{task.fields[outcome]}"),
         progress.TimeElapsedColumn(),
-        console=_err,
-        refresh_per_second=4,
-        transient=True,
-        disable=not _err.is_terminal,
     )
     with bar, listening(_ProgressBar(bar)):
         yield
 
 
 @contextlib.contextmanager
-def following(on_stop: Callable[[], None]) -> Iterator[None]:
+def following(
+    on_stop: Callable[[], None],
+    showing: Callable[[], contextlib.AbstractContextManager[None]] = _progress_bar,
+) -> Iterator[None]:
     """Show progress. If work remains, or on Ctrl-C or TERM, say so, call `on_stop` and exit 1."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with _progress_bar():
+        with showing():
             yield
     except (WorkRemains, KeyboardInterrupt) as stop:
         say(str(stop) or "Stopped. Finished trials are kept.", "red", aside=True)

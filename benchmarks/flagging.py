@@ -1,0 +1,55 @@
+"""Count the integrity flags on gold patches and on real agents' predictions.
+
+python benchmarks/flagging.py ../shared/swebench
+"""
+
+import argparse
+from collections import Counter
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from evoshard.files.rows import read_rows
+from evoshard.scoring.flags import flags_of
+from evoshard.scoring.verdict import Verdict
+from evoshard.suites.base import Instance
+from evoshard.suites.load import load_suite
+
+Case = tuple[Instance, bytes, Verdict]
+UNSCORED = Verdict(status="unresolved")
+
+
+def report(name: str, cases: list[Case]) -> None:
+    flagged = [(case[0].id, flags) for case in cases if (flags := flags_of(*case))]
+    counts = Counter(flag for _, flags in flagged for flag in flags)
+    print(f"{name}: {len(flagged)} of {len(cases)} flagged {dict(counts) or ''}")
+    for instance_id, flags in flagged:
+        print(f"    {instance_id}: {', '.join(flags)}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    data = parser.parse_args().data
+
+    instances: dict[str, Instance] = {}
+    for name in ("verified.parquet", "multilingual.parquet"):
+        suite = load_suite(str(data / name)).instances
+        report(f"gold of {name}", [(i, i.gold_patch or b"", UNSCORED) for i in suite.values()])
+        instances |= suite
+
+    tables = {path.name: [r.fields for r in read_rows(path)] for path in data.glob("predictions/*")}
+    tables["logs.parquet"] = pq.read_table(data / "logs.parquet").to_pylist()
+    for name, rows in sorted(tables.items()):
+        cases = []
+        for row in rows:
+            patch = row.get("model_patch") or row.get("patch")
+            if patch and row["instance_id"] in instances:
+                status = "resolved" if row.get("resolved") else "unresolved"
+                verdict = Verdict(status=status, log=(row.get("test_output") or "").encode())
+                cases.append((instances[row["instance_id"]], patch.encode(), verdict))
+        report(f"{name} ({len(rows)} rows; those with a patch and a known task)", cases)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,150 @@
+import time
+from pathlib import Path
+
+import pytest
+
+import evoshard
+from evoshard import Refused, TransientFault
+from evoshard.errors import Fault
+from tests.model_server import Fail, Run, submit
+from tests.support import FIXING, attempt, read_lines, records, write_lines, write_yaml
+
+KEY = "sk-test-0123456789abcdefghij"
+CALL_USD = 0.002
+
+
+@pytest.fixture
+def mini(model, monkeypatch):
+    monkeypatch.setenv("SCRIPTED", KEY)
+    return {
+        "type": "mini",
+        "model": "scripted",
+        "api_base": f"{model.url}/v1",
+        "api_key_env": "SCRIPTED",
+        "prices": {"input": 1, "output": 10},
+    }
+
+
+def test_the_seed_workflow_resolves_a_real_task_after_one_gate_loop(rebuilt, server, model, mini):
+    row = read_lines(rebuilt)[0]
+    model.script = [
+        *(Run("env; git log --oneline --all"), submit("look at the manager")),
+        submit("changed nothing"),
+        submit("the example still fails"),
+        submit("RELOOP: apply the fix"),
+        *(Run(f"git apply <<'END'\n{row['patch']}END"), submit()),
+        submit("all pass"),
+        submit("PROCEED"),
+    ]
+    tasks = write_lines("one.jsonl", [row])
+    summary = evoshard.run(tasks=tasks, agent="seed", model=write_yaml("m.yaml", mini), out="o")
+    [record] = records("o")
+    assert (record["status"], record["agent_exit"], record["flags"]) == ("resolved", "finished", [])
+    assert [(run["node"], run["outcome"]) for run in record["nodes"] if run["node"] == "gate"] == [
+        ("gate", "reloop"),
+        ("gate", "proceed"),
+    ]
+    assert (len(record["nodes"]), record["input_tokens"], record["output_tokens"]) == (7, 9000, 900)
+    assert summary.cost_usd == pytest.approx(9 * CALL_USD)
+    prompts = [request["messages"][1]["content"] for request in model.requests]
+    assert "look at the manager" in prompts[2]
+    assert "the example still fails" in prompts[4]
+    assert "apply the fix" in prompts[5]
+    assert set(model.keys) == {f"Bearer {KEY}"}
+    assert "CONDA" in str(model.requests[1]) or "PATH=" in str(model.requests[1])
+    assert KEY not in str(model.requests)
+    assert "Release" not in model.requests[1]["messages"][-1]["content"]
+
+
+def test_the_short_form_uses_the_providers_key_and_listed_prices(project, model, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with pytest.raises(Refused, match="OPENAI_API_KEY"):
+        attempt(project.tasks(), "mini:gpt-4o-mini")
+    with pytest.raises(Refused, match="no provider for the model nonsense"):
+        attempt(project.tasks(), "mini:nonsense")
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{model.url}/v1")
+    model.script = [Run(FIXING), submit()]
+    record = attempt(project.tasks(), "mini:gpt-4o-mini")
+    assert (record.status, record.agent) == ("resolved", "mini:gpt-4o-mini")
+    assert record.cost_usd == pytest.approx(2 * (1000 * 0.15 + 100 * 0.6) / 1e6)
+    assert [message["role"] for message in record.messages] == [
+        *("system", "user", "assistant", "tool", "assistant")
+    ]
+
+
+def test_a_model_with_no_tool_calls_or_price_works_and_its_cost_is_null(project, model, mini):
+    model.script = [f"So:\n```bash\n{each.command}\n```" for each in (Run(FIXING), submit())]
+    settings = mini | {"tool_calls": False, "prices": None, "parameters": {"temperature": 0.5}}
+    record = attempt(project.tasks(statement="{{ x }} {% y"), settings)
+    assert (record.status, record.cost_usd, record.input_tokens) == ("resolved", None, 2000)
+    assert model.requests[0]["temperature"] == 0.5
+    assert "tools" not in model.requests[0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "then", "agent_exit", "calls"),
+    [
+        ({"max_steps": 3}, Run("true"), "limit", 3),
+        ({"max_cost": 0.003}, Run("true"), "limit", 2),
+        ({"max_steps": 2, "command_timeout": 1}, Run("sleep 600"), "limit", 2),
+        ({"max_steps": 2}, Run(["not", "text"]), "limit", 2),
+        ({}, "no command here", "crashed", 4),
+        ({}, Fail(400, "This model's maximum context length is 8 tokens."), "limit", 1),
+        ({}, Run("sleep 600"), "timeout", 2),
+        ({}, lambda _: time.sleep(6), "timeout", 1),
+    ],
+)
+def test_limits_end_the_loop_and_the_work_so_far_counts(
+    project, model, mini, settings, then, agent_exit, calls
+):
+    model.script = [Run(FIXING), then]
+    seconds = 4 if agent_exit == "timeout" else 600
+    record = attempt(project.tasks(), mini | settings, agent_timeout=seconds)
+    assert (record.status, record.agent_exit) == ("resolved", agent_exit)
+    assert record.cost_usd == pytest.approx(calls * CALL_USD)
+
+
+def test_an_outage_is_waited_out_and_takes_none_of_the_agents_time(project, model, mini):
+    long = Fail(429, headers={"retry-after": "4.5"})
+    model.script = [Run(FIXING), Fail(529), long, Fail(500), submit()]
+    record = attempt(project.tasks(), mini, agent_timeout=4)
+    assert (record.status, record.agent_exit, record.attempts) == ("resolved", "finished", 1)
+    assert (len(model.requests), record.cost_usd) == (5, pytest.approx(2 * CALL_USD))
+
+
+@pytest.mark.parametrize(
+    ("script", "error"),
+    [
+        ([Fail(503)], TransientFault),
+        ([Run("true"), Fail(400)], Fault),
+        ([Fail(400)], Refused),
+        ([Fail(404)], Refused),
+        ([Fail(429, "no credit", "insufficient_quota")], Refused),
+    ],
+)
+def test_a_providers_failure_is_never_the_agents(project, model, mini, script, error):
+    model.script = script
+    with pytest.raises(error) as raised:
+        attempt(project.tasks(), mini | {"patience": 0.2})
+    assert raised.type is error
+    assert not list(Path().rglob("rollout.json"))
+
+
+def test_an_address_that_never_answers_is_refused(project, mini, monkeypatch):
+    monkeypatch.setattr("evoshard.agents.llm._LONGEST_WAIT", 0.01)
+    with pytest.raises(Refused, match="its address"):
+        attempt(project.tasks(), mini | {"api_base": "http://127.0.0.1:1/v1"})
+
+
+def test_a_bad_key_stops_the_run_at_once_and_records_nothing(project, server, model, mini, cli):
+    model.script = [Fail(401, f"Incorrect API key {KEY}")]
+    tasks = project.tasks(*"abcdefgh")
+    flags = ["--tasks", tasks, "--agent", write_yaml("m.yaml", mini), "--out", "o", "--shards", 2]
+    stopped = cli("run", *flags, "--workers", 2)
+    assert (stopped.code, stopped.err.count("error:")) == (2, 1)
+    assert "Incorrect API key [SCRIPTED]" in stopped.err
+    assert len(model.requests) <= 2
+    assert not list(Path().rglob("record.json"))
+    model.script = [submit()]
+    assert cli("run", *flags).code == 0

@@ -1,0 +1,42 @@
+import json
+
+import pytest
+
+import evoshard
+from tests.support import WRONG, write
+
+pytestmark = pytest.mark.usefixtures("server")
+
+
+def test_check_names_each_task_that_cannot_tell_a_fix_from_none(project, cli, tmp_path):
+    write(project.path / "wrong.patch", WRONG)
+    tasks = project.tasks(
+        "sound",
+        {"id": "bad-gold", "gold_patch": "wrong.patch"},
+        {"id": "always-passes", "test_command": "true"},
+        {"id": "flaky", "test_command": f"python check.py && mkdir {tmp_path}/once"},
+        {"id": "no-gold", "gold_patch": None},
+        {"id": "no-start", "repo_has_fix": True},
+    )
+    checked = cli("check", "--tasks", tasks, "--repeats", 2, "--json")
+    assert {
+        task["instance_id"]: task["verdict"] for task in json.loads(checked.out)["findings"]
+    } == {
+        "always-passes": "broken",
+        "bad-gold": "broken",
+        "flaky": "flaky",
+        "no-gold": "no_gold",
+        "no-start": "error",
+    }
+    assert checked.code == 1
+
+    plain = cli("check", "--tasks", tasks, "--ids", write("ids.txt", "sound\nalways-passes"))
+    assert (plain.code, plain.out.splitlines()[0]) == (
+        0,
+        "broken: always-passes: a patch with no fix passes.",
+    )
+
+
+def test_real_tasks_are_sound(rebuilt):
+    ids = write("ids.txt", json.loads(rebuilt.read_text().splitlines()[0])["instance_id"])
+    assert evoshard.check(rebuilt, ids=ids) == evoshard.CheckResult(total=1, repeats=1, findings=[])
