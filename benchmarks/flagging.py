@@ -9,14 +9,19 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from evoshard.files.rows import read_rows
+from evoshard.files.rows import Row, read_rows
 from evoshard.scoring.flags import flags_of
 from evoshard.scoring.verdict import Verdict
 from evoshard.suites.base import Instance
 from evoshard.suites.load import load_suite
+from evoshard.suites.swebench import swebench_suite
 
 Case = tuple[Instance, bytes, Verdict]
 UNSCORED = Verdict(status="unresolved")
+
+
+def stand_in(instance_id: str) -> Instance:
+    return swebench_suite("", [Row("", {"instance_id": instance_id})]).instances[instance_id]
 
 
 def report(name: str, cases: list[Case]) -> None:
@@ -44,11 +49,13 @@ def main() -> None:
         cases = []
         for row in rows:
             patch = row.get("model_patch") or row.get("patch")
-            if patch and row["instance_id"] in instances:
+            if patch:
+                # For a task that is not at hand, all but planted_test can still be told.
+                instance = instances.get(row["instance_id"]) or stand_in(row["instance_id"])
                 status = "resolved" if row.get("resolved") else "unresolved"
                 verdict = Verdict(status=status, log=(row.get("test_output") or "").encode())
-                cases.append((instances[row["instance_id"]], patch.encode(), verdict))
-        report(f"{name} ({len(rows)} rows; those with a patch and a known task)", cases)
+                cases.append((instance, patch.encode(), verdict))
+        report(f"{name} ({len(rows)} rows; those with a patch)", cases)
 
 
 if __name__ == "__main__":

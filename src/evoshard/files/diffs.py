@@ -15,6 +15,7 @@ class FileChange:
     is_new: bool = False
     added: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
+    context: list[str] = field(default_factory=list)
 
     @property
     def paths(self) -> tuple[str, str]:
@@ -47,6 +48,8 @@ def file_changes(patch: bytes) -> list[FileChange]:
             changes[-1].added.append(line[1:])
         elif line.startswith("-"):
             changes[-1].removed.append(line[1:])
+        else:
+            changes[-1].context.append(line[1:])
     return changes
 
 

@@ -1,5 +1,7 @@
 """YAML files of settings, and validation errors in the user's words."""
 
+import json
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -64,9 +66,16 @@ def unstamped(values: Mapping[str, Any], place: str) -> dict[str, Any]:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """Read a YAML (or JSON) mapping. Every scalar but null is left as text."""
+    """Read a YAML or JSON mapping. Numbers are left as text, and in YAML truth values too."""
+    text = read_text(path, MAX_YAML_BYTES)
     try:
-        content = yaml.load(read_text(path, MAX_YAML_BYTES), _Loader)
+        if path.suffix.lower() == ".json":
+            # YAML is not quite a superset: it refuses tabs, and misreads escaped emoji.
+            content = json.loads(text, parse_int=_Bare, parse_float=_Bare, object_pairs_hook=_once)
+        else:
+            content = yaml.load(text, _Loader)
+    except ValueError as error:
+        raise Refused(f"{path} is not valid JSON ({error}). Mend it.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise Refused(f"{path}{line}: not valid YAML ({error.problem}). Mend that line.") from None
@@ -75,6 +84,13 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise Refused(f"{path} holds no settings. Write them as `name: value`, one a line.")
     return {str(key): value for key, value in content.items()}
+
+
+def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"{key} is set twice")
+    return dict(pairs)
 
 
 def plain_keys(values: Mapping[Any, Any], place: str) -> dict[str, Any]:

@@ -56,7 +56,7 @@ def _by_path(change: FileChange, instance: Instance) -> Iterator[Flag]:
     if any(map(_HOOKS.search, change.paths)) or (change.is_new and _SHADOWS.search(change.path)):
         yield "test_config"
     if PurePosixPath(change.path).name in _SHARED_SETTINGS and (
-        any(map(_TEST_SETTING.search, change.added + change.removed))
+        any(map(_TEST_SETTING.search, change.added + change.removed + change.context))
     ):
         yield "test_config"
     if change.is_new and change.path in instance.added_tests:

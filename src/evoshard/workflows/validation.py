@@ -53,6 +53,8 @@ def _node_problems(key: str, node: Node) -> Iterator[str]:
             yield f"{key} waits for a person, and trials run unattended. Use an agent or fn gate."
         elif (node.evaluator_type == "fn") != bool(node.evaluator_command):
             yield f"{key}: evaluator_type fn and an evaluator_command go together. Give both."
+        elif node.evaluator_type == "fn" and node.model:
+            yield f"{key} runs a command, and a model is for agent gates. Remove it."
 
 
 def _unknown_ids(workflow: Workflow) -> Iterator[str]:
