@@ -1,0 +1,1 @@
+"""The operators that change a workflow, and the draft that they work on."""

@@ -1,0 +1,161 @@
+"""The strategies that make a child of a workflow."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from evoshard.search.constraints import Constraints
+from evoshard.search.mutations.draft import Draft, Impossible
+from evoshard.search.mutations.growth import insert, parallelize
+from evoshard.search.mutations.parameters import parameter, set_prompt
+from evoshard.search.mutations.structure import redirect, remove, serialize
+from evoshard.search.proposal import (
+    Ask,
+    Evidence,
+    Mutation,
+    MutationSpace,
+    Operator,
+    Proposal,
+    Proposer,
+    Source,
+)
+from evoshard.search.reflection import reflect
+from evoshard.search.repair import repair
+from evoshard.search.telemetry import remedies
+from evoshard.workflows.canonical import behaviour
+from evoshard.workflows.validation import problems
+from evoshard.workflows.workflow import Workflow
+
+OPERATORS: dict[Operator, Callable[[Draft, MutationSpace, random.Random], Mutation]] = {
+    "insert": insert,
+    "remove": remove,
+    "redirect": redirect,
+    "parallelize": parallelize,
+    "serialize": serialize,
+    "parameter": parameter,
+}
+MOST_MUTATIONS = 8
+ATTEMPTS = 6
+"""Of each operator for one mutation, and of whole chains that end where they began."""
+
+
+@dataclass(frozen=True)
+class RandomProposer:
+    """Draws operators by their weights, and looks at no evidence."""
+
+    seed: Workflow
+    space: MutationSpace
+    constraints: Constraints
+
+    def propose(
+        self, parent: Workflow, evidence: Evidence, rate: float, rng: random.Random
+    ) -> Proposal:
+        unchanged = behaviour(parent)
+        for _ in range(ATTEMPTS):
+            child = self.go_on(self._mutate(parent, rng), rate, rng)
+            if child.workflow is None or behaviour(child.workflow) != unchanged:
+                return child
+        return Proposal(None)
+
+    def go_on(self, child: Proposal, rate: float, rng: random.Random) -> Proposal:
+        """Add further mutations, each with the chance `rate`."""
+        while child.workflow and len(child.mutations) < MOST_MUTATIONS and rng.random() < rate:
+            further = self._mutate(child.workflow, rng)
+            if further.workflow is None:
+                break
+            child = Proposal(further.workflow, child.mutations + further.mutations)
+        return child
+
+    def apply(
+        self, draft: Draft, change: Callable[[Draft], Mutation], source: Source = "random"
+    ) -> Proposal:
+        """Change, repair and validate. What is still not right is dropped, never patched over."""
+        try:
+            mutation = change(draft)
+            repair(draft)
+            child = draft.finish()
+        except Impossible:
+            return Proposal(None)
+        if self.constraints.violations(child, self.seed) or problems(child):
+            return Proposal(None)
+        if mutation.operator == "insert" and mutation.node not in child.nodes:
+            return Proposal(None)
+        detail = "; ".join([mutation.detail, *draft.remarks])
+        return Proposal(child, (mutation.model_copy(update={"detail": detail, "source": source}),))
+
+    def draft(self, parent: Workflow) -> Draft:
+        return Draft(parent, self.constraints.frozen)
+
+    def _mutate(self, parent: Workflow, rng: random.Random) -> Proposal:
+        draft = self.draft(parent)
+        # In a fixed order, so that the draws do not depend on how the weights were written.
+        weights = {name: weight for name in OPERATORS if (weight := self.space.weights.get(name))}
+        while weights:
+            [name] = rng.choices(list(weights), list(weights.values()))
+            del weights[name]
+            change = partial(OPERATORS[name], space=self.space, rng=rng)
+            for _ in range(ATTEMPTS):
+                if (child := self.apply(draft.copy(), change)).workflow:
+                    return child
+        return Proposal(None)
+
+
+@dataclass(frozen=True)
+class TargetedProposer:
+    """Answers the parent's telemetry, in a share of the cases in which it calls for something."""
+
+    blind: RandomProposer
+    share: float = 0.5
+
+    def propose(
+        self, parent: Workflow, evidence: Evidence, rate: float, rng: random.Random
+    ) -> Proposal:
+        found = remedies(parent, evidence, self.blind.space, rng)
+        if found and rng.random() < self.share:
+            for remedy in rng.sample(found, len(found)):
+                child = self.blind.apply(self.blind.draft(parent), remedy.apply, "telemetry")
+                if child.workflow:
+                    [made] = child.mutations
+                    made = made.model_copy(update={"detail": f"{made.detail} ({remedy.reason})"})
+                    child = self.blind.go_on(replace(child, mutations=(made,)), rate, rng)
+                    if child.workflow and behaviour(child.workflow) != behaviour(parent):
+                        return child
+        return self.blind.propose(parent, evidence, rate, rng)
+
+
+@dataclass(frozen=True)
+class ReflectiveProposer:
+    """Has a model rewrite one prompt, in a share of the cases in which there are failures.
+
+    No further mutation follows a rewrite, which it might undo after it was paid for.
+    """
+
+    ask: Ask
+    blind: RandomProposer
+    otherwise: Proposer
+    share: float = 0.5
+
+    def propose(
+        self, parent: Workflow, evidence: Evidence, rate: float, rng: random.Random
+    ) -> Proposal:
+        rewrite = None
+        if self.blind.space.prompts and rng.random() < self.share:
+            rewrite = reflect(parent, evidence, self.blind.constraints.frozen, self.ask, rng)
+        child = Proposal(None)
+        if rewrite and rewrite.prompt:
+            detail = "rewritten after reading failed trials"
+            change = partial(set_prompt, name=rewrite.node, prompt=rewrite.prompt, detail=detail)
+            child = self.blind.apply(self.blind.draft(parent), change, "reflection")
+        if child.workflow is None:
+            child = self.otherwise.propose(parent, evidence, rate, rng)
+        return replace(child, cost_usd=rewrite.cost_usd) if rewrite else child
+
+
+def default_proposer(
+    seed: Workflow, space: MutationSpace, constraints: Constraints, ask: Ask | None = None
+) -> Proposer:
+    """Weighted random, unless there is telemetry to answer or a model to reflect on failures."""
+    blind = RandomProposer(seed, space, constraints)
+    targeted = TargetedProposer(blind)
+    return ReflectiveProposer(ask, blind, targeted) if ask else targeted
