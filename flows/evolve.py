@@ -1,0 +1,40 @@
+"""seed -> evaluate -> select -> mutate -> audit"""
+
+from pathlib import Path
+from typing import Any
+
+from prefect import flow
+
+from evoshard.errors import Fault, WorkRemains
+from evoshard.studies.config import load_study
+from evoshard.studies.models import StudyResult
+from evoshard.studies.opening import Setup
+from evoshard.tasks.audit import audit
+from evoshard.tasks.evaluate import evaluate
+from evoshard.tasks.mutate import mutate
+from evoshard.tasks.seed import seed
+from evoshard.tasks.select import select
+from evoshard.tasks.trial import attempt, retrying
+
+
+@flow(name="evolve", persist_result=False)
+def evolve(study: Path | None = None, settings: dict[str, Any] | None = None) -> StudyResult:
+    """Improve a workflow, and audit the result. A folder that holds this study is resumed.
+
+    `settings` has the keys of a study's file, and wins over the file.
+    """
+    setup = Setup(load_study(study, settings or {}))
+    seeding, evaluating, selecting, mutating, auditing = (
+        retrying(stage, setup.config) for stage in (seed, evaluate, select, mutate, audit)
+    )
+    try:
+        with setup.working(attempt) as job:
+            seeding(job)
+            while job.is_searching:
+                selecting(job, evaluating(job))
+                if job.state.search.parents:
+                    mutating(job)
+            result: StudyResult = auditing(job, setup)
+            return result
+    except Fault as fault:
+        raise WorkRemains(str(fault)) from fault

@@ -1,0 +1,55 @@
+"""The `evolve` function. Importing it imports neither Prefect nor the search."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypedDict, Unpack
+
+from evoshard.flows.connection import Connection
+from evoshard.runs.progress import listener
+from evoshard.studies.budget import Budget
+from evoshard.studies.config import StudyConfig, default_study, load_study
+from evoshard.studies.models import StudyResult
+
+
+class StudyOptions(TypedDict, total=False):
+    """The fields of StudyConfig that are also flags. None leaves one as it is."""
+
+    out: str | Path | None
+    tasks: str | Path | None
+    budget: Budget | Mapping[str, Any] | int | str | None
+    population: int | None
+    target_score: float | None
+    seed_workflow: str | Path | None
+    random_seed: int | None
+    training_instances: Sequence[str] | Path | None
+    holdout_instances: Sequence[str] | Path | None
+    holdout_fraction: float | None
+    strategy: Literal["joint", "classic"] | None
+    model: str | None
+    evaluator: str | None
+    workers: int | None
+    sandbox: Literal["docker", "local"] | None
+
+
+def evolve(
+    study: StudyConfig | str | os.PathLike[str] | None = None, **options: Unpack[StudyOptions]
+) -> StudyResult:
+    """Improve a workflow and audit the result, or resume. The options win over the study.
+
+    With no study and no tasks, this is the demo. Raises WorkRemains if a fault remains.
+    """
+    base = Path(study) if isinstance(study, str | os.PathLike) else study
+    config = load_study(base or default_study(options), options)
+    with Connection() as connection:
+        from evoshard.studies.opening import Setup
+
+        setup = Setup(config)
+        if result := setup.folder.result():
+            return result
+        for notice in setup.notices:
+            listener().notice(notice)
+        from evoshard.flows.evolve import evolve as flow
+
+        with connection.ready():
+            return flow(settings=config.model_dump(mode="json"))

@@ -1,0 +1,83 @@
+"""Every candidate and every training result, by number."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from evoshard.search.features import Features, complexity, features
+from evoshard.search.models import Evaluation, Individual, Request
+
+
+@dataclass
+class Candidate:
+    individual: Individual
+    parent: int | None
+    features: Features
+    complexity: float
+    trials: dict[int, list[Evaluation]] = field(default_factory=dict)
+    """By instance, in the order of their repeats."""
+    cost: float = math.nan
+    """The mean of a rollout's dollars; NaN if none is known."""
+
+    @property
+    def evaluations(self) -> list[Evaluation]:
+        return [each for repeats in self.trials.values() for each in repeats]
+
+    def scores(self) -> dict[int, float]:
+        """The mean on each instance that it has run."""
+        return {i: mean(each.score for each in repeats) for i, repeats in self.trials.items()}
+
+
+class History:
+    """The cache of fitness: results are kept by behaviour, instance and repeat, never summed up."""
+
+    def __init__(self, training: Sequence[str]) -> None:
+        self.training = training
+        self.candidates: list[Candidate] = []
+        self.numbers: dict[str, int] = {}
+        self.rollouts = 0
+        self._instances = {name: number for number, name in enumerate(training)}
+        self._scores: defaultdict[int, set[float]] = defaultdict(set)
+
+    def add(self, individual: Individual) -> None:
+        workflow = individual.workflow
+        parent = self.numbers[individual.parent] if individual.parent else None
+        self.numbers[individual.behaviour] = len(self.candidates)
+        self.candidates.append(
+            Candidate(individual, parent, features(workflow), complexity(workflow))
+        )
+
+    def request(self, candidate: int, instance: int) -> Request:
+        """The next trial of a candidate on an instance."""
+        own = self.candidates[candidate]
+        repeat = len(own.trials.get(instance, ()))
+        return Request(own.individual.behaviour, self.training[instance], repeat)
+
+    def record(self, batch: Sequence[Evaluation]) -> dict[int, dict[int, Evaluation]]:
+        """Keep a batch, and return it by candidate and instance."""
+        if strays := [
+            each.instance_id for each in batch if each.instance_id not in self._instances
+        ]:
+            raise ValueError(f"{strays[0]} is not a training instance, so no search may see it.")
+        told: defaultdict[int, dict[int, Evaluation]] = defaultdict(dict)
+        for each in batch:
+            number, instance = self.numbers[each.behaviour], self._instances[each.instance_id]
+            self.candidates[number].trials.setdefault(instance, []).append(each)
+            self._scores[instance].add(each.score)
+            told[number][instance] = each
+        for number in told:
+            own = self.candidates[number]
+            own.cost = mean(each.cost_usd for each in own.evaluations)
+        self.rollouts += len(batch)
+        return dict(sorted(told.items()))
+
+    def is_without_signal(self) -> bool:
+        """Whether no instance has ever had two different scores."""
+        return all(len(each) == 1 for each in self._scores.values())
+
+
+def mean(values: Iterable[float | None]) -> float:
+    """Of those that are known; NaN if none is."""
+    known = [value for value in values if value is not None]
+    return math.fsum(known) / len(known) if known else math.nan

@@ -1,0 +1,111 @@
+"""What a search knows and stores. This module is light to import."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field, Strict
+
+from evoshard.search.proposal import Mutation, Settings
+from evoshard.workflows.nodes import Words
+from evoshard.workflows.trace import NodeRun
+from evoshard.workflows.workflow import Workflow
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Origin = Literal["seed", "mutant", "minimal", "thorough", "custom"]
+
+
+class Request(NamedTuple):
+    """One trial of one candidate, and the key under which its result is kept."""
+
+    behaviour: str
+    instance_id: str
+    repeat: int
+
+
+class Outcome(Settings):
+    """The full result of a trial, as an evaluator may give it. What is not known is None."""
+
+    score: Share
+    hygiene: Share | None = None
+    cost_usd: Annotated[float, Field(ge=0)] | None = None
+    lost_cost_usd: Annotated[float, Field(ge=0)] = 0.0
+    """Of attempts that a fault cut short. It is paid from the budget, but is no part of fitness."""
+    flags: Words = ()
+    """Signs of cheating. With any, score and hygiene count as 0."""
+    feedback: str = ""
+    """What went wrong, for reflection to read."""
+    nodes: Annotated[tuple[NodeRun, ...], Strict(False)] = ()
+
+
+class Evaluation(Outcome):
+    """An outcome as it counts, with its trial."""
+
+    behaviour: str
+    instance_id: str
+    repeat: int
+
+    @classmethod
+    def of(cls, request: Request, outcome: Outcome) -> "Evaluation":
+        values = vars(outcome) | request._asdict()
+        if outcome.flags:
+            values |= {"score": 0.0, "hygiene": 0.0}
+        return cls(**values)
+
+    @property
+    def request(self) -> Request:
+        return Request(self.behaviour, self.instance_id, self.repeat)
+
+
+class Individual(Settings):
+    """A candidate, and where it came from."""
+
+    behaviour: str
+    workflow: Workflow
+    origin: Origin
+    generation: int
+    parent: str | None = None
+    mutations: tuple[Mutation, ...] = ()
+
+
+class Hyperparameters(Settings):
+    """The values with which a generation was made."""
+
+    mutation_rate: float
+    population: int
+    subset_size: int
+    tournament: int
+
+
+class GenerationSummary(Settings):
+    generation: int
+    champion: str
+    best_score: float
+    """The champion's training score. Having been picked for it, the champion tends to do worse."""
+    best_fitness: float
+    mean_fitness: float
+    """Of the population, as is the diversity."""
+    diversity: float
+    candidates: int
+    duplicates: int
+    """Proposals that the novelty filter has dropped so far."""
+    archive_cells: int
+    pareto_front: tuple[str, ...]
+    training_rollouts: int
+    hyperparameters: Hyperparameters
+
+
+class SearchState(BaseModel):
+    """All that a search needs to go on. Its beliefs are rebuilt from the batches."""
+
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+    at_once: int = 1
+    """How many candidates the joint strategy tests side by side."""
+    individuals: list[Individual] = []
+    batches: list[tuple[Evaluation, ...]] = []
+    generations: list[GenerationSummary] = []
+    parents: list[str] = []
+    """Chosen, and still without their child."""
+    failed_tries: int = 0
+    proposals: int = 0
+    duplicates: int = 0
+    mutation_rate: float = 0.0

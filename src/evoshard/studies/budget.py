@@ -1,0 +1,126 @@
+"""What a study may spend, what it has spent, and how much can be started without passing a cap."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from evoshard.search.proposal import Settings
+
+CAPS = ("rollouts", "usd", "hours")
+_AMOUNT = re.compile(r"(\$)?\s*(\d[\d_]*(?:\.\d+)?|\.\d+)\s*(rollouts?|usd|dollars?|h|hours?)?")
+# How much dearer than any before them rollouts may be, with the cap still holding.
+_MARGIN = 10
+
+
+class Budget(Settings):
+    """Caps on all that a study spends, its audit included."""
+
+    rollouts: Annotated[int, Field(ge=1)] | None = None
+    usd: Annotated[float, Field(gt=0)] | None = None
+    hours: Annotated[float, Field(gt=0)] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_cap(self) -> Self:
+        if not self.caps:
+            raise ValueError("there is no cap. Give rollouts, usd or hours.")
+        return self
+
+    @property
+    def caps(self) -> dict[str, float]:
+        return {name: cap for name in CAPS if (cap := getattr(self, name)) is not None}
+
+    def allows_all_of(self, other: "Budget") -> bool:
+        return all(cap >= other.caps.get(name, math.inf) for name, cap in self.caps.items())
+
+
+def caps_from_text(text: str) -> dict[str, str]:
+    """Read `2000`, `50usd`, `$50` or `8h`, or several with commas between."""
+    caps = {}
+    for part in re.sub(r"(?<=\d),(?=\d{3}(?!\w))", "", text.lower()).split(","):
+        match = _AMOUNT.fullmatch(part.strip())
+        if not match:
+            raise ValueError(f"{text!r:.80} is not a budget. Write it like 2000, 50usd or 2000,8h.")
+        unit = "u" if match[1] else (match[3] or "r")[0]
+        caps[{"r": "rollouts", "h": "hours"}.get(unit, "usd")] = match[2]
+    return caps
+
+
+def amount(name: str, value: float) -> str:
+    return {"rollouts": "{:,.0f} rollouts", "usd": "${:,.2f}", "hours": "{:.3g} hours"}[
+        name
+    ].format(value)
+
+
+class Reserve(NamedTuple):
+    """What is held back from the caps."""
+
+    rollouts: int = 0
+    usd: float = 0.0
+    hours: float = 0.0
+
+
+class Ledger(Settings):
+    rollouts: int = 0
+    usd: float = 0.0
+    """The costs that are known, of rollouts and of proposals."""
+    hours: float = 0.0
+    priced_rollouts: int = 0
+    dearest_rollout: float = 0.0
+    dearest_proposal: float = 0.0
+    longest_round: float = 0.0
+    """Hours in which every worker did one rollout."""
+
+    def after_rollouts(self, costs: Sequence[float | None], hours: float, workers: int) -> Self:
+        known = [cost for cost in costs if cost is not None]
+        changes = {
+            "rollouts": self.rollouts + len(costs),
+            "usd": self.usd + math.fsum(known),
+            "hours": self.hours + hours,
+            "priced_rollouts": self.priced_rollouts + len(known),
+            "dearest_rollout": max([self.dearest_rollout, *known]),
+            "longest_round": max(self.longest_round, hours / math.ceil(len(costs) / workers)),
+        }
+        return self.model_copy(update=changes)
+
+    def after_thinking(self, usd: float, hours: float) -> Self:
+        changes = {
+            "usd": self.usd + usd,
+            "hours": self.hours + hours,
+            "dearest_proposal": max(self.dearest_proposal, usd),
+        }
+        return self.model_copy(update=changes)
+
+    def room(
+        self, budget: Budget, reserve: Reserve, workers: int, *, untried: bool = False
+    ) -> dict[str, int]:
+        """For each cap that binds, how many rollouts may start before the next look at the ledger.
+
+        Dollars and hours are known only afterwards. So the first rollout runs alone, and later ones
+        start in waves that shrink as a cap comes near. A wave keeps all workers busy if it fits at
+        the highest price so far, unless its candidate or its split is `untried`.
+        """
+        prices = {"rollouts": 1, "usd": self.dearest_rollout, "hours": self.longest_round}
+        room = {}
+        for name, cap in budget.caps.items():
+            left = cap - getattr(self, name) - getattr(reserve, name)
+            if name != "rollouts" and not self.rollouts:
+                room[name] = 1
+            elif prices[name]:
+                fits = max(0, math.floor(left / prices[name] + 1e-9))
+                wary = math.ceil(fits / _MARGIN)
+                room[name] = {
+                    "rollouts": fits,
+                    "usd": wary if untried else min(fits, max(wary, workers)),
+                    "hours": wary * workers,
+                }[name]
+        return room
+
+    def shares(self, budget: Budget, reserve: Reserve) -> dict[str, float]:
+        """How much is spent of each cap, less the reserve."""
+        return {
+            name: getattr(self, name) / max(cap - getattr(reserve, name), 1e-12)
+            for name, cap in budget.caps.items()
+        }

@@ -1,0 +1,168 @@
+"""The settings of a study, from its file and from flags. See docs/evolving.md."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, Strict, model_validator
+
+from evoshard import data
+from evoshard.agents.names import is_model_file
+from evoshard.errors import Refused, listing
+from evoshard.files.settings import plain_keys, read_yaml, validated
+from evoshard.runs.config import Conditions, Seconds
+from evoshard.sandboxes.base import Kind
+from evoshard.search.proposal import MutationSpace
+from evoshard.search.settings import SearchSettings
+from evoshard.studies.budget import Budget, caps_from_text
+from evoshard.suites.ids import read_ids
+from evoshard.suites.load import is_path
+from evoshard.workflows.nodes import Words
+from evoshard.workflows.workflow import MAX_NODES
+
+DEMO_STUDY = Path(data.__file__).parent / "studies" / "demo.yaml"
+SPLITS = ("training_instances", "holdout_instances")
+_HOLDOUT = {"holdout_instances", "holdout_fraction"}
+_RUN = {name: field.default for name, field in Conditions.model_fields.items()}
+
+Ids = Annotated[
+    tuple[Annotated[str, Field(min_length=1)], ...],
+    Strict(False),
+    Field(min_length=1),
+    AfterValidator(lambda ids: tuple(dict.fromkeys(ids))),
+]
+File = Annotated[Path, Strict(False)]
+Text = Annotated[
+    str, Field(min_length=1), BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)
+]
+
+
+class StudyConfig(SearchSettings):
+    """Everything that `evolve` takes. Each field is a key of the study's file."""
+
+    out: File
+    budget: Budget
+    tasks: Text | None = None
+    """With an evaluator, two lists of instances can take its place."""
+    split: str | None = None
+    training_instances: Ids | None = None
+    holdout_instances: Ids | None = None
+    holdout_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
+    audit_repeats: int = Field(default=1, ge=1, le=1000)
+    holdout_each_generation: bool = False
+
+    seed_workflow: File | None = None
+    model: Text | None = None
+    """The agent of the nodes that name none."""
+    models: Words = ()
+    mutations: MutationSpace = MutationSpace()
+    mandatory: Words = ()
+    frozen: Words = ()
+    max_nodes: int = Field(default=30, ge=1, le=MAX_NODES)
+    reflection_model: Text | dict[str, Any] | None = None
+
+    evaluator: Text | None = None
+    proposer: Text | None = None
+    folder: File = Path()
+    """Where the modules that the study names are looked for. A file's own, by default."""
+
+    workers: int = Field(default=4, ge=1, le=1024)
+    retries: int = Field(default=3, ge=0, le=12)
+    retry_delay: float = Field(default=2, ge=0)
+    timeout: Seconds = _RUN["timeout"]
+    agent_timeout: Seconds = _RUN["agent_timeout"]
+    sandbox: Kind | None = None
+    image: str = _RUN["image"]
+    cpus: float | None = None
+    memory: str | int | None = None
+    network: bool = _RUN["network"]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        training, holdout = self.training_instances or (), self.holdout_instances or ()
+        if shared := sorted(set(training) & set(holdout)):
+            raise ValueError(
+                f"training_instances and holdout_instances overlap in {listing(shared)}, so the "
+                "audit would prove nothing. Keep each id in one of them."
+            )
+        if holdout and self.holdout_fraction:
+            raise ValueError("holdout_instances and holdout_fraction are both set. Keep one.")
+        if not self.tasks and not (
+            self.evaluator and training and (holdout or self.holdout_fraction)
+        ):
+            raise ValueError("tasks is missing. Add it, or give --tasks.")
+        if self.models and self.mutations.models:
+            raise ValueError("models is also set under mutations. Keep one.")
+        return self
+
+    @property
+    def space(self) -> MutationSpace:
+        return self.mutations.model_copy(update={"models": self.models or self.mutations.models})
+
+
+def default_study(flags: Mapping[str, Any]) -> Path | None:
+    """The demo, unless the flags bring tasks or an evaluator of their own."""
+    is_demo = str(flags.get("tasks") or "demo").lower() == "demo" and not flags.get("evaluator")
+    return DEMO_STUDY if is_demo else None
+
+
+def load_study(base: StudyConfig | Path | None, flags: Mapping[str, Any]) -> StudyConfig:
+    """Lay flags that are not None over a study.
+
+    Paths in a file start at the file. A cap given as a flag joins the study's other caps.
+    """
+    given = {name: value for name, value in flags.items() if value is not None}
+    place = str(base) if isinstance(base, Path) else ""
+    values: dict[str, Any] = {}
+    if isinstance(base, Path):
+        written = plain_keys(read_yaml(base), place)
+        written = {"folder": "."} | {k: v for k, v in written.items() if v is not None}
+        values = _spelled_out(written, base.parent, place)
+    elif base:
+        values = base.model_dump(exclude_none=True)
+    given = _spelled_out(given, Path(), "")
+    if isinstance(values.get("budget"), dict) and isinstance(given.get("budget"), dict):
+        given["budget"] = values["budget"] | given["budget"]
+    if given.keys() & _HOLDOUT:
+        values = {name: value for name, value in values.items() if name not in _HOLDOUT}
+    values |= given
+    examples = {"out": "--out DIR", "budget": "--budget 2000, or budget: {rollouts: 2000}"}
+    if missing := [name for name in examples if name not in values]:
+        raise Refused(*(f"{name} is missing. Give it like {examples[name]}." for name in missing))
+    return validated(StudyConfig, values, place, strict=False)
+
+
+def _spelled_out(values: dict[str, Any], folder: Path, place: str) -> dict[str, Any]:
+    """Start relative paths at `folder`, and expand the short forms of budgets and lists of ids."""
+    values = dict(values)
+    is_a_path = {
+        "tasks": lambda text: is_path(text, folder),
+        "model": is_model_file,
+        **dict.fromkeys(("out", "seed_workflow", "folder"), bool),
+    }
+    for name, test in is_a_path.items():
+        if isinstance(value := values.get(name), str | Path) and test(str(value)):
+            values[name] = str(folder / Path(value).expanduser())
+    for name in SPLITS:
+        if isinstance(value := values.get(name), str | Path):
+            values[name] = _ids(value, folder)
+    budget = values.get("budget")
+    if isinstance(budget, Budget):
+        values["budget"] = budget.caps
+    elif isinstance(budget, str | int):
+        try:
+            values["budget"] = caps_from_text(str(budget))
+        except ValueError as error:
+            raise Refused(f"{place}{': ' if place else ''}budget: {error}") from None
+    return values
+
+
+def _ids(given: str | Path, folder: Path) -> list[str]:
+    """A file of ids, or the ids themselves with commas between."""
+    ids = re.findall(r"[^\s,]+", str(given))
+    if isinstance(given, Path) or (len(ids) == 1 and len(given) < 255):
+        path = folder / Path(given).expanduser()
+        if isinstance(given, Path) or path.is_file() or path.suffix in (".txt", ".json", ".csv"):
+            return read_ids(path)
+    return ids

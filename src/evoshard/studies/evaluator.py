@@ -1,0 +1,142 @@
+"""What turns requests for trials into results, and the evaluator that is a user's function."""
+
+import contextlib
+import inspect
+import numbers
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pydantic import ConfigDict
+
+from evoshard.agents.secrets import Secrets
+from evoshard.errors import EvoshardError, Refused, TransientFault
+from evoshard.files.settings import validated
+from evoshard.files.stored import Stored
+from evoshard.runs.pool import Pool
+from evoshard.search.models import Evaluation, Outcome, Request
+from evoshard.search.proposal import Failure
+from evoshard.studies.folder import StudyFolder
+from evoshard.workflows.workflow import Workflow
+
+
+class Job(NamedTuple):
+    workflow: Workflow
+    request: Request
+
+
+class Evaluator(ABC):
+    @abstractmethod
+    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
+        """The outcome of each job. One that was finished before, even by a killed process, is free.
+
+        A fault is raised and never scored. What was finished by then is kept.
+        """
+
+    def failure(self, evaluation: Evaluation) -> Failure:
+        """A trial that it ran, for reflection to read."""
+        outcome = f"It scored {evaluation.score:.3g} of 1. {evaluation.feedback}"
+        return Failure(evaluation.instance_id, outcome.strip())
+
+    def standalone(self, workflow: Workflow) -> Workflow:
+        """The workflow with all that it needs to run outside the study."""
+        return workflow
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        """On the way out, stop whatever is still going."""
+        yield
+
+
+class _Kept(Stored):
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+    outcome: Outcome
+
+
+class FunctionEvaluator(Evaluator):
+    """Calls `function(workflow, instance_id, repeat)` from `workers` threads."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        folder: StudyFolder,
+        workers: int,
+        statements: Mapping[str, str],
+    ) -> None:
+        self._name, self._function, self._folder = name, function, folder
+        self._statements = statements
+        self._pool = Pool(workers)
+        try:
+            inspect.signature(function).bind("workflow", "instance_id", "repeat")
+        except TypeError:
+            raise Refused(
+                f"The evaluator {name} cannot take (workflow, instance_id, repeat). "
+                "Give it these three parameters."
+            ) from None
+
+    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
+        outcomes: dict[Request, Outcome] = {}
+        faults: list[TransientFault] = []
+
+        def attempt(job: Job) -> None:
+            path = self._folder.outcome_path(job.request)
+            if not (kept := _Kept.load_if_whole(path)):
+                try:
+                    kept = _Kept(outcome=self._call(job))
+                except TransientFault as fault:
+                    # The others go on, so that each trial has all the retries to itself.
+                    faults.append(fault)
+                    return
+                kept.save(path)
+            outcomes[job.request] = kept.outcome
+
+        self._pool.each(attempt, jobs)
+        if faults:
+            raise faults[0]
+        return [outcomes[job.request] for job in jobs]
+
+    def failure(self, evaluation: Evaluation) -> Failure:
+        statement = self._statements.get(evaluation.instance_id, evaluation.instance_id)
+        return Failure(statement, super().failure(evaluation).outcome)
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._pool.stop()
+
+    def _call(self, job: Job) -> Outcome:
+        _, instance_id, repeat = job.request
+        place = f"The evaluator {self._name}, on {instance_id}"
+        try:
+            # A copy, since the dictionaries in a workflow could be changed.
+            given = self._function(job.workflow.model_copy(deep=True), instance_id, repeat)
+        except EvoshardError:
+            raise
+        except (Exception, SystemExit) as error:  # The user's function can raise anything.
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            cause = Secrets().hidden(f"{type(error).__name__}: {error}")
+            raise TransientFault(
+                f"{place}, raised {cause} ({frame.filename}, line {frame.lineno}). An error is "
+                "never a score: have it return 0 where the candidate is at fault."
+            ) from error
+        outcome = _outcome(given, place)
+        return outcome.model_copy(update={"feedback": Secrets().hidden(outcome.feedback)})
+
+
+def _outcome(given: object, place: str) -> Outcome:
+    if isinstance(given, Outcome):
+        return given
+    if isinstance(given, Mapping):
+        return validated(Outcome, given, f"{place}, returned a bad result", strict=False)
+    # NumPy's truth values are no kind of number, but have a dtype.
+    if isinstance(given, numbers.Real) or getattr(given, "dtype", None) == "bool":
+        return _outcome({"score": float(given)}, place)  # type: ignore[arg-type]
+    raise Refused(
+        f"{place}, returned {given!r:.80}. Have it return a score from 0 to 1, or a mapping "
+        "with score and any of hygiene, cost_usd, flags, feedback and nodes."
+    )

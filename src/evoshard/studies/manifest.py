@@ -1,0 +1,57 @@
+"""What makes two commands the same study."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from evoshard.errors import Refused, listing
+from evoshard.runs.config import BenchConfig
+from evoshard.studies.config import SPLITS, StudyConfig
+from evoshard.studies.folder import StudyFolder
+from evoshard.studies.models import StudyManifest
+
+# Paths may change, since what they hold is compared. The bench's settings count only if it is used.
+_NOT_COMPARED = {"out", "folder", "budget", "model", *BenchConfig.model_fields}
+_DIGESTS = {
+    "tasks": "the tasks differ.",
+    "seed_workflow": "the seed workflow differs.",
+    "agents": "the agents behind the seed's nodes, `model` or `models` differ.",
+}
+
+
+def manifest_of(config: StudyConfig, inputs: Mapping[str, Any]) -> StudyManifest:
+    settings = config.model_dump(mode="json", exclude=_NOT_COMPARED)
+    return StudyManifest(budget=config.budget, settings=settings | dict(inputs))
+
+
+def check_resume(folder: StudyFolder, wanted: StudyManifest) -> None:
+    """A budget may be raised, but not once the search is over: that would audit twice."""
+    stored = folder.manifest()
+    found = list(_differences(stored.settings, wanted.settings))
+    if stored.budget != wanted.budget:
+        change = f"budget differs: it was {stored.budget.caps}, and is {wanted.budget.caps}."
+        state = folder.state()
+        if state and state.stop_reason:
+            found.append(f"{change} The search is over, and its holdout serves only one audit.")
+        elif not wanted.budget.allows_all_of(stored.budget) and state and state.ledger.rollouts:
+            found.append(f"{change} It may only be raised.")
+    if found:
+        raise Refused(
+            *found,
+            f"{folder.path} holds another study. Resume with its settings, or use another --out.",
+        )
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key in dict.fromkeys([*old, *new]):
+        before, now, name = old.get(key), new.get(key), prefix + key
+        if before == now:
+            continue
+        if name in _DIGESTS:
+            yield _DIGESTS[name]
+        elif name in SPLITS:
+            changed = sorted(set(before or ()) ^ set(now or ()))
+            yield f"{name} differs: only one of the two has {listing(changed, 3)}."
+        elif isinstance(before, dict) and isinstance(now, dict):
+            yield from _differences(before, now, f"{name}.")
+        else:
+            yield f"{name} differs: it was {before!r:.100}, and is {now!r:.100}."

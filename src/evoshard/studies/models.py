@@ -1,0 +1,87 @@
+"""What a study stores: its checkpoint and its result. This module is light to import."""
+
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from evoshard.files.stored import Stored
+from evoshard.search.audit import Verdict
+from evoshard.search.models import Evaluation, SearchState
+from evoshard.search.proposal import Mutation, Settings
+from evoshard.studies.budget import Budget, Ledger
+
+StopReason = Literal["rollouts", "usd", "hours", "target", "plateau", "no_signal", "exhausted"]
+
+
+class StudyManifest(Stored):
+    """The content of `study.json`."""
+
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+    budget: Budget
+    settings: dict[str, Any]
+    """All else that shapes the result. The tasks and the seed workflow are given by digest."""
+
+
+class StudyState(Stored):
+    """The content of `state.json`, the checkpoint."""
+
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=False)
+
+    search: SearchState
+    ledger: Ledger = Ledger()
+    holdout: list[Evaluation] = Field(default_factory=list)
+    """Kept out of `search`, which is all that selection and reflection are given."""
+    holdout_scores: dict[int, float | None] = Field(default_factory=dict)
+    """By generation. None where the budget could not pay for one."""
+    warned: list[str] = Field(default_factory=list)
+    stop_reason: StopReason | None = None
+
+
+class FrontMember(Settings):
+    """A candidate that no other matches in score, cost and size at once."""
+
+    behaviour: str
+    estimated_score: float
+    cost_usd: float | None
+    nodes: int
+    rollouts: int
+
+
+class StudyResult(Stored):
+    """The content of `result.json`. See docs/evolving.md."""
+
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+    verdict: Verdict
+    train_score: float
+    seed_train_score: float
+    holdout_score: float | None
+    """None, like the next, only if a cap left room for no pair."""
+    seed_holdout_score: float | None
+    difference: float
+    interval: tuple[float, float]
+    p_value: float
+    pairs: int
+    gained: int
+    lost: int
+    detectable_gain: float | None
+    overfit: bool
+    cost_usd: float | None
+    """Of one rollout of the champion on the holdout; the next is the seed's."""
+    seed_cost_usd: float | None
+
+    rollouts_spent: int
+    usd_spent: float | None
+    hours_spent: float
+    stop_reason: StopReason
+    generations: int
+    candidates: int
+
+    champion: str
+    seed: str
+    origin: str
+    """Of the champion's line: the seed, or a kind of design."""
+    mutations: tuple[Mutation, ...]
+    """From that origin to the champion."""
+    pareto_front: tuple[FrontMember, ...]

@@ -1,0 +1,146 @@
+"""Buying trials within a study's budget, with the audit's share held back."""
+
+import math
+import time
+from collections.abc import Sequence
+
+from evoshard.errors import Refused
+from evoshard.runs.progress import listener
+from evoshard.search.engine import Search
+from evoshard.search.models import Evaluation, Request
+from evoshard.studies.budget import Ledger, Reserve, amount
+from evoshard.studies.config import StudyConfig
+from evoshard.studies.evaluator import Evaluator, Job
+from evoshard.studies.models import StudyState
+from evoshard.studies.progress import Progress, study_listener
+
+_WARNINGS = (0.95, 0.8)
+# The holdout may be dearer or slower than the training instances were.
+_RESERVE_MARGIN = 1.25
+
+
+class Purchase:
+    """Results that are paid for, and the ledger as it will be once they are in the checkpoint."""
+
+    def __init__(self, evaluations: list[Evaluation], ledger: Ledger, cap: str | None) -> None:
+        self.evaluations, self.ledger = evaluations, ledger
+        self.cap = cap
+        """The one that cut it short, if any did."""
+
+
+class Spending:
+    def __init__(
+        self, config: StudyConfig, state: StudyState, search: Search, evaluator: Evaluator
+    ) -> None:
+        self._config, self._state, self._search = config, state, search
+        self._evaluator = evaluator
+        self._holdout = set(config.holdout_instances or ())
+        self._clock = time.monotonic()
+        self._sample: Reserve | None = None
+
+    def buy(self, requests: Sequence[Request], reserve: Reserve) -> Purchase:
+        """Run as many of the requests, from the first, as the caps allow. The state is unchanged.
+
+        What is started depends only on the checkpoint and on results, never on which worker was
+        quickest, so a study that is resumed buys the same trials.
+        """
+        config = self._config
+        self.charge(0)
+        ledger = self._state.ledger
+        candidates = {each.behaviour: self._search.candidate(each.behaviour) for each in requests}
+        untried = {key for key, candidate in candidates.items() if not candidate.trials}
+        if not self._state.holdout and requests and requests[0].instance_id in self._holdout:
+            untried.add(requests[0].behaviour)
+        bought: list[Evaluation] = []
+        while left := requests[len(bought) :]:
+            room = ledger.room(config.budget, reserve, config.workers, untried=bool(untried))
+            if not (wave := left[: min(room.values(), default=None)]):
+                return Purchase(bought, ledger, min(room, key=room.__getitem__))
+            jobs = [Job(candidates[each.behaviour].individual.workflow, each) for each in wave]
+            outcomes = self._evaluator.run(jobs)
+            costs = [each.cost_usd for each in outcomes]
+            ledger = ledger.after_rollouts(costs, self._lap(), config.workers)
+            if lost := sum(each.lost_cost_usd for each in outcomes):
+                ledger = ledger.model_copy(update={"usd": ledger.usd + lost})
+            bought += map(Evaluation.of, wave, outcomes)
+            untried -= {each.behaviour for each in wave}
+            if None in costs:
+                self.report_unpriced("The agent")
+            self.report(ledger)
+        return Purchase(bought, ledger, None)
+
+    def charge(self, usd: float) -> None:
+        """Enter a proposal's cost, and the time since the last entry."""
+        self._state.ledger = self._state.ledger.after_thinking(usd, self._lap())
+
+    def price_first_rollout(self, requests: Sequence[Request]) -> None:
+        """Buy the first request alone, and refuse if at its price the budget is hopeless.
+
+        It stays out of the ledger until it is bought again, for nothing, with the others.
+        """
+        budget, reserve = self._config.budget, self.audit_reserve()
+        if self._sample or budget.caps.keys() == {"rollouts"}:
+            return
+        sample = self.buy(requests[:1], reserve).ledger
+        if budget.caps.keys() == {"usd"} and not sample.priced_rollouts:
+            raise Refused(
+                "The agent reports no cost, so the dollar cap cannot hold, and it is the only cap. "
+                "Have the agent report cost_usd, or add a cap on rollouts or hours."
+            )
+        usd, hours = sample.dearest_rollout, sample.longest_round / self._config.workers
+        count = len(requests) + reserve.rollouts
+        for name, needed in (("usd", count * usd), ("hours", count * hours)):
+            if needed > budget.caps.get(name, math.inf):
+                raise Refused(
+                    "To judge by the first rollout, one generation and the audit take "
+                    f"{amount(name, needed)}, and the budget is {amount(name, budget.caps[name])}. "
+                    "Raise it, or lower population or the size of the holdout."
+                )
+        changes = {"hours": sample.hours, "longest_round": sample.longest_round}
+        self._state.ledger = self._state.ledger.model_copy(update=changes)
+        self._sample = Reserve(reserve.rollouts, reserve.rollouts * usd, reserve.rollouts * hours)
+
+    def audit_reserve(self) -> Reserve:
+        """What the audit would take if the search ended now, and room for one more step."""
+        config, ledger = self._config, self._state.ledger
+        each = len(self._holdout) * config.audit_repeats
+        if not ledger.rollouts:
+            return self._sample or Reserve(2 * each)
+        usual = ledger.usd / max(ledger.priced_rollouts, 1)
+        pair = (self._search.history.candidates[0], self._search.champion)
+        usd = each * sum(usual if math.isnan(own.cost) else own.cost for own in pair)
+        hours = 2 * each * ledger.hours / ledger.rollouts
+        return Reserve(
+            2 * each,
+            _RESERVE_MARGIN * usd + ledger.dearest_rollout + ledger.dearest_proposal,
+            _RESERVE_MARGIN * hours + ledger.longest_round,
+        )
+
+    def spent_cap(self, reserve: Reserve) -> str | None:
+        """The cap that has no room for one more rollout, if there is one."""
+        room = self._state.ledger.room(self._config.budget, reserve, self._config.workers)
+        return next((name for name, count in room.items() if not count), None)
+
+    def report(self, ledger: Ledger) -> None:
+        budget, state = self._config.budget, self._state
+        for name, share in ledger.shares(budget, Reserve()).items():
+            if passed := next((level for level in _WARNINGS if share >= level), None):
+                cap = amount(name, budget.caps[name])
+                self.warn_once(f"{passed:.0%} of the budget of {cap} is spent.")
+        auditing = state.stop_reason is not None
+        study_listener().progressed(Progress(auditing, state.search.generations, ledger, budget))
+
+    def report_unpriced(self, who: str) -> None:
+        if cap := self._config.budget.usd:
+            self.warn_once(
+                f"{who} reports no cost, so the cap of {amount('usd', cap)} cannot hold."
+            )
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._state.warned:
+            self._state.warned.append(message)
+            listener().notice(message)
+
+    def _lap(self) -> float:
+        before, self._clock = self._clock, time.monotonic()
+        return (self._clock - before) / 3600

@@ -1,0 +1,64 @@
+"""Which instances a study trains on and which it holds out, and what its audit can then show."""
+
+import random
+
+from evoshard.errors import Refused, counted
+from evoshard.search.audit import detectable_gain
+from evoshard.studies.config import SPLITS, StudyConfig
+from evoshard.suites.base import Suite
+
+HOLDOUT_FRACTION = 0.4
+
+
+def with_splits(config: StudyConfig, suite: Suite | None) -> StudyConfig:
+    """A copy with both lists. One that is not given is what the other leaves of the tasks.
+
+    A holdout fraction is drawn from the training instances if they are listed, else from all.
+    """
+    training, holdout = (set(getattr(config, name) or ()) for name in SPLITS)
+    if suite:
+        for name in SPLITS:
+            suite.select(getattr(config, name), name)
+    everything = set(suite.instances) if suite else training
+    if config.holdout_fraction or not (training or holdout):
+        pool = sorted(training or everything)
+        size = max(1, round(len(pool) * (config.holdout_fraction or HOLDOUT_FRACTION)))
+        holdout = set(random.Random(f"holdout {config.random_seed}").sample(pool, size))
+        training = set(pool) - holdout
+    else:
+        training, holdout = training or everything - holdout, holdout or everything - training
+    for name, ids in zip(SPLITS, (training, holdout), strict=True):
+        if not ids:
+            raise Refused(
+                f"No task is left for {name}. A study needs some tasks to train on and others to "
+                "hold out, so give more tasks or divide them differently."
+            )
+    lists = dict(zip(SPLITS, (tuple(sorted(training)), tuple(sorted(holdout))), strict=True))
+    return config.model_copy(update=lists | {"holdout_fraction": None})
+
+
+def check_budget(config: StudyConfig) -> None:
+    training, holdout = (len(getattr(config, name)) for name in SPLITS)
+    size = min(config.subset_size, training)
+    generation, audit = config.population * size, 2 * holdout * config.audit_repeats
+    if (cap := config.budget.rollouts) and cap < generation + audit:
+        raise Refused(
+            f"The budget of {counted(cap, 'rollout')} cannot buy one generation "
+            f"({config.population} candidates on {counted(size, 'task')}: {generation:,}) and the "
+            f"audit (champion and seed on {counted(holdout, 'holdout task')}: {audit:,}). "
+            f"Raise it to {generation + audit:,} or more, or shrink population or the holdout."
+        )
+
+
+def power_statement(config: StudyConfig) -> str:
+    holdout = len(config.holdout_instances or ())
+    reserved = (
+        f"The audit has {2 * holdout * config.audit_repeats:,} rollouts reserved. "
+        f"With {counted(holdout, 'holdout task')} it"
+    )
+    if gain := detectable_gain(holdout):
+        return (
+            f"{reserved} can detect a true gain of about {100 * gain:.0f} points or more "
+            "(80% power). A smaller one will likely read as inconclusive."
+        )
+    return f"{reserved} cannot detect any gain, and will be inconclusive. Hold out 5 or more."

@@ -1,0 +1,170 @@
+"""An open study: its five stages, each of which can be tried again after a fault."""
+
+import random
+from collections.abc import Callable
+from typing import cast
+
+from evoshard.errors import counted
+from evoshard.search.engine import Search
+from evoshard.search.history import mean
+from evoshard.search.models import Evaluation, Request
+from evoshard.search.proposal import Proposer
+from evoshard.studies.budget import Reserve
+from evoshard.studies.config import StudyConfig
+from evoshard.studies.evaluator import Evaluator
+from evoshard.studies.models import StopReason, StudyResult, StudyState
+from evoshard.studies.progress import study_listener
+from evoshard.studies.result import conclude
+from evoshard.studies.spending import Purchase, Spending
+
+# A first change that matters may take a while to find, so the warning comes well before the stop.
+_GENERATIONS_WITHOUT_SIGNAL = 10
+
+
+class Study:
+    """`config` has both lists of instances. `checkpoint` is called whenever the state is whole."""
+
+    def __init__(
+        self,
+        config: StudyConfig,
+        state: StudyState,
+        search: Search,
+        evaluator: Evaluator,
+        proposer: Proposer,
+        checkpoint: Callable[[StudyState], None] = lambda state: None,
+    ) -> None:
+        self.config, self.state, self.search, self.evaluator = config, state, search, evaluator
+        self._proposer, self._checkpoint = proposer, checkpoint
+        self._spending = Spending(config, state, search, evaluator)
+        holdout = sorted(config.holdout_instances or ())
+        # If a cap cuts the audit short, what it has run is a fair sample.
+        self._holdout = random.Random(config.random_seed).sample(holdout, len(holdout))
+
+    @property
+    def is_searching(self) -> bool:
+        return self.state.stop_reason is None
+
+    def seed(self) -> None:
+        """Make the first population, or the children that an interrupted process still owed."""
+        if not self.state.search.individuals:
+            self.search.begin(self.config.space)
+        self.mutate()
+        self._spending.report(self.state.ledger)
+
+    def evaluate(self) -> Purchase:
+        """Run what the search asks for, as far as the budget goes."""
+        self._watch_holdout()
+        requests = self.search.ask()
+        if not self.state.ledger.rollouts:
+            self._spending.price_first_rollout(requests)
+        return self._spending.buy(requests, self._spending.audit_reserve())
+
+    def select(self, purchase: Purchase) -> None:
+        """Tell the search its results. Then either stop, or choose the next parents."""
+        search, state = self.search, self.state
+        if purchase.evaluations:
+            search.tell(purchase.evaluations)
+        state.ledger = purchase.ledger
+        reserve = self._spending.audit_reserve()
+        if search.end_generation():
+            self._check_signal()
+        state.stop_reason = self._stop_reason(purchase, reserve)
+        if state.stop_reason:
+            search.end_generation(last=True)
+        else:
+            search.choose_parents(max(state.ledger.shares(self.config.budget, reserve).values()))
+        self._checkpoint(state)
+        self._spending.report(state.ledger)
+
+    def mutate(self) -> None:
+        """Give each parent its child. A proposal that was paid for is saved at once."""
+        parents = self.state.search.parents
+        while parents:
+            if self._spending.spent_cap(self._spending.audit_reserve()):
+                parents.clear()
+                break
+            cost = self.search.breed(self._proposer, self.evaluator.failure).cost_usd
+            self._spending.charge(cost or 0)
+            if cost is None:
+                self._spending.report_unpriced("The reflection model")
+            if cost != 0:
+                self._checkpoint(self.state)
+        self._checkpoint(self.state)
+
+    def audit(self) -> StudyResult:
+        """Run the champion and the seed on the holdout, pair by pair, and judge them."""
+        seed = self.state.search.individuals[0].behaviour
+        champion = self.search.champion.individual.behaviour
+        self._buy_holdout([champion, seed], self.config.audit_repeats, Reserve())
+        result = conclude(self.config, self.state, self.search)
+        if result.pairs < len(self._holdout):
+            self._spending.warn_once(
+                f"The budget ended the audit after {result.pairs} of "
+                f"{counted(len(self._holdout), 'holdout task')}."
+            )
+        if self.config.holdout_each_generation:
+            self.state.holdout_scores[result.generations - 1] = result.holdout_score
+        self._checkpoint(self.state)
+        return result
+
+    def complete(self) -> StudyResult:
+        """All five stages in turn, with no retries."""
+        self.seed()
+        while self.is_searching:
+            self.select(self.evaluate())
+            self.mutate()
+        return self.audit()
+
+    def _stop_reason(self, purchase: Purchase, reserve: Reserve) -> StopReason | None:
+        search = self.search
+        if search.has_reached_target():
+            return "target"
+        if cap := purchase.cap or self._spending.spent_cap(reserve):
+            return cast(StopReason, cap)
+        if not purchase.evaluations:
+            return "exhausted"
+        generations = len(search.state.generations)
+        if generations >= _GENERATIONS_WITHOUT_SIGNAL and search.history.is_without_signal():
+            return "no_signal"
+        return "plateau" if search.has_stalled(self.config.plateau.stop_after) else None
+
+    def _check_signal(self) -> None:
+        if len(self.state.search.generations) == 1 and self.search.history.is_without_signal():
+            scores = {each.score for each in self.state.search.batches[0]}
+            if scores == {0}:
+                seen = "every trial has failed. Check the agent, or choose easier tasks"
+            elif scores == {1}:
+                seen = "every trial has passed. Choose harder tasks"
+            else:
+                seen = "each task gives all candidates the same score. Let mutations change more"
+            self._spending.warn_once(
+                f"There is no signal so far: {seen}. If that lasts for "
+                f"{_GENERATIONS_WITHOUT_SIGNAL} generations, the search stops."
+            )
+
+    def _watch_holdout(self) -> None:
+        """Score the last generation's champion, for the user's eyes alone."""
+        generations, scores = self.state.search.generations, self.state.holdout_scores
+        if not self.config.holdout_each_generation or len(scores) == len(generations):
+            return
+        last = generations[-1]
+        found = self._buy_holdout([last.champion], 1, self._spending.audit_reserve())
+        score = mean(each.score for each in found) if len(found) == len(self._holdout) else None
+        scores[last.generation] = score
+        self._checkpoint(self.state)
+        if score is not None:
+            study_listener().watched(last.generation, score)
+
+    def _buy_holdout(self, keys: list[str], repeats: int, reserve: Reserve) -> list[Evaluation]:
+        """What is known already is free."""
+        due = dict.fromkeys(
+            Request(key, instance, repeat)
+            for instance in self._holdout
+            for repeat in range(repeats)
+            for key in keys
+        )
+        known = {each.request for each in self.state.holdout}
+        purchase = self._spending.buy([each for each in due if each not in known], reserve)
+        self.state.holdout += purchase.evaluations
+        self.state.ledger = purchase.ledger
+        return [each for each in self.state.holdout if each.request in due]

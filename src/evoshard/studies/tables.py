@@ -1,0 +1,103 @@
+"""The Parquet tables of a finished study."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from evoshard.files import atomic
+from evoshard.files.stored import FORMAT_VERSION
+from evoshard.search.engine import Search
+from evoshard.search.history import mean
+from evoshard.search.selection import archive, pareto_front, ranked
+from evoshard.studies.folder import StudyFolder
+from evoshard.studies.models import StudyState
+from evoshard.studies.result import known
+
+Row = Mapping[str, Any]
+
+_TEXT, _COUNT, _NUMBER, _TRUTH = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+_MUTATION = pa.struct(dict.fromkeys(("operator", "node", "detail", "source"), _TEXT))
+_COLUMNS: dict[str, dict[str, pa.DataType]] = {
+    "trials": {
+        **dict.fromkeys(("behaviour", "split", "instance_id"), _TEXT),
+        "repeat": _COUNT,
+        **dict.fromkeys(("score", "hygiene", "cost_usd"), _NUMBER),
+        "flags": pa.list_(_TEXT),
+        **dict.fromkeys(("feedback", "path"), _TEXT),
+    },
+    "candidates": {
+        **dict.fromkeys(("behaviour", "parent", "origin"), _TEXT),
+        "generation": _COUNT,
+        "mutations": pa.list_(_MUTATION),
+        **dict.fromkeys(("nodes", "depth", "fork_degree", "agents", "gates", "rollouts"), _COUNT),
+        **dict.fromkeys(("mean_score", "estimated_score", "fitness", "cost_usd"), _NUMBER),
+        **dict.fromkeys(("in_population", "in_archive", "on_pareto_front"), _TRUTH),
+        "workflow": _TEXT,
+    },
+    "generations": {
+        "generation": _COUNT,
+        "champion": _TEXT,
+        **dict.fromkeys(("best_score", "holdout_score", "best_fitness", "mean_fitness"), _NUMBER),
+        **dict.fromkeys(("diversity", "mutation_rate"), _NUMBER),
+        **dict.fromkeys(("population", "subset_size", "tournament"), _COUNT),
+        **dict.fromkeys(("candidates", "duplicates", "archive_cells", "training_rollouts"), _COUNT),
+        "pareto_front": pa.list_(_TEXT),
+    },
+}
+
+
+def write_tables(folder: StudyFolder, state: StudyState, search: Search) -> None:
+    tables = {
+        "trials": _trials(folder, state),
+        "candidates": _candidates(search),
+        "generations": _generations(state),
+    }
+    for name, rows in tables.items():
+        schema = pa.schema(
+            _COLUMNS[name] | {"format_version": _COUNT},
+            {b"evoshard.format_version": str(FORMAT_VERSION)},
+        )
+        stamped = [{**row, "format_version": FORMAT_VERSION} for row in rows]
+        with atomic.replacing(folder.table_path(name)) as file:
+            pq.write_table(pa.Table.from_pylist(stamped, schema), file, compression="zstd")
+
+
+def _trials(folder: StudyFolder, state: StudyState) -> Iterator[Row]:
+    training = [each for batch in state.search.batches for each in batch]
+    for split, evaluations in (("training", training), ("holdout", state.holdout)):
+        for each in evaluations:
+            path = folder.outcome_path(each.request).parent.relative_to(folder.path)
+            yield vars(each) | {"split": split, "path": str(path)}
+
+
+def _candidates(search: Search) -> Iterator[Row]:
+    standings = search.strategy.standings
+    judged = {each.number: each for each in standings}
+    groups = {
+        "in_population": ranked(standings)[: search.settings.population],
+        "in_archive": archive(standings).values(),
+        "on_pareto_front": pareto_front(standings),
+    }
+    for number, each in enumerate(search.history.candidates):
+        standing, workflow = judged.get(number), each.individual.workflow
+        yield {
+            **each.individual.model_dump(exclude={"workflow"}),
+            **each.features._asdict(),
+            **{name: standing in group for name, group in groups.items()},
+            "nodes": len(workflow.nodes),
+            "rollouts": len(each.evaluations),
+            "mean_score": known(mean(each.scores().values())),
+            "estimated_score": standing.score if standing else None,
+            "fitness": standing.fitness if standing else None,
+            "cost_usd": known(each.cost),
+            "workflow": json.dumps(workflow.to_dict()),
+        }
+
+
+def _generations(state: StudyState) -> Iterator[Row]:
+    for each in state.search.generations:
+        holdout = {"holdout_score": state.holdout_scores.get(each.generation)}
+        yield vars(each) | vars(each.hyperparameters) | holdout
