@@ -5,78 +5,30 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 
+from .confusions import ARITHMETIC, ASSIGNMENTS, COMPARISONS, CONNECTIVES, RELATED_CALLS
 from .rewrite import exchange, grouped, operator_edits
-from .source import Edit, Source, Statement
-
-# Each operator's replacements, likeliest first.
-COMPARISONS = {
-    "<": "<=,>,>=",
-    "<=": "<,>=,>,==",
-    ">": ">=,<,<=",
-    ">=": ">,<=,<,==",
-    "==": "!=,<=,>=",
-    "!=": "==,<,>",
-    "in": "not in",
-    "not in": "in",
-    "is": "is not",
-    "is not": "is",
-}
-ARITHMETIC = {
-    "+": "-,*",
-    "-": "+",
-    "*": "+,//,/",
-    "/": "//,*",
-    "//": "/,%,*",
-    "%": "//",
-    "&": "|",
-    "|": "&",
-    "<<": ">>",
-    ">>": "<<",
-}
-ASSIGNMENTS = {"+=": "-=,=", "-=": "+=,=", "*=": "+=,=", "|=": "&=,=", "&=": "|=,=", "=": "+=,-="}
-CONNECTIVES = {"and": "or", "or": "and"}
-RELATED_CALLS = [
-    family.split()
-    for family in (
-        "min max",
-        "any all",
-        "int round",
-        "floor ceil",
-        "sorted reversed",
-        "lower upper",
-        "strip lstrip rstrip",
-        "startswith endswith",
-        "ljust rjust",
-        "find rfind",
-        "split rsplit",
-        "partition rpartition",
-        "match fullmatch search",
-        "append extend",
-        "pop popleft",
-        "keys values",
-        "bisect_left bisect_right",
-    )
-]
+from .scope import Scope, Types
+from .source import Edit, Source
 
 
-def _comparison(node: ast.AST, source: Source, _: Statement) -> Iterator[Edit]:
+def _comparison(node: ast.AST, source: Source, _: Scope) -> Iterator[Edit]:
     if isinstance(node, ast.Compare):
         yield from operator_edits(source, [node.left, *node.comparators], COMPARISONS)
 
 
-def _arithmetic(node: ast.AST, source: Source, _: Statement) -> Iterator[Edit]:
+def _arithmetic(node: ast.AST, source: Source, scope: Scope) -> Iterator[Edit]:
     if isinstance(node, ast.BinOp):
         yield from operator_edits(source, [node.left, node.right], ARITHMETIC)
-        yield source.replace(node, grouped(source, node.left))
-        yield source.replace(node, grouped(source, node.right))
+        if isinstance(node.op, (ast.Add, ast.Sub)):
+            yield source.replace(node, grouped(source, node.left))
     elif isinstance(node, ast.AugAssign):
         yield from operator_edits(source, [node.target, node.value], ASSIGNMENTS)
-    elif isinstance(node, ast.Assign) and not isinstance(node.targets[0], ast.Tuple):
+    elif isinstance(node, ast.Assign) and scope.has_value(node.targets[0]):
         yield from operator_edits(source, [node.targets[0], node.value], ASSIGNMENTS)
     elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
         yield source.replace(node, grouped(source, node.operand))
     for bound in _bounds(node):
-        if bound and not isinstance(bound, (ast.Constant, ast.Slice, ast.Starred, ast.Tuple)):
+        if isinstance(bound, (ast.Name, ast.Attribute, ast.Call)) and scope.may_be_int(bound):
             yield source.replace(bound, source.text(bound) + b" + 1")
             yield source.replace(bound, source.text(bound) + b" - 1")
 
@@ -92,13 +44,13 @@ def _bounds(node: ast.AST) -> list[ast.expr | None]:
     return []
 
 
-def _constant(node: ast.AST, source: Source, _: Statement) -> Iterator[Edit]:
+def _constant(node: ast.AST, source: Source, _: Scope) -> Iterator[Edit]:
     if isinstance(node, ast.Constant) and isinstance(value := node.value, (int, float)):
         for other in [not value] if isinstance(value, bool) else [value + 1, value - 1, 0]:
             yield source.replace(node, repr(other).encode())
 
 
-def _logic(node: ast.AST, source: Source, _: Statement) -> Iterator[Edit]:
+def _logic(node: ast.AST, source: Source, _: Scope) -> Iterator[Edit]:
     if isinstance(node, ast.BoolOp):
         yield from operator_edits(source, node.values, CONNECTIVES)
         joint = b" and " if isinstance(node.op, ast.And) else b" or "
@@ -115,44 +67,31 @@ def _logic(node: ast.AST, source: Source, _: Statement) -> Iterator[Edit]:
                 yield source.replace(test, b"not " + source.text(test))
 
 
-def _name(node: ast.AST, source: Source, statement: Statement) -> Iterator[Edit]:
-    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and statement.function:
-        names = _variables(statement.function, node.lineno)
-        if node.id in names:
-            yield from (source.replace(node, name.encode()) for name in names)
+def _name(node: ast.AST, source: Source, scope: Scope) -> Iterator[Edit]:
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+        yield from (source.replace(node, name.encode()) for name in scope.variables_like(node))
     elif isinstance(node, ast.Attribute):
-        owner, (_, end) = source.text(node.value), source.span(node)
-        for other in ast.walk(statement.function or source.tree):
-            if isinstance(other, ast.Attribute) and source.text(other.value) == owner:
-                yield Edit(end - len(node.attr.encode()), end, other.attr.encode())
+        end = source.span(node)[1]
+        for name in scope.attributes_like(node):
+            yield Edit(end - len(node.attr.encode()), end, name.encode())
 
 
-def _variables(function: ast.AST, line: int) -> list[str]:
-    """The function's variables that are bound by the given line."""
-    names = set()
-    for node in ast.walk(function):
-        if isinstance(node, ast.arg):
-            names.add(node.arg)
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.lineno <= line:
-            names.add(node.id)
-    return sorted(names - {"self", "cls", "_"})
-
-
-def _swap(node: ast.AST, source: Source, _: Statement) -> Iterator[Edit]:
+def _swap(node: ast.AST, source: Source, scope: Scope) -> Iterator[Edit]:
     parts: list[ast.expr] = []
     if isinstance(node, ast.Call):
         parts = node.args
     elif isinstance(node, ast.Tuple):
         parts = node.elts
-    elif isinstance(node, ast.BinOp):
+    elif isinstance(node, ast.BinOp) and not isinstance(node.op, ast.Mult):
         parts = [node.left, node.right]
     elif isinstance(node, ast.IfExp):
         parts = [node.body, node.orelse]
     for first, second in zip(parts, parts[1:]):
-        yield exchange(source, first, second)
+        if scope.alike(first, second):
+            yield exchange(source, first, second)
 
 
-def _call(node: ast.AST, source: Source, _: Statement) -> Iterator[Edit]:
+def _call(node: ast.AST, source: Source, _: Scope) -> Iterator[Edit]:
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
         yield source.replace(node, b"pass")
     if not isinstance(node, ast.Call):
@@ -168,25 +107,30 @@ def _call(node: ast.AST, source: Source, _: Statement) -> Iterator[Edit]:
         yield source.replace(node, grouped(source, node.func.value))
 
 
-KINDS: dict[str, Callable[[ast.AST, Source, Statement], Iterator[Edit]]] = {
+# In the order they are tried. Names come last because they offer the most edits by far.
+KINDS: dict[str, Callable[[ast.AST, Source, Scope], Iterator[Edit]]] = {
     "comparison": _comparison,
+    "logic": _logic,
     "arithmetic": _arithmetic,
     "constant": _constant,
-    "logic": _logic,
-    "name": _name,
     "swap": _swap,
     "call": _call,
+    "name": _name,
 }
 
 
-def candidates(source: Source, line: int, kind: str) -> list[bytes]:
+def candidates(source: Source, line: int, kind: str, types: Types) -> list[bytes]:
     """The distinct versions of a file with one edit to a statement, always in the same order."""
     statement = source.statements[line]
+    # Tests seldom read an error's message, so edits there would only use up steps.
+    if isinstance(statement.nodes[0], ast.Raise):
+        return []
+    scope = Scope(source, statement.function, types)
     return list(
         dict.fromkeys(
             edited
             for node in statement.nodes
-            for edit in KINDS[kind](node, source, statement)
+            for edit in KINDS[kind](node, source, scope)
             if (edited := source.edited(edit)) != source.data
             # Notes refer to lines by number, so an edit may not move any.
             and edited.count(b"\n") == source.data.count(b"\n")

@@ -20,14 +20,20 @@ class Runaway(KeyboardInterrupt):
 
 
 class Guard:
-    """Within `with`, raises `Runaway` once more than `limit` lines of the given files have run."""
+    """Within `with`, raises `Runaway` once more than `limit` lines of the given files have run.
 
-    def __init__(self, paths: Container[str], limit: int) -> None:
+    Given `types`, it adds to them what the variables of each function hold when it returns.
+    """
+
+    def __init__(
+        self, paths: Container[str], limit: int, types: dict[tuple[str, str], set[str]] | None
+    ) -> None:
         self.steps = 0
         self.ran: dict[tuple[str, int], int] = {}
         """The last step at which each line ran."""
         self._paths = paths
         self._limit = limit
+        self._types = types
 
     def __enter__(self) -> None:
         # Counting lines cannot interrupt one endless operation, such as a power of a huge number.
@@ -53,6 +59,11 @@ class Guard:
             self.ran[frame.f_code.co_filename, frame.f_lineno] = self.steps
             if self.steps > self._limit:
                 raise Runaway
+        elif event == "return" and self._types is not None:
+            for name, value in frame.f_locals.items():
+                if value is not None:
+                    key = frame.f_code.co_filename, name
+                    self._types.setdefault(key, set()).add(type(value).__name__)
         return self._on_line
 
 

@@ -47,11 +47,11 @@ def _play(repository: Repository, runner: Runner, settings: Settings) -> list[st
         return build(repository, runner, settings)
     note = report_tests(runner)
     if role == "researcher":
-        note += _shortlist(repository, by_spectrum(repository, runner))
+        note += _shortlist(repository, runner, by_spectrum(repository, runner))
     elif role == "strategist":
-        note += _shortlist(repository, by_names(repository, runner, settings.statement))
+        note += _shortlist(repository, runner, by_names(repository, runner, settings.statement))
     elif role == "failure_analyst":
-        note += _shortlist(repository, by_traceback(repository, runner))
+        note += _shortlist(repository, runner, by_traceback(repository, runner))
     elif role in ("health_checker", "code_reviewer", "adversarial_tester"):
         note += report_changes(repository, runner, role)
     elif role == "gate":
@@ -59,10 +59,13 @@ def _play(repository: Repository, runner: Runner, settings: Settings) -> list[st
     return note
 
 
-def _shortlist(repository: Repository, ranked: list[Line]) -> list[str]:
+def _shortlist(repository: Repository, runner: Runner, ranked: list[Line]) -> list[str]:
     lines = (
         line
         for line in ranked
-        if any(candidates(repository.sources[line.path], line.number, kind) for kind in KINDS)
+        if any(
+            candidates(repository.sources[line.path], line.number, kind, runner.types)
+            for kind in KINDS
+        )
     )
     return write_suspects(islice(lines, MAX_SUSPECTS)) or ["Found no line to suspect."]

@@ -38,8 +38,11 @@ class Runner:
         self._modules = [path.removesuffix(".py").replace("/", ".") for path in repository.tests]
         self._importer = importer
         self._limit = MAX_STEPS_PER_TEST
+        self.types: dict[tuple[str, str], set[str]] = {}
+        self._recording = True
         with _silence():
             self.baseline = list(self._run({}, last=()))
+        self._recording = False
         if not self.baseline:
             raise UnsupportedError("it has no tests that unittest can find")
         self.passing = {each.name for each in self.baseline if not each.error}
@@ -77,7 +80,10 @@ class Runner:
 
     def _watch(self, name: str, action: Callable[[_Result], object], limit: int) -> Outcome | None:
         """None stands for a skipped test, which is evidence of nothing."""
-        result, guard = _Result(), Guard(self._paths, limit)
+        result, guard = (
+            _Result(),
+            Guard(self._paths, limit, self.types if self._recording else None),
+        )
         try:
             with guard:
                 action(result)

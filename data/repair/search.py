@@ -27,9 +27,9 @@ def build(repository: Repository, runner: Runner, settings: Settings) -> list[st
     if not runner.failures:
         return ["No visible test fails, so nothing can guide an edit. Changed nothing."]
     suspects = editable(repository, read_suspects(settings.statement))
-    lines = list(dict.fromkeys(suspects + in_plain_order(repository, runner)))
+    plan = _plan(suspects, in_plain_order(repository, runner), settings.kinds)
     progress = Progress.read(settings.statement)
-    untried = _untried(repository, lines, settings.kinds, progress)
+    untried = _untried(repository, runner, plan, progress)
     fixes: list[Fix] = []
     steps = 0
     for line, kind, data in islice(untried, settings.max_steps):
@@ -55,20 +55,27 @@ def build(repository: Repository, runner: Runner, settings: Settings) -> list[st
     ]
 
 
+def _plan(suspects: list[Line], others: list[Line], kinds: list[str]) -> list[tuple[Line, str]]:
+    """A suspect is worth every kind of edit at once. Elsewhere, each kind makes its own pass."""
+    return [
+        *((line, kind) for line in suspects for kind in kinds),
+        *((line, kind) for kind in kinds for line in others),
+    ]
+
+
 def _untried(
-    repository: Repository, lines: list[Line], kinds: list[str], progress: Progress
+    repository: Repository, runner: Runner, plan: list[tuple[Line, str]], progress: Progress
 ) -> Iterator[tuple[Line, str, bytes]]:
     """Records each edit in `progress` before handing it out, as the caller may not come back."""
-    for line in lines:
-        for kind in kinds:
-            key = line, kind
-            if key in progress.exhausted:
-                continue
-            versions = candidates(repository.sources[line.path], line.number, kind)
-            for index in range(progress.paused.get(key, 0), len(versions)):
-                progress.paused[key] = index + 1
-                yield line, kind, versions[index]
-            progress.exhausted.add(key)
+    for key in plan:
+        if key in progress.exhausted:
+            continue
+        line, kind = key
+        versions = candidates(repository.sources[line.path], line.number, kind, runner.types)
+        for index in range(progress.paused.get(key, 0), len(versions)):
+            progress.paused[key] = index + 1
+            yield line, kind, versions[index]
+        progress.exhausted.add(key)
 
 
 def _difference(before: bytes, after: bytes) -> Iterator[str]:

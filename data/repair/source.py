@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -48,6 +49,13 @@ class Source:
         except (SyntaxError, ValueError):
             self.tree = ast.parse("")
         self._index(self.tree, None)
+
+    @cached_property
+    def attributes(self) -> dict[ast.Attribute, bool]:
+        """Every use of an attribute, and whether it is called."""
+        nodes = [node for statement in self.statements.values() for node in statement.nodes]
+        called = {node.func for node in nodes if isinstance(node, ast.Call)}
+        return {node: node in called for node in nodes if isinstance(node, ast.Attribute)}
 
     def span(self, node: ast.expr | ast.stmt | ast.keyword) -> tuple[int, int]:
         assert node.end_lineno is not None and node.end_col_offset is not None

@@ -8,11 +8,11 @@ import pytest
 
 from evoshard.data import DEMO
 
-# Twenty edits' worth of correct code that every test runs, ahead of the bug.
+# Correct code ahead of the bug, on which a builder without suspects wastes its first steps.
 NOISY = """\
 def scale(n):
-    n = n * 2 + 4
-    n = (n - 4) // 2
+    n = n if 0 <= n < 100 else 0
+    n = n if 0 < n <= 50 else 50
     return n
 
 def adult(age):
@@ -86,6 +86,11 @@ def test_an_edit_keeps_every_other_byte_and_leaves_no_files():
     assert files().keys() == before.keys()
 
 
+def test_a_variable_is_not_replaced_by_one_of_another_type():
+    make("def f(a, b, n):\n    return n\n", "f('x', [], 1) == 2")
+    assert "Edits tried: 0 " in repair(tools="name")
+
+
 def test_a_constant_set_on_import_can_be_mended():
     make("WEEK = 6\ndef days(n):\n    return n * WEEK\n", "days(2) == 14", "days(3) == 21")
     repair()
@@ -136,11 +141,11 @@ def test_a_gate_loop_goes_on_where_the_builder_stopped():
     Path("repo/lib.py").write_text(NOISY)
     feedback, spent = "", 0
     while feedback != "PROCEED" and spent <= needed:
-        note = repair(feedback, max_steps=11)
+        note = repair(feedback, max_steps=6)
         spent += int(re.search(r"tried: (\d+)", note)[1])
         feedback = repair(note, role="gate").splitlines()[-1]
         assert feedback == "PROCEED" or feedback.startswith("RELOOP: ")
-    assert spent == needed > 11
+    assert spent == needed > 12
 
 
 def test_a_line_exhausted_with_one_tool_is_still_open_to_others():
