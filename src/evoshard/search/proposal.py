@@ -35,6 +35,7 @@ from evoshard.workflows.workflow import Workflow
 
 Operator = Literal["insert", "remove", "redirect", "parallelize", "serialize", "parameter"]
 Source = Literal["random", "telemetry", "reflection"]
+_Reloops = Annotated[int, Field(ge=1, le=20)]
 
 WEIGHTS: dict[Operator, float] = {
     "insert": 0.2,
@@ -62,7 +63,7 @@ class Mutation(Settings):
 
 
 class MutationSpace(Settings):
-    """What mutations may choose from. An empty list leaves that parameter as it is."""
+    """What mutations may choose from. An empty list rules out random changes of that kind."""
 
     models: Words = ()
     roles: Words = ("researcher", "strategist", "builder", "health_checker", "code_reviewer")
@@ -73,11 +74,7 @@ class MutationSpace(Settings):
     """All that there are. A node that names none is taken to have them all."""
     max_steps: Annotated[tuple[Annotated[int, Field(ge=1)], ...], Strict(False)] = ()
     timeouts: Annotated[tuple[Seconds, ...], Strict(False)] = ()
-    max_reloops: Annotated[tuple[Annotated[int, Field(ge=1, le=20)], ...], Strict(False)] = (
-        1,
-        2,
-        3,
-    )
+    max_reloops: Annotated[tuple[_Reloops, ...], Strict(False)] = (1, 2, 3)
     prompts: bool = True
     """Whether prompts may change."""
     weights: dict[Operator, Annotated[float, Field(ge=0)]] = WEIGHTS

@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Protocol
 
 from evoshard.search.constraints import Constraints
 from evoshard.search.mutations.draft import Draft, Impossible
@@ -27,7 +28,13 @@ from evoshard.workflows.canonical import behaviour
 from evoshard.workflows.validation import problems
 from evoshard.workflows.workflow import Workflow
 
-OPERATORS: dict[Operator, Callable[[Draft, MutationSpace, random.Random], Mutation]] = {
+
+class _Change(Protocol):
+    def __call__(self, draft: Draft, space: MutationSpace, rng: random.Random) -> Mutation:
+        """Change the draft, or raise Impossible."""
+
+
+OPERATORS: dict[Operator, _Change] = {
     "insert": insert,
     "remove": remove,
     "redirect": redirect,
@@ -73,13 +80,15 @@ class RandomProposer:
         """Change, repair and validate. What is still not right is dropped, never patched over."""
         try:
             mutation = change(draft)
+            size = len(draft.nodes)
             repair(draft)
             child = draft.finish()
         except Impossible:
             return Proposal(None)
-        if self.constraints.violations(child, self.seed) or problems(child):
+        # Any other change that costs a node its effect was a removal in disguise.
+        if mutation.operator != "remove" and len(child.nodes) < size:
             return Proposal(None)
-        if mutation.operator == "insert" and mutation.node not in child.nodes:
+        if self.constraints.violations(child, self.seed) or problems(child):
             return Proposal(None)
         detail = "; ".join([mutation.detail, *draft.remarks])
         return Proposal(child, (mutation.model_copy(update={"detail": detail, "source": source}),))

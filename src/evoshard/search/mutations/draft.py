@@ -95,7 +95,8 @@ class Draft:
     def gaps(self) -> list[Gap]:
         found = [Gap(None, self.start)]
         for name in self.nodes:
-            found += [Gap(name, each) for each in self.branches.get(name) or [self.after(name)]]
+            into_branches = [Gap(name, each) for each in self.branches.get(name, ())]
+            found += into_branches or [Gap(name, self.after(name))]
         return found
 
     def new_name(self, stem: str) -> str:

@@ -123,13 +123,13 @@ def _max_reloops(draft: Draft, node: Node, space: MutationSpace) -> Sequence[obj
 
 
 def _strategies(draft: Draft, node: Node, space: MutationSpace) -> Sequence[object]:
-    """Only where every branch edits, or `pick` could keep one that does not."""
+    """The two differ only where several branches edit."""
     if not isinstance(node, JoinNode):
         return ()
     fork = next(fork for fork, join in draft.joins.items() if join == node.id)
-    for target in draft.branches[fork]:
-        if not any(draft.nodes[name].edits_code for name in draft.line(target)):
-            return ()
+    lines = (draft.line(target) for target in draft.branches[fork])
+    if sum(any(draft.nodes[name].edits_code for name in line) for line in lines) < 2:
+        return ()
     return ["pick" if node.strategy == "combine" else "combine"]
 
 
