@@ -19,31 +19,32 @@ from evoshard.tasks.merge import merge
 from evoshard.tasks.shard import run_and_score, shard
 
 # A shard's thread only hands its trials to the run's own pool, so every shard gets one.
-_SHARD_THREADS: Any = ThreadPoolTaskRunner(max_workers=MAX_SHARDS)
+SHARD_THREADS: Any = ThreadPoolTaskRunner(max_workers=MAX_SHARDS)
 
 
-@flow(name="benchmark", task_runner=_SHARD_THREADS, persist_result=False)
+@flow(name="benchmark", task_runner=SHARD_THREADS, persist_result=False)
 def benchmark(config: RunConfig) -> Summary:
     """Measure an agent on a benchmark. A folder that holds this run already is resumed."""
-    return _complete(shard(config))
+    return complete(shard(config))
 
 
-@flow(name="retry", task_runner=_SHARD_THREADS, persist_result=False)
+@flow(name="retry", task_runner=SHARD_THREADS, persist_result=False)
 def retry(folder: Path, changes: dict[str, Any] | None = None) -> Summary:
     """Run only what a run's folder has left unfinished."""
-    return _complete(shard(stored_config(RunFolder(folder), changes or {}), retry=True))
+    return complete(shard(stored_config(RunFolder(folder), changes or {}), retry=True))
 
 
-@flow(name="check", task_runner=_SHARD_THREADS, persist_result=False)
+@flow(name="check", task_runner=SHARD_THREADS, persist_result=False)
 def check(runs: list[RunConfig]) -> CheckResult:
     """Run what `plan_check` gives, and name the tasks that cannot tell a fix from none."""
     for config in runs:
         with contextlib.suppress(WorkRemains):  # The result names those tasks.
-            _complete(shard(config))
+            complete(shard(config))
     return read_check(runs)
 
 
-def _complete(job: Run) -> Summary:
+def complete(job: Run) -> Summary:
+    """run -> score -> merge, inside a flow. Raises WorkRemains if a shard failed."""
     with job.working():
         shards = [run_and_score.submit(job, each.index) for each in job.shards]
         # Asking for a result at once would cancel the other shards at the first failure.

@@ -47,6 +47,7 @@ class RetryOptions(_Limits, total=False):
     retry_delay: float | None
     rescore_timeouts: bool | None
     max_cost: float | None
+    disk_budget: str | int | None
 
 
 class RunOptions(CheckOptions, RetryOptions, total=False):

@@ -38,6 +38,7 @@ History = Annotated[Path | None, _setting("history", "RUN")]
 Workers = Annotated[int | None, _setting("workers", "N")]
 Retries = Annotated[int | None, _setting("retries", "N")]
 RetryDelay = Annotated[float | None, _setting("retry_delay", "S")]
+DiskBudget = Annotated[str | None, _setting("disk_budget", "SIZE")]
 MaxCost = Annotated[float | None, _setting("max_cost", "USD")]
 Rescore = Annotated[bool | None, _setting("rescore_timeouts", None, "--rescore-timeouts")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
@@ -91,6 +92,7 @@ def run(
     rescore_timeouts: Rescore = None,
     retries: Retries = None,
     retry_delay: RetryDelay = None,
+    disk_budget: DiskBudget = None,
 ) -> None:
     """Run an agent on tasks and score its patches, or resume doing so."""
     flags = {name: value for name, value in locals().items() if name != "config"}
@@ -110,6 +112,7 @@ def retry(
     rescore_timeouts: Rescore = None,
     retries: Retries = None,
     retry_delay: RetryDelay = None,
+    disk_budget: DiskBudget = None,
 ) -> None:
     """Run only what a run has left unfinished."""
     flags: Any = {name: value for name, value in locals().items() if name != "folder"}

@@ -66,6 +66,9 @@ class BenchConfig(Conditions):
     retry_delay: float = Field(2, ge=0, description="Seconds before the first; it then doubles.")
     cache: bool = Field(True, description="Whether to reuse verdicts from earlier runs.")
     rescore_timeouts: bool = Field(False, description="Score again what timed out before.")
+    disk_budget: Annotated[int | None, BeforeValidator(_size)] = Field(
+        None, description="Room for the images that evoshard pulls, such as 100g."
+    )
 
 
 class RunConfig(BenchConfig):
