@@ -28,6 +28,7 @@ from evoshard.studies.study import Study
 from evoshard.workflows.canonical import behaviour
 
 RATE = 0.3
+WORLDS = ["small", "large", "real", "null"]
 Maker = Callable[[int], World]
 Method = Callable[[Maker, int, Sequence[int]], list[float]]
 """From a kind of world, a random seed and rising budgets to the true gain at each."""
@@ -146,13 +147,16 @@ def spread(values: Sequence[float]) -> str:
 
 
 def compare(name: str, make: Maker, seeds: int, budgets: Sequence[int]) -> None:
+    """gepa goes on to twice the last budget, which the default is to match with half."""
+    longer = [*budgets, 2 * budgets[-1]]
     print(f"\n{name}: true gain in points, by rollouts")
-    print(f"{'':14}", *(f"{budget:>12,}" for budget in budgets))
+    print(f"{'':14}", *(f"{budget:>12,}" for budget in longer))
     gains = {}
     for method, run in METHODS.items():
-        gains[method] = list(zip(*(run(make, seed, budgets) for seed in range(seeds)), strict=True))
+        runs = (run(make, seed, longer if method == "gepa" else budgets) for seed in range(seeds))
+        gains[method] = list(zip(*runs, strict=True))
         print(f"{method:14}", *(f"{spread(each):>12}" for each in gains[method]), flush=True)
-    pairs = zip(gains["default"], gains["gepa"], strict=True)
+    pairs = zip([*gains["default"], gains["default"][-1]], gains["gepa"], strict=True)
     leads = ([a - b for a, b in zip(*pair, strict=True)] for pair in pairs)
     print(f"{'default - gepa':14}", *(f"{spread(each):>12}" for each in leads))
 
@@ -175,19 +179,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=50)
-    parser.add_argument("--budgets", type=int, nargs="+", default=[2500, 5000])
+    parser.add_argument("--budgets", type=int, nargs="+", default=[2500])
+    parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=WORLDS)
     arguments = parser.parse_args()
     logging.getLogger("evoshard").setLevel(logging.ERROR)
     outcomes = read_outcomes(arguments.data / "outcomes.parquet")
-    worlds: dict[str, Maker] = {
-        "Lineage, small steps (simulated)": functools.partial(Lineage, 0.25),
-        "Lineage, large steps (simulated)": functools.partial(Lineage, 0.6),
-        "Real outcomes (replayed)": functools.partial(RealOutcomes, outcomes),
+    worlds: dict[str, tuple[str, Maker]] = {
+        "small": ("Lineage, small steps (simulated)", functools.partial(Lineage, 0.25)),
+        "large": ("Lineage, large steps (simulated)", functools.partial(Lineage, 0.6)),
+        "real": ("Real outcomes (replayed)", functools.partial(RealOutcomes, outcomes)),
     }
-    print(f"Means ± standard errors over {arguments.seeds} seeds")
-    for name, make in worlds.items():
-        compare(name, make, arguments.seeds, sorted(arguments.budgets))
-    null(4 * arguments.seeds, 600)
+    print(f"Means ± standard errors over {arguments.seeds} seeds. Differences are paired by seed.")
+    for world in arguments.worlds:
+        if world == "null":
+            null(4 * arguments.seeds, 600)
+        else:
+            compare(*worlds[world], arguments.seeds, sorted(arguments.budgets))
     print(f"\n{time.process_time():.0f} s of CPU")
 
 

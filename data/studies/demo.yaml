@@ -3,12 +3,14 @@ tasks: demo
 seed_workflow: hasty.yaml
 model: repair
 holdout_fraction: 0.5
-budget: {rollouts: 400}
+budget: {rollouts: 260}
+# The tests take a fraction of a second, unless a patch makes them loop for ever.
+timeout: 10
+population: 4
 designs: 1
-max_nodes: 5
+max_nodes: 3
 mutations:
-  roles: [researcher, strategist, failure_analyst, builder]
-  tools: [comparison, arithmetic, constant, logic, name, swap, call]
-  max_steps: [20, 60, 150]
+  roles: [researcher, strategist, failure_analyst]
+  max_steps: [20, 40]
   # The repair agent reads no prompts.
   prompts: false

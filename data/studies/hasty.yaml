@@ -1,5 +1,5 @@
-# The demo's seed is held back on purpose: one agent, with few steps and two of the seven tools.
+# The demo's seed is held back on purpose: a lone builder, which may try just two edits.
 name: hasty
 start_node: builder
 nodes:
-  builder: {_type: AgentNode, role: builder, max_steps: 5, tools: [comparison, arithmetic]}
+  builder: {_type: AgentNode, role: builder, max_steps: 2}

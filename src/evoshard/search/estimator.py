@@ -89,7 +89,12 @@ class Estimator:
             kinds *= _PRIORS @ np.exp(fit - fit.max())
             kinds /= kinds.sum()
             self._kinds += kinds
-        self.ratings.add(parent, kinds @ _DRIFTS, np.sqrt(kinds @ _SPREADS**2), kinds[0])
+        drift = kinds @ _DRIFTS
+        # In a tiny study the prior would otherwise keep a seed that lost on the very same trials.
+        if parent is not None and self.repeats[parent].sum() == len(instances):
+            theirs = sum(self._last.get((parent, each), 1) for each in instances)
+            drift = 0 if scores.sum() > theirs else drift
+        self.ratings.add(parent, drift, np.sqrt(kinds @ _SPREADS**2), kinds[0])
         self.repeats = np.vstack([self.repeats, np.zeros(self.repeats.shape[1])])
 
     def _compare(self, candidate: int, results: Mapping[int, float], scores: Floats) -> None:

@@ -19,7 +19,6 @@ from evoshard.search.subsets import Subset
 
 _LAST_BIRTH = 0.9
 """The share of the budget after which all of it goes to choosing among those there are."""
-_EAGERNESS = 1.0
 _SPENT = 0.1
 """A candidate whose further trials would count for less than this has nothing more to show."""
 
@@ -76,7 +75,7 @@ class Joint(Strategy):
         self._weigh_challengers()
 
     def parents(self, progress: float, rng: random.Random) -> list[int]:
-        bar = _EAGERNESS * _UNBORN if progress < _LAST_BIRTH else 0
+        bar = _UNBORN if progress < _LAST_BIRTH else 0
         births = self._at_once - int((self._promise > bar).sum())
         # Results that tell nothing leave every challenger as promising as it was.
         if progress < _LAST_BIRTH and self.history.rollouts**0.55 > 2 * len(self.standings):

@@ -74,7 +74,8 @@ class Ratings:
         """The variance of each candidate's ability minus this one's."""
         own, slots = self._candidates[candidate], self._candidates
         variances = self._covariance.diagonal()
-        return np.maximum(variances[slots] + variances[own] - 2 * self._covariance[own, slots], 0)
+        gaps: Floats = variances[slots] + variances[own] - 2 * self._covariance[own, slots]
+        return gaps.clip(0)
 
     def worth_of_trials(self, tested: int, one: int, other: int, information: float) -> float:
         """By how much trials of `tested` would shrink the variance between two candidates."""

@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from evoshard.search.models import Outcome
 from evoshard.search.proposal import Settings
 
 CAPS = ("rollouts", "usd", "hours")
@@ -54,6 +55,11 @@ def amount(name: str, value: float) -> str:
     ].format(value)
 
 
+def _added(*usd: float) -> float:
+    """Rounded, so that a total does not depend on the waves in which it was spent."""
+    return round(math.fsum(usd), 9)
+
+
 class Reserve(NamedTuple):
     """What is held back from the caps."""
 
@@ -73,21 +79,22 @@ class Ledger(Settings):
     longest_round: float = 0.0
     """Hours in which every worker did one rollout."""
 
-    def after_rollouts(self, costs: Sequence[float | None], hours: float, workers: int) -> Self:
-        known = [cost for cost in costs if cost is not None]
+    def after_rollouts(self, outcomes: Sequence[Outcome], hours: float, workers: int) -> Self:
+        known = [each.cost_usd for each in outcomes if each.cost_usd is not None]
+        lost = math.fsum(each.lost_cost_usd for each in outcomes)
         changes = {
-            "rollouts": self.rollouts + len(costs),
-            "usd": self.usd + math.fsum(known),
+            "rollouts": self.rollouts + len(outcomes),
+            "usd": _added(self.usd, lost, *known),
             "hours": self.hours + hours,
             "priced_rollouts": self.priced_rollouts + len(known),
             "dearest_rollout": max([self.dearest_rollout, *known]),
-            "longest_round": max(self.longest_round, hours / math.ceil(len(costs) / workers)),
+            "longest_round": max(self.longest_round, hours / math.ceil(len(outcomes) / workers)),
         }
         return self.model_copy(update=changes)
 
     def after_thinking(self, usd: float, hours: float) -> Self:
         changes = {
-            "usd": self.usd + usd,
+            "usd": _added(self.usd, usd),
             "hours": self.hours + hours,
             "dearest_proposal": max(self.dearest_proposal, usd),
         }
@@ -110,7 +117,7 @@ class Ledger(Settings):
                 room[name] = 1
             elif prices[name]:
                 fits = max(0, math.floor(left / prices[name] + 1e-9))
-                wary = math.ceil(fits / _MARGIN)
+                wary = min(fits, max(1, fits // _MARGIN))
                 room[name] = {
                     "rollouts": fits,
                     "usd": wary if untried else min(fits, max(wary, workers)),

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, Strict, model_validator
 
-from evoshard import data
 from evoshard.agents.names import is_model_file
+from evoshard.data import DEMO
 from evoshard.errors import Refused, listing
 from evoshard.files.settings import plain_keys, read_yaml, validated
 from evoshard.runs.config import Conditions, Seconds
@@ -21,7 +21,7 @@ from evoshard.suites.load import is_path
 from evoshard.workflows.nodes import Words
 from evoshard.workflows.workflow import MAX_NODES
 
-DEMO_STUDY = Path(data.__file__).parent / "studies" / "demo.yaml"
+DEMO_STUDY = DEMO.parent / "studies" / "demo.yaml"
 SPLITS = ("training_instances", "holdout_instances")
 _HOLDOUT = {"holdout_instances", "holdout_fraction"}
 _RUN = {name: field.default for name, field in Conditions.model_fields.items()}

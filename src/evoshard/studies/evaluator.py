@@ -133,6 +133,9 @@ def _outcome(given: object, place: str) -> Outcome:
         return given
     if isinstance(given, Mapping):
         return validated(Outcome, given, f"{place}, returned a bad result", strict=False)
+    if hasattr(given, "score"):
+        names = (name for name in Outcome.model_fields if hasattr(given, name))
+        return _outcome({name: getattr(given, name) for name in names}, place)
     # NumPy's truth values are no kind of number, but have a dtype.
     if isinstance(given, numbers.Real) or getattr(given, "dtype", None) == "bool":
         return _outcome({"score": float(given)}, place)  # type: ignore[arg-type]

@@ -58,13 +58,10 @@ class Spending:
                 return Purchase(bought, ledger, min(room, key=room.__getitem__))
             jobs = [Job(candidates[each.behaviour].individual.workflow, each) for each in wave]
             outcomes = self._evaluator.run(jobs)
-            costs = [each.cost_usd for each in outcomes]
-            ledger = ledger.after_rollouts(costs, self._lap(), config.workers)
-            if lost := sum(each.lost_cost_usd for each in outcomes):
-                ledger = ledger.model_copy(update={"usd": ledger.usd + lost})
+            ledger = ledger.after_rollouts(outcomes, self._lap(), config.workers)
             bought += map(Evaluation.of, wave, outcomes)
             untried -= {each.behaviour for each in wave}
-            if None in costs:
+            if any(each.cost_usd is None for each in outcomes):
                 self.report_unpriced("The agent")
             self.report(ledger)
         return Purchase(bought, ledger, None)

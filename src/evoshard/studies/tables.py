@@ -11,6 +11,7 @@ from evoshard.files import atomic
 from evoshard.files.stored import FORMAT_VERSION
 from evoshard.search.engine import Search
 from evoshard.search.history import mean
+from evoshard.search.proposal import Mutation
 from evoshard.search.selection import archive, pareto_front, ranked
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.models import StudyState
@@ -19,7 +20,7 @@ from evoshard.studies.result import known
 Row = Mapping[str, Any]
 
 _TEXT, _COUNT, _NUMBER, _TRUTH = pa.string(), pa.int64(), pa.float64(), pa.bool_()
-_MUTATION = pa.struct(dict.fromkeys(("operator", "node", "detail", "source"), _TEXT))
+_MUTATION = pa.struct([(name, _TEXT) for name in Mutation.model_fields])
 _COLUMNS: dict[str, dict[str, pa.DataType]] = {
     "trials": {
         **dict.fromkeys(("behaviour", "split", "instance_id"), _TEXT),

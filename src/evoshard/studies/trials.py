@@ -46,8 +46,9 @@ class BenchEvaluator(Evaluator):
         return workflow_agent(workflow, self._model, self._source, place)
 
     def standalone(self, workflow: Workflow) -> Workflow:
-        models = self.agent(workflow).definition["models"]
-        return workflow.changed(models=models)
+        definition = self.agent(workflow).definition
+        assert definition
+        return workflow.changed(models=definition["models"])
 
     def run(self, jobs: Sequence[Job]) -> list[Outcome]:
         for workflow, (key, _, _) in jobs:
