@@ -5,10 +5,13 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from evoshard.errors import Refused
+
+if TYPE_CHECKING:
+    from prefect.client.orchestration import SyncPrefectClient
 
 _START_SECONDS = 300
 
@@ -19,6 +22,12 @@ _QUIET = {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
 }
+
+
+def quieten() -> None:
+    """Turn off Prefect's analytics and its console log. Call it before Prefect is imported."""
+    for name, value in _QUIET.items():
+        os.environ.setdefault(name, value)
 
 
 class _PrivateServer:
@@ -69,8 +78,7 @@ class Connection:
     """Starts a private server on entry, so that checking the input hides the wait."""
 
     def __enter__(self) -> "Connection":
-        for name, value in _QUIET.items():
-            os.environ.setdefault(name, value)
+        quieten()
         # A profile may name a server too, but finding that out takes Prefect's import.
         self._private = None if os.environ.get("PREFECT_API_URL") else _PrivateServer()
         return self
@@ -87,7 +95,7 @@ class Connection:
         if url := settings.get_current_settings().api.url:
             if self._private:
                 self._private.stop()
-            _check_configured(url)
+            check_configured(url)
             yield
             return
         self._private = self._private or _PrivateServer()
@@ -96,38 +104,56 @@ class Connection:
             settings.PREFECT_API_URL: self._private.url,
             settings.PREFECT_LOGGING_TO_API_ENABLED: False,
         }
-        with settings.temporary_settings(updates), _loopback_unproxied():
+        with settings.temporary_settings(updates), unproxied("127.0.0.1"):
             try:
                 yield
             finally:
                 _flush_events()
 
 
-def _check_configured(url: str) -> None:
+def check_configured(url: str) -> None:
+    """Raise Refused unless the configured server answers, and lets us in."""
     from prefect.client.orchestration import get_client
 
     with get_client(sync_client=True) as client:
-        error = client.api_healthcheck()
-    if error:
-        raise Refused(
-            f"The Prefect server at {url} does not answer ({error}). Start it, or unset "
-            "PREFECT_API_URL (`prefect config unset PREFECT_API_URL`) to run without one."
-        )
+        if error := client.api_healthcheck():
+            raise Refused(
+                f"The Prefect server at {url} does not answer ({error}). Start it, or unset "
+                "PREFECT_API_URL (`prefect config unset PREFECT_API_URL`) to run without one."
+            )
+        _check_login(client, url)
+
+
+def _check_login(client: "SyncPrefectClient", url: str) -> None:
+    import httpx
+
+    try:
+        client.hello()
+    except httpx.HTTPStatusError as error:
+        if error.response.status_code == httpx.codes.UNAUTHORIZED:
+            raise Refused(
+                f"The Prefect server at {url} does not let us in. Set PREFECT_API_AUTH_STRING to "
+                "its USER:PASSWORD, or for Prefect Cloud, PREFECT_API_KEY."
+            ) from None
+
+
+def unproxied(host: str) -> contextlib.AbstractContextManager[None]:
+    """Behind a proxy, Prefect's client would send it the requests for our own machine."""
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    return variables({} if exempt == "*" else {"no_proxy": ",".join(filter(None, [exempt, host]))})
 
 
 @contextlib.contextmanager
-def _loopback_unproxied() -> Iterator[None]:
-    """Behind a proxy, Prefect's client would send it the requests for our own machine."""
-    before = os.environ.get("no_proxy")
-    exempt = before or os.environ.get("NO_PROXY")
-    if exempt != "*":
-        os.environ["no_proxy"] = ",".join(filter(None, [exempt, "127.0.0.1"]))
+def variables(values: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for a while."""
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
     try:
         yield
     finally:
-        os.environ.pop("no_proxy", None)
-        if before is not None:
-            os.environ["no_proxy"] = before
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def _flush_events() -> None:

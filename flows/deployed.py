@@ -1,0 +1,233 @@
+"""The flows as deployments offer them. Their parameters and docstrings are the UI's forms.
+
+A union breaks Prefect's form, so a blank or 0 stands for "not set".
+"""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from prefect import State, flow
+from prefect.context import FlowRunContext
+from prefect.states import Cancelled, Completed, Failed
+
+from evoshard.agents.secrets import Secrets
+from evoshard.errors import EvoshardError, Refused
+from evoshard.flows import evolve as evolving
+from evoshard.flows.benchmark import SHARD_THREADS, complete
+from evoshard.flows.service.config import LABEL
+from evoshard.flows.service.page import Page, RunPage, StudyPage
+from evoshard.flows.service.stopping import stoppable
+from evoshard.flows.service.workdir import RUNS, workdir
+from evoshard.runs.config import RunConfig, load_config
+from evoshard.runs.folder import RunFolder
+from evoshard.runs.opening import stored_config
+from evoshard.studies.config import default_study
+from evoshard.tasks.shard import shard
+
+_RUN = {name: field.default for name, field in RunConfig.model_fields.items()}
+
+Kind = TypeVar("Kind", bound=Page)
+
+
+@flow(
+    name="benchmark",
+    description="Measure an agent on a benchmark. The defaults run the demo: no key, no Docker.",
+    task_runner=SHARD_THREADS,
+    persist_result=False,
+)
+def benchmark(
+    tasks: str = "demo",
+    agent: str = "repair",
+    model: str = "",
+    shards: int = _RUN["shards"],
+    workers: int = _RUN["workers"],
+    repeats: int = _RUN["repeats"],
+    max_cost: float = 0,
+    label: str = "benchmark",
+    out: str = "",
+    ids: str = "",
+    split: str = "",
+    history: str = "",
+    timeout: float = _RUN["timeout"],
+    agent_timeout: float = _RUN["agent_timeout"],
+    sandbox: Literal["auto", "docker", "local"] = "auto",
+    image: str = _RUN["image"],
+    cpus: float = 0,
+    memory: str = "",
+    network: bool = _RUN["network"],
+    disk_budget: str = "",
+    cache: bool = _RUN["cache"],
+    rescore_timeouts: bool = _RUN["rescore_timeouts"],
+    retries: int = _RUN["retries"],
+    retry_delay: float = _RUN["retry_delay"],
+    scheduler: str = "",
+) -> State[Any]:
+    """shard -> run -> score -> merge
+
+    Args:
+        tasks: demo, verified, lite, a hub data set, a Parquet, JSON or JSONL file, or a folder.
+        agent: repair, gold, empty, seed, mini:MODEL, cmd:COMMAND, claude-code, codex, or a file.
+        model: For a workflow, the agent of nodes that name none, such as mini:MODEL.
+        shards: How many shards to split the tasks into.
+        workers: Trials at once, over all shards.
+        repeats: Attempts at each task.
+        max_cost: Dollars after which no new trial starts. 0 is no cap.
+        label: The start of the new folder's name.
+        out: A folder to use or resume, in place of a new one under runs/.
+        ids: A file of the ids to take, one a line. Blank takes all.
+        split: The split of a hub data set. Blank is test.
+        history: A past run's folder, to balance shards by its times.
+        timeout: Seconds that a patch's tests may take.
+        agent_timeout: Seconds that the agent may take on a task.
+        sandbox: auto is docker, or local (not isolated) if no task names an image.
+        image: The image for tasks that name none.
+        cpus: CPUs for each container. 0 is no limit.
+        memory: Memory for each container, such as 4g. Blank is no limit.
+        network: Whether tests in a container can reach the network.
+        disk_budget: Room for the images that evoshard pulls, such as 100g. Blank is no limit.
+        cache: Whether to reuse verdicts from earlier runs. Rollouts are always fresh.
+        rescore_timeouts: Score again what timed out before.
+        retries: Further tries after a fault of ours.
+        retry_delay: Seconds before the first of them. It then doubles.
+        scheduler: The address of a Dask cluster for the trials. Blank runs them on this machine.
+    """
+    form = _filled(locals(), "max_cost", "cpus")
+    del form["label"]
+
+    def work() -> str:
+        page = _open(RunPage, out, label)
+        chosen = {"out": page.folder, "sandbox": None if sandbox == "auto" else sandbox}
+        with page.live():
+            summary = complete(shard(load_config(None, form | chosen)))
+        return page.conclude(summary)
+
+    return _outcome(work)
+
+
+@flow(
+    name="retry",
+    description="Run only what a run's folder has left unfinished, then merge.",
+    task_runner=SHARD_THREADS,
+    persist_result=False,
+)
+def retry(
+    folder: str = "",
+    workers: int = 0,
+    timeout: float = 0,
+    max_cost: float = 0,
+    disk_budget: str = "",
+    rescore_timeouts: bool = False,
+) -> State[Any]:
+    """run -> score -> merge, for the trials that remain
+
+    Args:
+        folder: A run's folder. Blank takes the latest one under runs/ that has work left.
+        workers: Trials at once. 0 keeps the run's own.
+        timeout: A higher limit in seconds for the tests, which rescores timeouts. 0 keeps it.
+        max_cost: A new cap in dollars. 0 keeps the run's own.
+        disk_budget: Room for the images that evoshard pulls, such as 100g. Blank keeps it.
+        rescore_timeouts: Score again what timed out before.
+    """
+    changes = _filled(locals(), "workers", "timeout", "max_cost")
+    del changes["folder"]
+
+    def work() -> str:
+        if not (chosen := Path(folder.strip()).expanduser() if folder.strip() else _unfinished()):
+            return f"No run in {RUNS.absolute()} has work left."
+        page = RunPage(chosen)
+        with page.live():
+            summary = complete(shard(stored_config(RunFolder(chosen), changes), retry=True))
+        return page.conclude(summary)
+
+    return _outcome(work)
+
+
+@flow(
+    name="evolve",
+    description="Improve a workflow, and audit it on held-out tasks. The defaults run the demo.",
+    persist_result=False,
+)
+def evolve(
+    study: str = "",
+    tasks: str = "",
+    budget: str = "",
+    seed_workflow: str = "",
+    model: str = "",
+    population: int = 0,
+    workers: int = 0,
+    label: str = "evolve",
+    out: str = "",
+) -> State[Any]:
+    """seed -> evaluate -> select -> mutate -> audit
+
+    Args:
+        study: A study's file, which the other fields win over. With no tasks, blank is the demo.
+        tasks: demo, verified, lite, a hub data set, a Parquet, JSON or JSONL file, or a folder.
+        budget: Rollouts, dollars or hours, audit included: 2000, 50usd, 8h.
+        seed_workflow: The file of the workflow to start from.
+        model: The agent of nodes that name none, such as mini:MODEL.
+        population: Candidates in a generation. 0 keeps the study's own.
+        workers: Trials at once. 0 keeps the study's own.
+        label: The start of the new folder's name.
+        out: A folder to use or resume, in place of a new one under runs/.
+    """
+    form = _filled(locals(), "population", "workers")
+    del form["label"]
+    given = form.pop("study")
+
+    def work() -> str:
+        page = _open(StudyPage, out, label)
+        file = Path(given).expanduser() if given else default_study(form)
+        with page.live():
+            result = evolving.evolve.fn(file, form | {"out": page.folder})
+        return page.conclude(result)
+
+    return _outcome(work)
+
+
+def _filled(form: dict[str, Any], *unset_at_zero: str) -> dict[str, Any]:
+    """The form with None for what is not set."""
+    values = {k: (v.strip() or None) if isinstance(v, str) else v for k, v in form.items()}
+    return values | {name: values[name] or None for name in unset_at_zero}
+
+
+def _outcome(work: Callable[[], str]) -> State[Any]:
+    """Our own errors say all there is to say, so they become a state and not a traceback."""
+    # A worker starts each attempt in a new temporary folder.
+    folder = workdir(Path.home() / "evoshard")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with contextlib.chdir(folder), stoppable():
+            return Completed(message=work())
+    except EvoshardError as error:
+        return Failed(message=Secrets().hidden(str(error)))
+    except KeyboardInterrupt:
+        return Cancelled(message="Stopped. Retry runs only what is unfinished.")
+
+
+def _open(kind: type[Kind], out: str, label: str) -> Kind:
+    """The page of a folder that is this flow run's alone, and the same when it is retried."""
+    context = FlowRunContext.get()
+    assert context and context.flow_run
+    run = context.flow_run
+    if not LABEL.fullmatch(label := label.strip() or "run"):
+        raise Refused(f"The label {label!r:.80} cannot name a folder. Use a-z, 0-9 and dashes.")
+    name = f"{label}-{run.expected_start_time:%Y%m%d-%H%M}-{run.id.hex[-8:]}"
+    page = kind(Path(out.strip()).expanduser() if out.strip() else RUNS / name)
+    if page.was_begun and not page.folder.exists():
+        raise Refused(
+            f"This run's folder is not at {page.folder.absolute()}, so all of it would be paid "
+            "for again. Put the folder there, or start a new run."
+        )
+    return page
+
+
+def _unfinished() -> Path | None:
+    """The latest run that has no result, and no process at work on it."""
+    for manifest in sorted(RUNS.glob("*/run.json"), key=lambda p: p.stat().st_mtime, reverse=True):
+        folder = RunFolder(manifest.parent)
+        if not folder.is_finished() and not any(map(folder.is_busy, folder.started_shards())):
+            return folder.path
+    return None

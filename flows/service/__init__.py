@@ -1,0 +1,1 @@
+"""What `serve` and the deployed flows are made of."""

@@ -1,0 +1,54 @@
+"""The settings of `serve`, from its file and from flags. See docs/serving.md."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from evoshard.files.settings import plain_keys, read_yaml, validated
+
+LABEL = re.compile(r"[a-z0-9][a-z0-9-]{0,59}")
+"""What can be both a schedule's slug and the start of a folder's name."""
+
+
+class Schedule(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    cron: str
+    timezone: str = "UTC"
+    benchmark: Path | dict[str, Any] | None = None
+    """A run's file, or its keys."""
+    evolve: Path | None = None
+    """A study's file."""
+
+    @model_validator(mode="after")
+    def _has_one_job(self) -> Self:
+        if (self.benchmark is None) == (self.evolve is None):
+            raise ValueError("give either benchmark or evolve.")
+        return self
+
+
+class ServeConfig(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    host: str = Field("127.0.0.1", min_length=1)
+    port: int = Field(4200, ge=0, le=65535)
+    schedules: dict[str, Schedule] = {}
+
+    @field_validator("schedules")
+    @classmethod
+    def _names_fit(cls, schedules: dict[str, Schedule]) -> dict[str, Schedule]:
+        for name in schedules:
+            if not LABEL.fullmatch(name):
+                raise ValueError(f"rename {name!r:.80} with up to 60 of a-z, 0-9 and dashes.")
+        return schedules
+
+
+def load_serve_config(file: Path | None, flags: Mapping[str, Any]) -> ServeConfig:
+    """Lay flags that are not None over the file."""
+    place = str(file or "")
+    written = plain_keys(read_yaml(file), place) if file else {}
+    values = {k: v for each in (written, flags) for k, v in each.items() if v is not None}
+    return validated(ServeConfig, values, place)

@@ -1,0 +1,218 @@
+"""A run's page in the UI: its log, and artifacts for progress, a table and the summary."""
+
+import contextlib
+import contextvars
+import json
+import re
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import httpx
+from prefect import get_client, get_run_logger
+from prefect.client.schemas import filters
+from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
+from prefect.exceptions import PrefectException
+from prefect.runtime import flow_run
+
+from evoshard.agents.secrets import Secrets
+from evoshard.errors import EvoshardError, counted
+from evoshard.runs.folder import RunFolder
+from evoshard.runs.progress import listening
+from evoshard.runs.records import STATUSES
+from evoshard.runs.status import read_status
+from evoshard.runs.summary import Summary
+from evoshard.studies.budget import Reserve
+from evoshard.studies.models import StudyResult
+from evoshard.studies.progress import Progress, StudyListener
+
+_REFRESH_SECONDS = 3
+_LAST_REFRESH_SECONDS = 60
+_STOPPING_SECONDS = 0.5
+# The page is only a view, so no run fails for its sake.
+_VIEW_ERRORS = (httpx.HTTPError, PrefectException, EvoshardError, OSError)
+
+
+class Page(StudyListener):
+    """Each artifact is made once and then updated, also by a later attempt at the same run."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._log, self._secrets, self._run_id = get_run_logger(), Secrets(), flow_run.id
+        ours = filters.ArtifactFilterFlowRunId.model_validate({"any_": [self._run_id]})
+        with get_client(sync_client=True) as client:
+            found = client.read_artifacts(artifact_filter=filters.ArtifactFilter(flow_run_id=ours))
+        self._ids = {each.key: each.id for each in found}
+        self._shown: dict[str, object] = {}
+        self._begun = threading.Event()
+        self.was_begun = "progress" in self._ids
+        """Whether an earlier attempt got as far as working."""
+
+    def notice(self, message: str) -> None:
+        self._log.warning(self._secrets.hidden(message))
+
+    def refresh(self) -> None:
+        """Bring progress and the table up to date."""
+
+    @contextlib.contextmanager
+    def live(self) -> Iterator[None]:
+        """Refresh from a thread, so that neither a trial nor a stop waits for the server."""
+        self._log.info(f"Folder: {self.folder}")
+        over = threading.Event()
+
+        def keep_fresh() -> None:
+            while True:
+                is_last, began = over.is_set(), time.monotonic()
+                if self._begun.is_set():
+                    with contextlib.suppress(*_VIEW_ERRORS):
+                        self.refresh()
+                if is_last:
+                    return
+                # A refresh reads every record, so a large run gets fewer of them.
+                over.wait(max(_REFRESH_SECONDS, 20 * (time.monotonic() - began)))
+
+        context = contextvars.copy_context()
+        thread = threading.Thread(target=context.run, args=(keep_fresh,), daemon=True)
+        thread.start()
+        patience: float = _LAST_REFRESH_SECONDS
+        try:
+            with listening(self):
+                yield
+        except BaseException as error:
+            if not isinstance(error, Exception):
+                patience = _STOPPING_SECONDS
+            raise
+        finally:
+            over.set()
+            thread.join(patience)
+
+    def _conclude(self, headline: str, facts: dict[str, str]) -> str:
+        headline = self._secrets.hidden(headline)
+        lines = [f"- **{name}:** {_literal(value)}" for name, value in facts.items()]
+        lines.append(f"- **Folder:** {_literal(str(self.folder))}")
+        text = "\n".join([_literal(headline), "", *lines])
+        with contextlib.suppress(*_VIEW_ERRORS):
+            self._show("summary", "markdown", text, _literal(headline))
+        return headline
+
+    def _show(self, key: str, kind: str, data: Any, description: str) -> None:
+        if self._shown.get(key) == (data, description):
+            return
+        with get_client(sync_client=True) as client:
+            if key in self._ids:
+                update = ArtifactUpdate(data=data, description=description)
+                client.update_artifact(self._ids[key], update)
+            else:
+                new = {"key": key, "type": kind, "data": data, "description": description}
+                artifact = ArtifactCreate.model_validate(new | {"flow_run_id": self._run_id})
+                self._ids[key] = client.create_artifact(artifact).id
+        self._shown[key] = data, description
+
+
+class RunPage(Page):
+    """Reads the folder, so it also counts what other processes have finished."""
+
+    _tenths = 0
+
+    def begin(self, total: int, done: int, resolved: int) -> None:
+        self._log.info(f"{counted(total - done, 'trial')} to run; {done:,} finished before.")
+        self._tenths = 10 * done // total
+        self._begun.set()
+
+    def refresh(self) -> None:
+        status = read_status(RunFolder(self.folder))
+        errors = status.counts["error"]
+        done = sum(status.counts.values()) - errors
+        told = f"{done:,} of {counted(status.total, 'trial')} done, "
+        told += f"{status.counts['resolved']:,} resolved"
+        told += f", {counted(errors, 'error')} to retry" if errors else ""
+        if (tenths := 10 * done // status.total) > self._tenths:
+            self._tenths = tenths
+            self._log.info(told)
+        self._show("progress", "progress", 100 * done / status.total, told)
+        seen = [name for name in STATUSES if status.counts[name] or name == "resolved"]
+        rows = [
+            {"shard": each.shard, "state": each.state, "trials": each.total}
+            | {name: each.counts[name] for name in seen}
+            for each in status.shards
+        ]
+        states = [each.state for each in status.shards]
+        tally = ", ".join(f"{states.count(each)} {each}" for each in sorted(set(states)))
+        self._show("shards", "table", json.dumps(rows), tally)
+
+    def conclude(self, summary: Summary) -> str:
+        """Show the summary, and return its headline."""
+        facts = {status: f"{count:,}" for status, count in summary.counts.items() if count}
+        if summary.flagged:
+            kinds = ", ".join(f"{flag} {count:,}" for flag, count in summary.flag_counts.items())
+            facts["Flagged"] = f"{kinds}; {summary.unflagged_rate:.1%} with no flagged pass counted"
+        facts["Tasks"] = f"{summary.instances:,} of {summary.suite_size:,}"
+        facts["Verdicts from the cache"] = f"{summary.cached_verdicts:,}"
+        facts["Cost"] = _known(summary.cost_usd, "${:,.2f}")
+        if summary.cost_usd is not None and summary.trials_without_cost:
+            facts["Cost"] += f", and unknown for {counted(summary.trials_without_cost, 'trial')}"
+        if summary.lost_cost_usd:
+            facts["Lost to attempts cut short"] = f"${summary.lost_cost_usd:,.2f}"
+        low, high = summary.interval
+        return self._conclude(
+            f"{summary.agent} resolved {summary.counts['resolved']:,} of {summary.total:,} on "
+            f"{summary.tasks}: {summary.resolve_rate:.1%} (95% interval {low:.1%} to {high:.1%})",
+            facts,
+        )
+
+
+class StudyPage(Page):
+    _progress: Progress
+
+    def progressed(self, progress: Progress) -> None:
+        self._progress = progress
+        self._begun.set()
+
+    def watched(self, generation: int, holdout_score: float) -> None:
+        self._log.info(f"Generation {generation}: holdout {holdout_score:.1%}")
+
+    def refresh(self) -> None:
+        auditing, generations, ledger, budget = self._progress
+        stage = "Audit" if auditing else f"Generation {len(generations)}"
+        share = min(0.99, max(ledger.shares(budget, Reserve()).values()))
+        told = f"{stage}, {counted(ledger.rollouts, 'rollout')} spent"
+        self._show("progress", "progress", 100 * share, told)
+        rows = [
+            each.model_dump(include={"generation", "candidates"})
+            | {"best score": f"{each.best_score:.1%}", "best fitness": f"{each.best_fitness:.3f}"}
+            for each in generations
+        ]
+        if rows:
+            self._show("generations", "table", json.dumps(rows), counted(len(rows), "generation"))
+
+    def conclude(self, result: StudyResult) -> str:
+        """Show the result, and return its headline."""
+        with contextlib.suppress(*_VIEW_ERRORS):
+            spent = f"{counted(result.rollouts_spent, 'rollout')} spent"
+            self._show("progress", "progress", 100.0, spent)
+        low, high = (100 * each for each in result.interval)
+        facts = {
+            "Champion on training": f"{result.train_score:.1%}",
+            "Seed on training": f"{result.seed_train_score:.1%}",
+            "Champion on the holdout": _known(result.holdout_score, "{:.1%}"),
+            "Seed on the holdout": _known(result.seed_holdout_score, "{:.1%}"),
+            "Overfit flag": "yes" if result.overfit else "no",
+            "Stop reason": result.stop_reason,
+            "Cost": _known(result.usd_spent, "${:,.2f}"),
+        }
+        return self._conclude(
+            f"Verdict: {result.verdict}. {100 * result.difference:+.1f} points on the holdout "
+            f"(95% interval {low:+.1f} to {high:+.1f}), p = {result.p_value:.2g}",
+            facts,
+        )
+
+
+def _known(value: float | None, form: str) -> str:
+    return "unknown" if value is None else form.format(value)
+
+
+def _literal(text: str) -> str:
+    """Users' text, such as an agent's command, is not Markdown."""
+    return re.sub(r"[\\`*_\[\]<>&|~#!]", r"\\\g<0>", " ".join(text.split()))

@@ -1,0 +1,122 @@
+"""Register the deployments, and start a process for each of their runs until we are stopped."""
+
+import asyncio
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from uuid import UUID
+
+import psutil
+from prefect import get_client
+from prefect.client.schemas import filters
+from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.deployments.runner import RunnerDeployment
+from prefect.runner import Runner
+from prefect.states import Crashed
+
+from evoshard.errors import WorkRemains
+from evoshard.flows.service.hosting import Server
+from evoshard.flows.service.stopping import RUN_ID
+from evoshard.runs.progress import listener
+
+_POLL_SECONDS = 2
+_KILL_SECONDS = 30
+_REPORT_SECONDS = 1.5
+
+
+class _Runner(Runner):
+    async def cancel_all(self) -> None:
+        """Left to `_wind_up`: Prefect cancels one run after another, at three seconds each."""
+
+
+async def run_deployments(
+    deployments: Sequence[RunnerDeployment], own: Server | None, on_ready: Callable[[], None]
+) -> None:
+    """Returns after SIGINT, SIGTERM or SIGHUP. `own` is the server, if we started it."""
+    stop = asyncio.Event()
+    if threading.current_thread() is threading.main_thread():
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGINT, stop.set)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+            loop.add_signal_handler(signal.SIGHUP, stop.set)
+    runner = _Runner("evoshard", query_seconds=_POLL_SECONDS, prefetch_seconds=0)
+    ids = [await runner.aadd_deployment(each) for each in deployments]
+    await _drop_missed(ids)
+    if own:
+        await _mark_dead(ids)
+    # The runner takes SIGTERM for itself, and sets `stopping`.
+    serving = asyncio.create_task(runner.start())
+    on_ready()
+    while not (stop.is_set() or runner.stopping or serving.done()):
+        await asyncio.wait([serving], timeout=0.1)
+        if own and not own.is_alive:
+            listener().notice(f"The Prefect server died, and starts again; see {own.log_path}.")
+            own.start()
+            await asyncio.wait([serving], timeout=1)
+    await _wind_up(runner, serving)
+    if not serving.cancelled() and (error := serving.exception()):
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise WorkRemains(
+            f"Serving has stopped: {error}. Check the Prefect server, and start again."
+        )
+
+
+async def _wind_up(runner: Runner, serving: asyncio.Task[None]) -> None:
+    """Interrupt all runs at once. Each removes its sandboxes, and reports itself cancelled."""
+    began = last_seen = time.monotonic()
+    while True:
+        if runner.started:
+            await runner.astop()
+        for process in (left := _run_processes()):
+            last_seen = time.monotonic()
+            with contextlib.suppress(psutil.Error):
+                overdue = last_seen - began > _KILL_SECONDS
+                process.send_signal(signal.SIGKILL if overdue else signal.SIGINT)
+        if serving.done() and not left:
+            return
+        if time.monotonic() - last_seen > _REPORT_SECONDS:  # The server does not answer.
+            serving.cancel()
+        await asyncio.sleep(0.1)
+
+
+def _run_processes() -> list[psutil.Process]:
+    found = []
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.Error):
+            if RUN_ID in child.environ():
+                found.append(child)
+    return found
+
+
+async def _drop_missed(ids: list[UUID]) -> None:
+    """Or a start after three nights away would pay for three nightly runs at once."""
+    now = datetime.now(UTC)
+    async with get_client() as client:
+        for run in await _runs(ids, StateType.SCHEDULED):
+            due = run.next_scheduled_start_time
+            if run.auto_scheduled and not run.run_count and due and due < now:
+                await client.delete_flow_run(run.id)
+
+
+async def _mark_dead(ids: list[UUID]) -> None:
+    """No run outlives the server that we started, and the UI retries only runs that have ended."""
+    async with get_client() as client:
+        for run in await _runs(ids, StateType.PENDING, StateType.RUNNING, StateType.CANCELLING):
+            state = Crashed(message="`evoshard serve` died. Retry runs only what is unfinished.")
+            await client.set_flow_run_state(run.id, state, force=True)
+
+
+async def _runs(ids: list[UUID], *states: StateType) -> list[FlowRun]:
+    wanted = filters.FlowRunFilter(
+        deployment_id=filters.FlowRunFilterDeploymentId(any_=ids),
+        state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=list(states))),
+    )
+    found: list[FlowRun] = []
+    async with get_client() as client:
+        while page := await client.read_flow_runs(flow_run_filter=wanted, offset=len(found)):
+            found += page
+    return found

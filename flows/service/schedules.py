@@ -1,0 +1,85 @@
+"""From the schedules of a config file to deployments, with every check made beforehand."""
+
+import tempfile
+import zoneinfo
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from prefect import Flow, schedules
+from prefect.deployments.runner import RunnerDeployment
+from prefect.types.entrypoint import EntrypointType
+
+from evoshard.errors import Refused, listing, suggestion
+from evoshard.files.settings import plain_keys, validated
+from evoshard.flows import deployed
+from evoshard.flows.service.config import Schedule
+from evoshard.runs.config import RunConfig, load_config
+from evoshard.runs.opening import open_run
+from evoshard.studies.config import load_study
+from evoshard.studies.opening import Setup
+
+
+def deployments(wanted: Mapping[str, Schedule], file: Path) -> list[RunnerDeployment]:
+    """One for each flow. A schedule that could not run is refused now, and not in the night."""
+    crons: dict[str, list[schedules.Schedule]] = {"benchmark": [], "retry": [], "evolve": []}
+    problems = []
+    for name, schedule in wanted.items():
+        try:
+            cron = _cron(name, schedule, file.absolute().parent)
+            crons["evolve" if schedule.evolve else "benchmark"].append(cron)
+        except Refused as refusal:
+            problems += [f"{file}: schedules.{name}: {each}" for each in refusal.problems]
+    if problems:
+        raise Refused(*problems)
+    flows: list[Flow[..., Any]] = [deployed.benchmark, deployed.retry, deployed.evolve]
+    return [
+        RunnerDeployment.from_flow(
+            flow,
+            name=flow.name,
+            schedules=crons[flow.name],
+            # A file's path would not be found once the package is installed.
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )
+        for flow in flows
+    ]
+
+
+def _cron(name: str, schedule: Schedule, folder: Path) -> schedules.Schedule:
+    zones = zoneinfo.available_timezones()
+    if schedule.timezone not in zones:
+        hint = suggestion(schedule.timezone, sorted(zones))
+        raise Refused(f"{schedule.timezone} is not a time zone{hint}. Write it like Europe/Paris.")
+    try:
+        schedules.Cron(schedule.cron)
+    except ValueError:
+        raise Refused(
+            f"{schedule.cron!r:.80} is not a cron expression. "
+            'Give minute, hour, day, month and weekday, like "0 2 * * *".'
+        ) from None
+    with tempfile.TemporaryDirectory(prefix="evoshard-") as scratch:
+        parameters = _rehearse(schedule, folder, Path(scratch, name)) | {"label": name}
+    return schedules.Cron(
+        schedule.cron, timezone=schedule.timezone, slug=name, parameters=parameters
+    )
+
+
+def _rehearse(schedule: Schedule, folder: Path, out: Path) -> dict[str, Any]:
+    """Make all the checks of a real start, and return the values for the form."""
+    if schedule.evolve:
+        study = folder / schedule.evolve.expanduser()
+        Setup(load_study(study, {"out": out}))
+        return {"study": str(study)}
+    if isinstance(schedule.benchmark, Path):
+        config = load_config(folder / schedule.benchmark.expanduser(), {"out": out})
+    else:
+        keys = plain_keys(schedule.benchmark or {}, "benchmark")
+        if "out" in keys:
+            raise Refused("each scheduled run gets a folder of its own. Remove out.")
+        config = validated(RunConfig, keys | {"out": out}, "benchmark").with_paths_from(folder)
+    values = config.model_dump(mode="json", exclude={"out"}, exclude_none=True)
+    form = deployed.benchmark.parameters.properties
+    if unknown := sorted(values.keys() - form.keys()):
+        raise Refused(f"{listing(unknown)} cannot be scheduled. Remove it.")
+    open_run(config)
+    return {k: str(v) if form[k]["type"] == "string" else v for k, v in values.items()}
