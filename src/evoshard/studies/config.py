@@ -76,6 +76,7 @@ class StudyConfig(SearchSettings):
     image: str = _RUN["image"]
     cpus: float | None = None
     memory: str | int | None = None
+    disk_budget: str | int | None = None
     network: bool = _RUN["network"]
 
     @model_validator(mode="after")

@@ -93,7 +93,12 @@ class BenchEvaluator(Evaluator):
             key, instance_id, repeat = request
             records[request] = self.attempt(self._trials[key], Trial(instance_id, repeat))
 
-        self._bench.pool.each(attempt, [each for each in requests if not _is_final(records[each])])
+        def image_for(request: Request) -> str | None:
+            key, instance_id, repeat = request
+            return self._trials[key].image_for(Trial(instance_id, repeat))
+
+        due = [each for each in requests if not _is_final(records[each])]
+        self._bench.each(attempt, due, image_for)
         if self._bench.halted:
             raise self._bench.halted
         if faults := [each for each in records.values() if each and not _is_final(each)]:
