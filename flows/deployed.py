@@ -18,7 +18,7 @@ from evoshard.flows import evolve as evolving
 from evoshard.flows.benchmark import SHARD_THREADS, complete
 from evoshard.flows.service.config import LABEL
 from evoshard.flows.service.page import Page, RunPage, StudyPage
-from evoshard.flows.service.stopping import stoppable
+from evoshard.flows.service.stopping import STOPPED, stoppable
 from evoshard.flows.service.workdir import RUNS, workdir
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder
@@ -27,6 +27,8 @@ from evoshard.studies.config import default_study
 from evoshard.tasks.shard import shard
 
 _RUN = {name: field.default for name, field in RunConfig.model_fields.items()}
+# The demo's tests take a moment, but a wrong patch can keep them from ever ending.
+_DEMO_TIMEOUT = 30
 
 Kind = TypeVar("Kind", bound=Page)
 
@@ -50,7 +52,7 @@ def benchmark(
     ids: str = "",
     split: str = "",
     history: str = "",
-    timeout: float = _RUN["timeout"],
+    timeout: float = 0,
     agent_timeout: float = _RUN["agent_timeout"],
     sandbox: Literal["auto", "docker", "local"] = "auto",
     image: str = _RUN["image"],
@@ -79,7 +81,7 @@ def benchmark(
         ids: A file of the ids to take, one a line. Blank takes all.
         split: The split of a hub data set. Blank is test.
         history: A past run's folder, to balance shards by its times.
-        timeout: Seconds that a patch's tests may take.
+        timeout: Seconds that a patch's tests may take. 0 is 1800, or 30 for the demo.
         agent_timeout: Seconds that the agent may take on a task.
         sandbox: auto is docker, or local (not isolated) if no task names an image.
         image: The image for tasks that name none.
@@ -93,8 +95,10 @@ def benchmark(
         retry_delay: Seconds before the first of them. It then doubles.
         scheduler: The address of a Dask cluster for the trials. Blank runs them on this machine.
     """
-    form = _filled(locals(), "max_cost", "cpus")
+    form = _filled(locals(), "max_cost", "cpus", "timeout")
     del form["label"]
+    if not timeout and form["tasks"] == "demo":
+        form["timeout"] = _DEMO_TIMEOUT
 
     def work() -> str:
         page = _open(RunPage, out, label)
@@ -204,7 +208,7 @@ def _outcome(work: Callable[[], str]) -> State[Any]:
     except EvoshardError as error:
         return Failed(message=Secrets().hidden(str(error)))
     except KeyboardInterrupt:
-        return Cancelled(message="Stopped. Retry runs only what is unfinished.")
+        return Cancelled(message=STOPPED)
 
 
 def _open(kind: type[Kind], out: str, label: str) -> Kind:

@@ -9,22 +9,25 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from uuid import UUID
 
+import httpx
 import psutil
 from prefect import get_client
 from prefect.client.schemas import filters
 from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.deployments.runner import RunnerDeployment
+from prefect.exceptions import PrefectException
 from prefect.runner import Runner
-from prefect.states import Crashed
+from prefect.states import Cancelled, Crashed
 
 from evoshard.errors import WorkRemains
 from evoshard.flows.service.hosting import Server
-from evoshard.flows.service.stopping import RUN_ID
+from evoshard.flows.service.stopping import RUN_ID, STOPPED
 from evoshard.runs.progress import listener
 
 _POLL_SECONDS = 2
 _KILL_SECONDS = 30
-_REPORT_SECONDS = 1.5
+_REPORT_SECONDS = 2
+_IN_HAND = (StateType.PENDING, StateType.RUNNING, StateType.CANCELLING)
 
 
 class _Runner(Runner):
@@ -42,9 +45,12 @@ async def run_deployments(
         loop.add_signal_handler(signal.SIGINT, stop.set)
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
             loop.add_signal_handler(signal.SIGHUP, stop.set)
-    runner = _Runner("evoshard", query_seconds=_POLL_SECONDS, prefetch_seconds=0)
+    # A server that outlives us would go on scheduling runs that nobody takes.
+    runner = _Runner(
+        "evoshard", query_seconds=_POLL_SECONDS, prefetch_seconds=0, pause_on_shutdown=not own
+    )
     ids = [await runner.aadd_deployment(each) for each in deployments]
-    await _drop_missed(ids)
+    await drop_missed(ids)
     if own:
         await _mark_dead(ids)
     # The runner takes SIGTERM for itself, and sets `stopping`.
@@ -66,33 +72,38 @@ async def run_deployments(
 
 
 async def _wind_up(runner: Runner, serving: asyncio.Task[None]) -> None:
-    """Interrupt all runs at once. Each removes its sandboxes, and reports itself cancelled."""
+    """Interrupt all runs at once, and wait for each to remove its sandboxes."""
     began = last_seen = time.monotonic()
-    while True:
+    interrupted: set[UUID] = set()
+    while (left := _run_processes()) or not serving.done():
         if runner.started:
             await runner.astop()
-        for process in (left := _run_processes()):
+        for run, process in left.items():
+            interrupted.add(run)
             last_seen = time.monotonic()
             with contextlib.suppress(psutil.Error):
                 overdue = last_seen - began > _KILL_SECONDS
                 process.send_signal(signal.SIGKILL if overdue else signal.SIGINT)
-        if serving.done() and not left:
-            return
         if time.monotonic() - last_seen > _REPORT_SECONDS:  # The server does not answer.
             serving.cancel()
         await asyncio.sleep(0.1)
+    # On a busy machine, a run may have ended before it could say so.
+    with contextlib.suppress(TimeoutError, httpx.HTTPError, PrefectException):
+        async with asyncio.timeout(_REPORT_SECONDS), get_client() as client:
+            for run in sorted(interrupted):
+                if (await client.read_flow_run(run)).state_type in _IN_HAND:
+                    await client.set_flow_run_state(run, Cancelled(message=STOPPED), force=True)
 
 
-def _run_processes() -> list[psutil.Process]:
-    found = []
+def _run_processes() -> dict[UUID, psutil.Process]:
+    found = {}
     for child in psutil.Process().children():
-        with contextlib.suppress(psutil.Error):
-            if RUN_ID in child.environ():
-                found.append(child)
+        with contextlib.suppress(psutil.Error, KeyError):
+            found[UUID(child.environ()[RUN_ID])] = child
     return found
 
 
-async def _drop_missed(ids: list[UUID]) -> None:
+async def drop_missed(ids: list[UUID]) -> None:
     """Or a start after three nights away would pay for three nightly runs at once."""
     now = datetime.now(UTC)
     async with get_client() as client:
@@ -105,7 +116,7 @@ async def _drop_missed(ids: list[UUID]) -> None:
 async def _mark_dead(ids: list[UUID]) -> None:
     """No run outlives the server that we started, and the UI retries only runs that have ended."""
     async with get_client() as client:
-        for run in await _runs(ids, StateType.PENDING, StateType.RUNNING, StateType.CANCELLING):
+        for run in await _runs(ids, *_IN_HAND):
             state = Crashed(message="`evoshard serve` died. Retry runs only what is unfinished.")
             await client.set_flow_run_state(run.id, state, force=True)
 

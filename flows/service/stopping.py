@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from prefect.runtime import flow_run
 SERVE_PID = "EVOSHARD_SERVE_PID"
 RUN_ID = "PREFECT__FLOW_RUN_ID"
 """Prefect sets this variable in a process that it starts for one run."""
+STOPPED = "Stopped. Retry runs only what is unfinished."
 
 _REPORT_SECONDS = 1.5
 _ORPHAN_SECONDS = 30
@@ -19,43 +21,50 @@ _ORPHAN_SECONDS = 30
 
 @contextlib.contextmanager
 def stoppable() -> Iterator[None]:
-    """Raise KeyboardInterrupt inside, once, on SIGINT or at the death of `serve`.
+    """Raise KeyboardInterrupt inside, on SIGINT or at the death of `serve`.
 
-    After a stop the process has a moment to report it, and then ends whether or not the server
-    answers. A flow that is called in the user's own process is left alone.
+    Under `serve`, the process then has a moment to report the stop, and ends whether or not the
+    server answers. A flow that is called in the user's own process is left alone.
     """
     if os.environ.get(RUN_ID) != flow_run.id:
         yield
         return
-    armed = True
+    over = threading.Event()
 
     def interrupt(*_: object) -> None:
-        # A second one would break off the removal of the sandboxes.
-        nonlocal armed
-        if armed:
-            armed = False
+        # Python drops an exception that lands in a finalizer, so the signal keeps coming. It must
+        # not break off the removal of the sandboxes, though.
+        if not over.is_set() and not _is_unwinding():
             raise KeyboardInterrupt
 
     signal.signal(signal.SIGINT, interrupt)
-    over = threading.Event()
     if parent := os.environ.get(SERVE_PID):
         threading.Thread(target=_follow, args=(int(parent), over), daemon=True).start()
     try:
         yield
     except BaseException as error:
-        if not isinstance(error, Exception):
+        if parent and not isinstance(error, Exception):
             threading.Thread(target=_leave_soon, daemon=True).start()
         raise
     finally:
-        armed = False
         over.set()
+
+
+def _is_unwinding() -> bool:
+    """Whether this thread is cleaning up after an interrupt or a cancellation."""
+    error = sys.exception()
+    while isinstance(error, Exception):
+        error = error.__context__
+    return error is not None
 
 
 def _follow(parent: int, over: threading.Event) -> None:
     while os.getppid() == parent:
         time.sleep(0.2)
-    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
-    over.wait(_ORPHAN_SECONDS)
+    deadline = time.monotonic() + _ORPHAN_SECONDS
+    while not over.is_set() and time.monotonic() < deadline:
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+        over.wait(0.2)
     _leave_soon()
 
 
