@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from prefect import Task
 
-from evoshard.errors import Refused, Stopped, TransientFault
+from evoshard.errors import Refused, Stopped, TransientFault, WorkRemains
 from evoshard.runs.records import Record, Trial
 from evoshard.runs.trials import Trials
 from evoshard.tasks.run import run
@@ -22,10 +22,11 @@ class _Retries(Protocol):
 def attempt(trials: Trials, trial: Trial) -> Record | None:
     """Faults that may pass are retried; one that remains gives a record with status `error`.
 
-    Returns None, and records nothing, if the bench is halted before the rollout is made.
+    Returns None, and records nothing, if the bench is halted before the rollout is made, or if a
+    full disk or an engine that stays away keeps the trial from its end.
     """
     bench = trials.bench
-    if bench.halted and not trials.rollout(trial):
+    if bench.outages.ended or (bench.halted and not trials.rollout(trial)):
         return None
     try:
         retrying(run, bench.config)(trials, *trial)
@@ -35,7 +36,10 @@ def attempt(trials: Trials, trial: Trial) -> Record | None:
     except Exception as error:
         if isinstance(error, Refused) and bench.halted:
             return None
-        return trials.give_up(trial, error)
+        try:
+            return trials.give_up(trial, error)
+        except WorkRemains:
+            return None
     return record
 
 

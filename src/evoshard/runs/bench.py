@@ -2,11 +2,12 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from evoshard.errors import EvoshardError, Refused, counted, listing
 from evoshard.runs.config import BenchConfig, Conditions
-from evoshard.runs.pool import Pool
+from evoshard.runs.outages import Outages
+from evoshard.runs.pool import Item, Pool
 from evoshard.runs.progress import listener
 from evoshard.sandboxes.base import Kind, Provider, Spec
 from evoshard.scoring.cache import VerdictCache
@@ -37,10 +38,28 @@ class Bench:
             self.sandboxes, cache, config.timeout, config.cache, not config.rescore_timeouts
         )
         self.pool = Pool(config.workers)
-        self.halted: EvoshardError | None = None
-        """Why no more rollouts may start. Those in hand finish, and are scored."""
+        self.outages = Outages(self.sandboxes)
+        self._halted: EvoshardError | None = None
         self._told: set[str] = set()
         self._lock = threading.Lock()
+
+    @property
+    def halted(self) -> EvoshardError | None:
+        """Why no more rollouts may start. Those in hand finish, and are scored if they can be."""
+        return self._halted or self.outages.ended
+
+    @halted.setter
+    def halted(self, reason: EvoshardError | None) -> None:
+        self._halted = reason
+
+    def each(
+        self,
+        job: Callable[[Item], object],
+        items: Sequence[Item],
+        image_for: Callable[[Item], str | None],
+    ) -> None:
+        """Have the workers do the job on each item, once the image that it needs is here."""
+        self.pool.each(job, items)
 
     @property
     def conditions(self) -> Conditions:
@@ -95,10 +114,10 @@ def _check(config: BenchConfig, kind: Kind, suite: Suite, instances: Sequence[In
     ]
     if kind == "local":
         problems += [
-            f"--{'no-' * (name == 'network')}{name} is for containers, and this run is local. "
-            "Leave it out, or use --sandbox docker."
-            for name in ("cpus", "memory", "network", "image")
-            if getattr(config, name) != Conditions.model_fields[name].default
+            f"--{'no-' * (name == 'network')}{name.replace('_', '-')} is for containers, and this "
+            "run is local. Leave it out, or use --sandbox docker."
+            for name in ("cpus", "memory", "network", "image", "disk_budget")
+            if getattr(config, name) != BenchConfig.model_fields[name].default
         ]
     if problems:
         raise Refused(*problems)

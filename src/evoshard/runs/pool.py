@@ -38,15 +38,17 @@ class Pool:
                 self._free += 1
                 self._changed.notify_all()
 
-        with self._changed:
-            for item in items:
+        # Outside the lock, since the next item may be waiting for its image.
+        for item in items:
+            with self._changed:
                 self._changed.wait_for(lambda: self._free or self._stopped)
                 if self._stopped or errors:
                     break
                 self._free -= 1
                 running += 1
-                context = contextvars.copy_context()
-                threading.Thread(target=context.run, args=(work, item), daemon=True).start()
+            context = contextvars.copy_context()
+            threading.Thread(target=context.run, args=(work, item), daemon=True).start()
+        with self._changed:
             self._changed.wait_for(lambda: not running or self._stopped)
             if self._stopped:
                 raise Stopped

@@ -1,24 +1,26 @@
 """The steps of a trial. What is in the folder decides what is done."""
 
-import contextlib
 import functools
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from evoshard.agents.base import Agent, Assignment, Rollout
-from evoshard.errors import Fault, Refused, Stopped
+from evoshard.errors import Fault, Refused
 from evoshard.files import atomic
 from evoshard.runs.bench import Bench
 from evoshard.runs.folder import TrialFolder
 from evoshard.runs.progress import listener
 from evoshard.runs.records import Record, Trial
 from evoshard.runs.spending import Spending, spent
+from evoshard.sandboxes.disk import check_room, full_disk
 from evoshard.scoring.flags import flags_of
 from evoshard.scoring.patches import mended
 from evoshard.scoring.verdict import Verdict
 from evoshard.workflows.trace import Trajectory
+
+Result = TypeVar("Result")
 
 
 class Seat(NamedTuple):
@@ -30,7 +32,10 @@ class Seat(NamedTuple):
 
 
 class Trials:
-    """One agent's trials in one folder. Steps may be called from many threads, and again."""
+    """One agent's trials in one folder. Steps may be called from many threads, and again.
+
+    A step waits out an outage of the engine, and raises `bench.outages.ended` once that is set.
+    """
 
     def __init__(
         self,
@@ -41,11 +46,21 @@ class Trials:
         spending: Spending,
     ) -> None:
         self.bench, self.agent, self.folder, self.spending = bench, agent, folder, spending
-        self._seat_of = seat_of
+        self.seat_of = seat_of
         self._faults: Counter[Trial] = Counter()
+        self._unwritten_usd: defaultdict[Trial, float] = defaultdict(float)
 
     def rollout(self, trial: Trial) -> Rollout | None:
         return Rollout.load_if_whole(self.folder.rollout_path(trial))
+
+    def image_for(self, trial: Trial) -> str | None:
+        """The image that the rest of the trial needs, if any."""
+        if self.bench.sandboxes.kind != "docker":
+            return None
+        instance = self.bench.suite.instances[trial.instance_id]
+        rollout = self.rollout(trial)
+        idle = not rollout.patch if rollout else self.agent.is_idle(instance)
+        return None if idle else self.bench.image_of(instance)
 
     def roll_out(self, trial: Trial) -> None:
         """Have the agent make its attempt, unless that is on disk already.
@@ -54,34 +69,59 @@ class Trials:
         """
         if self.rollout(trial):
             return
-        with self._step(trial):
-            try:
-                rollout = self.agent.run(self._assignment(trial))
-            except Refused as refusal:
-                self.bench.halted = refusal
-                raise
-            rollout = rollout.model_copy(update={"patch": mended(rollout.patch)})
-            rollout.save(self.folder.rollout_path(trial))
-            if rollout.messages:
-                path = self.folder.trajectory_path(trial)
-                Trajectory(messages=rollout.messages).save(path, indent=1)
+        rollout = self._step(trial, lambda: self._make_rollout(trial))
+        save = functools.partial(self._save_rollout, trial, rollout)
+        if rollout.agent_seconds is None:  # No agent worked for it, so it costs nothing to lose.
+            self._step(trial, save)
+        else:
+            self.bench.outages.insist(save, self.folder.path)
         if self.spending.cap is not None and rollout.cost_usd is None:
             self.bench.notice("The agent reports no cost, or only part, so the cap cannot hold.")
 
     def score(self, trial: Trial) -> Record:
         """Score the trial's rollout, and record it."""
-        with self._step(trial):
-            rollout = Rollout.load(self.folder.rollout_path(trial))
-            instance = self.bench.suite.instances[trial.instance_id]
-            spec = self.bench.spec(instance, self._seat_of(instance.id).owner)
-            verdict, cached = self.bench.scorer.score(instance, rollout.patch, spec)
-            return self._record(trial, rollout, verdict, cached)
+        return self._step(trial, lambda: self._score(trial))
 
     def give_up(self, trial: Trial, error: Exception) -> Record:
         """Record that a fault of ours outlasted the retries."""
         detail = str(error) if isinstance(error, Fault) else f"{type(error).__name__}: {error}"
         verdict = Verdict(status="error", detail=detail)
-        return self._record(trial, self.rollout(trial), verdict, False)
+        return self._step(trial, lambda: self._record(trial, self.rollout(trial), verdict, False))
+
+    def _make_rollout(self, trial: Trial) -> Rollout:
+        check_room(self.folder.path)
+        try:
+            rollout = self.agent.run(self._assignment(trial))
+        except Refused as refusal:
+            self.bench.halted = refusal
+            raise
+        return rollout.model_copy(update={"patch": mended(rollout.patch)})
+
+    def _save_rollout(self, trial: Trial, rollout: Rollout) -> None:
+        rollout.save(self.folder.rollout_path(trial))
+        if trial in self._unwritten_usd:
+            # The run's own total has counted it already.
+            Spending().add(self.folder.spent_path(trial), self._unwritten_usd[trial])
+            del self._unwritten_usd[trial]
+        if rollout.messages:
+            path = self.folder.trajectory_path(trial)
+            Trajectory(messages=rollout.messages).save(path, indent=1)
+
+    def _charge(self, trial: Trial, usd: float) -> None:
+        """A full disk must not end the agent's turn, where it would pass for the agent's crash."""
+        try:
+            self.spending.add(self.folder.spent_path(trial), usd)
+        except OSError as error:
+            if not full_disk(error, self.folder.path):
+                raise
+            self._unwritten_usd[trial] += usd
+
+    def _score(self, trial: Trial) -> Record:
+        rollout = Rollout.load(self.folder.rollout_path(trial))
+        instance = self.bench.suite.instances[trial.instance_id]
+        spec = self.bench.spec(instance, self.seat_of(instance.id).owner)
+        verdict, cached = self.bench.scorer.score(instance, rollout.patch, spec)
+        return self._record(trial, rollout, verdict, cached)
 
     def _assignment(self, trial: Trial) -> Assignment:
         instance = self.bench.suite.instances[trial.instance_id]
@@ -89,18 +129,15 @@ class Trials:
             instance=instance,
             repeat=trial.repeat,
             sandboxes=self.bench.sandboxes,
-            spec=self.bench.spec(instance, self._seat_of(instance.id).owner),
+            spec=self.bench.spec(instance, self.seat_of(instance.id).owner),
             timeout=self.bench.config.agent_timeout,
-            charge=functools.partial(self.spending.add, self.folder.spent_path(trial)),
+            charge=functools.partial(self._charge, trial),
             notice=self.bench.notice,
         )
 
-    @contextlib.contextmanager
-    def _step(self, trial: Trial) -> Iterator[None]:
-        if self.bench.sandboxes.stopped.is_set():
-            raise Stopped
+    def _step(self, trial: Trial, work: Callable[[], Result]) -> Result:
         try:
-            yield
+            return self.bench.outages.outlast(work, str(trial), self.folder.path)
         except Exception:
             self._faults[trial] += 1
             raise
@@ -121,7 +158,7 @@ class Trials:
             **verdict.model_dump(exclude={"format_version", "detail", "log"}),
             instance_id=trial.instance_id,
             repeat=trial.repeat,
-            shard=self._seat_of(instance.id).shard,
+            shard=self.seat_of(instance.id).shard,
             repo=instance.repo,
             version=instance.version,
             difficulty=instance.difficulty or None,

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import IO, Literal
+from typing import IO, Literal, TypeVar
 
 from evoshard.errors import Fault, Stopped
+from evoshard.sandboxes.disk import DiskFull
 from evoshard.sandboxes.output import PART_BYTES, BoundedOutput
 
 Kind = Literal["docker", "local"]
@@ -23,7 +24,7 @@ CHORE_SECONDS = 600.0
 
 @dataclass(frozen=True)
 class Spec:
-    """The sandbox that is wanted. A local sandbox has no use for any of it."""
+    """The sandbox that is wanted. A local sandbox has a use for the owner alone."""
 
     image: str
     workdir: str
@@ -62,6 +63,10 @@ class Sandbox(ABC):
     """Runs bash in a task's work folder. `$EVOSHARD_SCRATCH` is a folder outside of it."""
 
     closed = False
+    owner: str
+    """See `Provider.remove_leaked`."""
+    full_disk: str | None = None
+    """Its disk, if that was seen to be full while it was open. Nothing it gave then is a result."""
 
     def run(
         self,
@@ -80,9 +85,14 @@ class Sandbox(ABC):
         Output is whole up to twice `keep_bytes`, and all of it goes `into` a file if one is given.
         Raises Fault if the sandbox broke, and Stopped if it was closed.
         """
+        if self.full_disk:
+            raise DiskFull(self.full_disk)
         output = BoundedOutput(keep_bytes, into)
         try:
             exit_code, seconds = self._execute(command, timeout, stdin, env or {}, activate, output)
+        except DiskFull as full:
+            self.full_disk = str(full)
+            raise
         except (Fault, OSError):
             if not self.closed:
                 raise
@@ -104,6 +114,10 @@ class Sandbox(ABC):
     def end_processes(self) -> None:
         """Kill whatever earlier commands left running."""
 
+    @abstractmethod
+    def check_room(self) -> None:
+        """Raise DiskFull if its disk is full."""
+
     def close(self) -> None:
         """Kill everything in the sandbox at once and remove it. Safe from any thread, and twice."""
         self.closed = True
@@ -123,6 +137,9 @@ class Sandbox(ABC):
 
     @abstractmethod
     def _destroy(self) -> None: ...
+
+
+Opened = TypeVar("Opened", bound=Sandbox)
 
 
 class Provider(ABC):
@@ -151,7 +168,15 @@ class Provider(ABC):
         """The digest of `image` if it is on this machine. Nothing is fetched."""
         return None
 
-    def remove_leaked(self, owner: str) -> None:  # noqa: B027
+    def answers(self) -> bool:
+        """Whether the engine is there, for a kind that has one."""
+        return True
+
+    def tidy(self) -> None:  # noqa: B027
+        """Remove the sandboxes that were closed while the engine was away."""
+
+    @abstractmethod
+    def remove_leaked(self, owner: str) -> None:
         """Remove what a killed process left behind. Only the one holder of `owner` may call it."""
 
     @abstractmethod
@@ -162,8 +187,11 @@ class Provider(ABC):
         return self.tracking(lambda: self._create(spec))
 
     @contextlib.contextmanager
-    def tracking(self, create: Callable[[], Sandbox]) -> Iterator[Sandbox]:
-        """Open a sandbox of any kind, which `stop` closes like the provider's own."""
+    def tracking(self, create: Callable[[], Opened]) -> Iterator[Opened]:
+        """Open a sandbox of any kind, which `stop` closes like the provider's own.
+
+        Raises DiskFull on the way out if its disk was full, whatever was made of that inside.
+        """
         with self._changed:
             if self.stopped.is_set():
                 raise Stopped
@@ -177,9 +205,28 @@ class Provider(ABC):
                 self._changed.notify_all()
         try:
             yield sandbox
+        except (Fault, OSError):
+            self._check_room(sandbox)
+            raise
+        else:
+            self._check_room(sandbox)
         finally:
             sandbox.close()
             self._live.discard(sandbox)
+
+    def _check_room(self, sandbox: Sandbox) -> None:
+        if sandbox.closed:
+            return
+        try:
+            if sandbox.full_disk:
+                raise DiskFull(sandbox.full_disk)
+            sandbox.check_room()
+        except DiskFull as full:
+            # Removing this one makes room, which would hide the cause from those beside it.
+            for other in list(self._live):
+                if type(other) is type(sandbox):
+                    other.full_disk = str(full)
+            raise
 
     def stop(self) -> None:
         """Close every open sandbox, and open no more."""
@@ -188,3 +235,4 @@ class Provider(ABC):
             self._changed.wait_for(lambda: self._opening == 0, timeout=30)
         with ThreadPoolExecutor(16) as pool:
             list(pool.map(Sandbox.close, list(self._live)))
+        self.tidy()

@@ -1,13 +1,14 @@
 """A fresh container for each use, through the docker SDK."""
 
 import contextlib
+import errno
 import functools
 import secrets
 import socket
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import docker
@@ -17,13 +18,30 @@ from docker.utils.socket import SocketError, frames_iter
 from urllib3.exceptions import HTTPError
 
 from evoshard.errors import Fault, Refused, TransientFault
+from evoshard.sandboxes import local
 from evoshard.sandboxes.base import CHORE_SECONDS, COMMAND_MARK, Provider, Sandbox, Spec
+from evoshard.sandboxes.disk import HAS_ROOM, DiskFull
 from evoshard.sandboxes.output import BoundedOutput
 
 LABEL = "evoshard.owner"
 
 _ENGINE_ERRORS = (DockerException, SocketError, HTTPError, OSError)
 _API_SECONDS = 300
+_PING_SECONDS = 10
+_EXIT_SECONDS = 0.5
+_DISK = "The Docker engine's disk"
+
+# The container's first process, which ends it if the disk fills. A test may run for half an hour,
+# and by its end there may be room again.
+_WATCH = f"""\
+{HAS_ROOM}
+trap '' HUP INT TERM
+exec 3<> <(:)
+while :; do
+    read -rt 2 -u 3
+    has_room; [ $? != 1 ] || exit {errno.ENOSPC}
+done
+"""
 
 # The SDK drops output that arrives together with the HTTP headers, so a command waits for a first
 # line from us. Input has a stated length because not every transport can be half closed.
@@ -50,34 +68,45 @@ def _engine(purpose: str) -> Iterator[None]:
         yield
     except _ENGINE_ERRORS as error:
         cause = getattr(error, "explanation", None) or error
+        # The engine's errors have no codes, and this is the kernel's wording.
+        if "no space left on device" in str(cause).lower() and isinstance(error, DockerException):
+            raise DiskFull(_DISK) from error
         raise TransientFault(f"Docker could not {purpose}: {cause}") from error
 
 
 class DockerSandbox(Sandbox):
-    def __init__(self, api: docker.APIClient, image_id: str, spec: Spec) -> None:
-        self._api = api
-        with _engine(f"start a container of {spec.image}"):
-            self._id: str = api.create_container(
-                image_id,
-                entrypoint=["tail", "-f", "/dev/null"],
-                user="root",
-                working_dir=spec.workdir,
-                environment={"EVOSHARD_SCRATCH": "/.evoshard"},
-                labels={LABEL: spec.owner},
-                healthcheck={"test": ["NONE"]},
-                host_config=api.create_host_config(
-                    network_mode=None if spec.network else "none",
-                    cap_add=list(spec.capabilities),
-                    nano_cpus=int(spec.cpus * 1e9) if spec.cpus else None,
-                    mem_limit=spec.memory_bytes,
-                    memswap_limit=spec.memory_bytes,
-                ),
-            )["Id"]
-            try:
-                api.start(self._id)
-            except BaseException:
-                self.close()
-                raise
+    def __init__(
+        self, api: docker.APIClient, image_id: str, spec: Spec, remove: Callable[[str], None]
+    ) -> None:
+        self._api, self.owner, self._remove = api, spec.owner, remove
+        # A name of our own finds the container even if the engine's answer is lost.
+        self._id = f"evoshard-{secrets.token_hex(8)}"
+        try:
+            with _engine(f"start a container of {spec.image}"):
+                self._start(image_id, spec)
+        except BaseException:
+            self.close()
+            raise
+
+    def _start(self, image_id: str, spec: Spec) -> None:
+        self._api.create_container(
+            image_id,
+            name=self._id,
+            entrypoint=["bash", "-c", _WATCH],
+            user="root",
+            working_dir=spec.workdir,
+            environment={"EVOSHARD_SCRATCH": "/.evoshard"},
+            labels={LABEL: spec.owner},
+            healthcheck={"test": ["NONE"]},
+            host_config=self._api.create_host_config(
+                network_mode=None if spec.network else "none",
+                cap_add=list(spec.capabilities),
+                nano_cpus=int(spec.cpus * 1e9) if spec.cpus else None,
+                mem_limit=spec.memory_bytes,
+                memswap_limit=spec.memory_bytes,
+            ),
+        )
+        self._api.start(self._id)
 
     def _execute(
         self,
@@ -98,12 +127,11 @@ class DockerSandbox(Sandbox):
             )["Id"]
             started = time.monotonic()
             in_time = self._converse(execution, stdin, timeout, output)
-            if in_time:
-                exit_code = self._exit_code(execution, started + timeout)
             seconds = time.monotonic() - started
-            if not in_time or exit_code is None:
+            if not in_time:
                 self._aside("bash", "-c", _KILL, "evoshard", f"{COMMAND_MARK}={mark}")
                 return None, seconds
+            exit_code = self._exit_code(execution)
             if exit_code >= 125:
                 self._check_alive()
             return exit_code, seconds
@@ -139,11 +167,12 @@ class DockerSandbox(Sandbox):
             connection.close()
         return not expired.is_set()
 
-    def _exit_code(self, execution: str, deadline: float) -> int | None:
-        """The stream can end before the command does, as when it closes its output."""
+    def _exit_code(self, execution: str) -> int:
+        """A stream that is cut ends like any other, and part of a log must not be graded."""
+        deadline = time.monotonic() + _EXIT_SECONDS
         while (state := self._api.exec_inspect(execution))["Running"]:
             if time.monotonic() > deadline:
-                return None
+                raise TransientFault("The connection to Docker broke during a command.")
             time.sleep(0.02)
         if state["ExitCode"] is None:
             raise TransientFault("Docker lost the exit code of a command.")
@@ -168,10 +197,20 @@ class DockerSandbox(Sandbox):
         # The signal spares the sender and the container's first process.
         self.run("kill -KILL -1", timeout=CHORE_SECONDS)
 
+    def check_room(self) -> None:
+        probe = f"{HAS_ROOM}has_room || exit {errno.ENOSPC}"
+        exit_code = None
+        # A finished rollout is not given up because the engine went away right after it.
+        with contextlib.suppress(TransientFault), _engine("look at its disk"):
+            exit_code = self._aside("bash", "-c", probe)
+        if exit_code not in (0, errno.ENOSPC):
+            with contextlib.suppress(*_ENGINE_ERRORS):
+                exit_code = self._api.inspect_container(self._id)["State"]["ExitCode"]
+        if exit_code == errno.ENOSPC:
+            raise DiskFull(_DISK)
+
     def _destroy(self) -> None:
-        # If the engine is away, the next start of this shard finds the container by its label.
-        with contextlib.suppress(*_ENGINE_ERRORS):
-            self._api.remove_container(self._id, force=True, v=True)
+        self._remove(self._id)
 
 
 class _Image(NamedTuple):
@@ -186,6 +225,7 @@ class DockerProvider(Provider):
         super().__init__()
         self._images: dict[str, _Image] = {}
         self._fetching: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._unremoved: set[str] = set()
 
     @functools.cached_property
     def _api(self) -> docker.APIClient:
@@ -200,6 +240,26 @@ class DockerProvider(Provider):
                 "engine. Tasks with a repository folder can also run with --sandbox local."
             ) from None
 
+    def answers(self) -> bool:
+        try:
+            with contextlib.closing(docker.from_env(timeout=_PING_SECONDS)) as client:
+                return bool(client.ping())
+        except _ENGINE_ERRORS:
+            return False
+
+    def tidy(self) -> None:
+        if self._unremoved and self.answers():
+            for container in list(self._unremoved):
+                self._remove(container)
+
+    def _remove(self, container: str) -> None:
+        try:
+            with contextlib.suppress(NotFound):
+                self._api.remove_container(container, force=True, v=True)
+            self._unremoved.discard(container)
+        except _ENGINE_ERRORS:
+            self._unremoved.add(container)
+
     def current_digest(self, image: str) -> str | None:
         found = self._inspect(image)
         return found.digest if found else None
@@ -211,14 +271,15 @@ class DockerProvider(Provider):
         return self._images[image].digest
 
     def remove_leaked(self, owner: str) -> None:
+        local.remove_leaked(owner)  # An agent on the host works in a local copy.
         with _engine("list containers"):
             for container in self._api.containers(all=True, filters={"label": f"{LABEL}={owner}"}):
-                with contextlib.suppress(DockerException):
-                    self._api.remove_container(container["Id"], force=True, v=True)
+                self._remove(container["Id"])
 
     def _create(self, spec: Spec) -> Sandbox:
+        self.tidy()
         # By id, so that a tag that moves during the run cannot change what is measured.
-        return DockerSandbox(self._api, self._images[spec.image].id, spec)
+        return DockerSandbox(self._api, self._images[spec.image].id, spec, self._remove)
 
     def _inspect(self, image: str) -> _Image | None:
         with _engine(f"inspect the image {image}"):

@@ -6,24 +6,23 @@ import os
 import secrets
 import select
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-
-import psutil
+from typing import IO
 
 from evoshard.errors import Refused, listing
 from evoshard.files.stored import digest
+from evoshard.sandboxes import disk, processes
 from evoshard.sandboxes.base import COMMAND_MARK, Provider, Sandbox, Spec
 from evoshard.sandboxes.output import BoundedOutput
 
 # No other variable is passed on, so that keys and tokens stay out.
 _INHERITED = ("HOME", "USER", "LOGNAME", "VIRTUAL_ENV", "CONDA_PREFIX")
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.2
 
 
 def _search_path() -> str:
@@ -35,12 +34,20 @@ def _search_path() -> str:
 
 
 class LocalSandbox(Sandbox):
-    def __init__(self, *, as_user: bool = False) -> None:
+    def __init__(self, owner: str = "", *, as_user: bool = False) -> None:
         """With `as_user`, commands get the user's whole environment, keys included."""
-        self._root = Path(tempfile.mkdtemp(prefix="evoshard-")).resolve()
-        for name in ("repo", "scratch", "tmp"):
-            (self._root / name).mkdir()
-        self._mark = secrets.token_hex(8)
+        self.owner = owner
+        self._root = Path(tempfile.mkdtemp(prefix=_prefix(owner))).resolve()
+        try:
+            for name in ("repo", "scratch", "tmp"):
+                (self._root / name).mkdir()
+        except OSError:
+            _remove(self._root)
+            raise
+        self.scratch = self._root / "scratch"
+        """A folder that is removed with the sandbox, even after a crash."""
+        self._mark = _prefix(owner) + secrets.token_hex(8)
+        self._strangers = processes.running()
         self._running: set[int] = set()
         if as_user:
             # Git's variables could point a command at another repository.
@@ -54,7 +61,7 @@ class LocalSandbox(Sandbox):
             }
         self._env = env | {
             "TMPDIR": str(self._root / "tmp"),
-            "EVOSHARD_SCRATCH": str(self._root / "scratch"),
+            "EVOSHARD_SCRATCH": str(self.scratch),
             "GIT_CEILING_DIRECTORIES": str(self._root),
             "PYTHONDONTWRITEBYTECODE": "1",
         }
@@ -70,9 +77,7 @@ class LocalSandbox(Sandbox):
     ) -> tuple[int | None, float]:
         mark = f"{self._mark}-{secrets.token_hex(4)}"
         started = time.monotonic()
-        with tempfile.TemporaryFile() as given:
-            given.write(stdin)
-            given.seek(0)
+        with _input(stdin) as given:
             process = subprocess.Popen(
                 ["bash", "-c", command],
                 cwd=self._root / "repo",
@@ -83,12 +88,15 @@ class LocalSandbox(Sandbox):
                 start_new_session=True,
             )
         self._running.add(process.pid)
+        exit_code = None
         with process:
-            exit_code = self._follow(process, started + timeout, output)
-            seconds = time.monotonic() - started
-            if exit_code is None:
-                _kill({process.pid}, mark)
-        self._running.discard(process.pid)
+            try:
+                exit_code = self._follow(process, started + timeout, output)
+                seconds = time.monotonic() - started
+            finally:
+                if exit_code is None:
+                    processes.kill(mark, {process.pid}, self._strangers)
+                self._running.discard(process.pid)
         return exit_code, seconds
 
     def _follow(
@@ -98,43 +106,59 @@ class LocalSandbox(Sandbox):
         assert process.stdout
         pipe = select.poll()
         pipe.register(process.stdout, select.POLLIN)
-        while not self.closed and time.monotonic() < deadline:
+        while not self.closed and (left := deadline - time.monotonic()) > 0:
             ended = process.poll() is not None
-            if pipe.poll(0 if ended else _POLL_SECONDS * 1000):
+            ready = pipe.poll(0 if ended else min(left, _POLL_SECONDS) * 1000)
+            self.check_room()
+            if ready:
                 # One read empties a pipe, so all that the command wrote is in by its end.
                 chunk = os.read(process.stdout.fileno(), 1 << 20)
                 output.write(chunk)
                 if not chunk:
                     with contextlib.suppress(subprocess.TimeoutExpired):
-                        return process.wait(_POLL_SECONDS)
+                        return process.wait(min(left, _POLL_SECONDS))
             if ended:
                 return process.returncode
         return None
 
+    def check_room(self) -> None:
+        disk.check_room(self._root.parent)
+
     def end_processes(self) -> None:
-        _kill(set(self._running), self._mark)
+        processes.kill(self._mark, set(self._running), self._strangers)
 
     def _destroy(self) -> None:
         self.end_processes()
-        shutil.rmtree(self._root, ignore_errors=True)
+        _remove(self._root)
 
 
-def _kill(groups: set[int], mark: str) -> None:
-    """Kill the process groups, and every process whose mark begins with `mark`."""
-    for group in groups:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(group, signal.SIGKILL)
-    # A process may fork between the look and the kill, so look again after any find.
-    for _ in range(10):
-        found = False
-        for pid in psutil.pids():
-            with contextlib.suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                if process.environ().get(COMMAND_MARK, "").startswith(mark):
-                    process.kill()
-                    found = True
-        if not found:
-            return
+def remove_leaked(owner: str) -> None:
+    """End the processes, and remove the folders, of all the owner's sandboxes."""
+    processes.kill(_prefix(owner))
+    for root in Path(tempfile.gettempdir()).glob(_prefix(owner) + "*"):
+        _remove(root)
+
+
+def _prefix(owner: str) -> str:
+    return f"evoshard-{digest(owner)[:16]}-"
+
+
+def _remove(root: Path) -> None:
+    shutil.rmtree(root, ignore_errors=True)
+    if root.is_dir() and not root.is_symlink():  # Tools such as Go leave read-only folders.
+        subprocess.run(["chmod", "-R", "u+rwX", root], capture_output=True, check=False)
+        shutil.rmtree(root, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _input(data: bytes) -> Iterator[IO[bytes] | int]:
+    if not data:
+        yield subprocess.DEVNULL
+        return
+    with tempfile.TemporaryFile() as file:
+        file.write(data)
+        file.seek(0)
+        yield file
 
 
 class LocalProvider(Provider):
@@ -160,5 +184,8 @@ class LocalProvider(Provider):
             shutil.which("patch", path=path),
         )
 
+    def remove_leaked(self, owner: str) -> None:
+        remove_leaked(owner)
+
     def _create(self, spec: Spec) -> Sandbox:
-        return LocalSandbox()
+        return LocalSandbox(spec.owner)
