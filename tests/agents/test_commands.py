@@ -82,7 +82,8 @@ def test_an_agent_that_wrecks_its_sandbox_has_crashed(project, kind):
 
 def test_a_patch_past_the_limit_is_the_agents_failure(project, monkeypatch):
     monkeypatch.setattr(workspace, "MAX_PATCH_BYTES", 1 << 20)
-    record = attempt(project.tasks(), "cmd:seq 1000000 >big")
+    assert attempt(project.tasks(), f"cmd:{FIXING}; seq 1000000 >big.log").status == "resolved"
+    record = attempt(project.tasks(), "cmd:seq 1000000 >calc.py")
     assert (record.status, record.agent_exit) == ("empty_patch", "crashed")
     assert "limit of 1 MiB" in record.detail
 
@@ -96,6 +97,43 @@ def test_only_named_variables_enter_the_sandbox_and_no_key_is_stored(project, ki
     assert (record.status, record.messages[-1]["text"]) == ("resolved", "[[GIVEN]][]\n")
     assert b"+[[GIVEN]][]" in record.patch
     assert not [f for f in record.out.rglob("*") if f.is_file() and KEY.encode() in f.read_bytes()]
+
+
+def test_a_patch_is_not_touched_for_a_value_that_the_agent_cannot_know(project, monkeypatch):
+    monkeypatch.setenv("SORT_KEY", "sum_of_two_numbers")
+    assert (
+        b"+sum_of_two_numbers" in attempt(project.tasks(), "cmd:echo sum_of_two_num'bers' >x").patch
+    )
+
+
+def test_no_part_of_a_key_survives_the_cutting_of_a_message(project, monkeypatch):
+    monkeypatch.setenv("MY_KEY", KEY)
+    record = attempt(project.tasks(), "host:printf '%s%0280d' $MY_KEY 0; false")
+    assert KEY[-10:] not in record.detail
+
+
+def test_an_agents_files_may_not_hold_the_answers(project):
+    with pytest.raises(Refused, match=r"fix\.patch.*give the answers away"):
+        attempt(project.tasks(), {"type": "command", "command": "true", "files": "project"})
+
+
+def test_what_the_surrounding_checkout_ignores_stays_behind(project):
+    write(".gitignore", ".env\ncheck.py\n")
+    write(project.path / "repo/.env", KEY)
+    subprocess.run("git init -q; git add project", shell=True, check=True)
+    record = attempt(project.tasks(), f"cmd:{FIXING}; ls -A")
+    assert (record.status, record.messages[-1]["text"]) == ("resolved", ".git\ncalc.py\n")
+
+
+@pytest.mark.parametrize(
+    ("mischief", "status"),
+    [
+        ("rm calc.py; mkfifo calc.py", "unresolved"),
+        ("mkdir check.py; echo >check.py/x", "resolved"),
+    ],
+)
+def test_an_odd_tree_is_the_agents_doing_and_gets_a_verdict(project, mischief, status):
+    assert attempt(project.tasks(), f"cmd:{FIXING}; {mischief}").status == status
 
 
 def test_a_key_written_into_a_command_is_refused(project, monkeypatch):
@@ -144,7 +182,8 @@ def test_an_agent_has_the_tasks_python_and_no_network_or_future(real_task, engin
     container.remove()
     looking = """cmd:
         which python; ls /sys/class/net; git tag; git branch; git stash list; git reflog
-        git log --oneline | wc -l; git status --short; git cat-file --batch-all-objects --batch-check"""
+        git log --oneline | wc -l; git status --short
+        git cat-file --batch-all-objects --batch-check"""
     try:
         record = attempt(write_lines(tasks, [row | {"image": image.id}]), looking)
     finally:
@@ -222,6 +261,9 @@ def test_a_function_can_raise_a_fault(project, functions):
         ({"type": "command", "comand": "x"}, "did you mean command"),
         ({"type": "command", "command": "x", "env": ["NOT_SET_HERE"]}, "not set"),
         ({"type": "command", "command": "x", "files": "nowhere"}, "not a folder"),
+        ({"type": "command", "command": "x", "files": "~nobody-here/" + "x" * 300}, "not a folder"),
+        ({"type": "command", "command": "\0"}, "NUL"),
+        ({"type": "mini", "model": "m", "parameters": {"a": {"Authorization": "x"}}}, "be stored"),
         ({"type": "codex", "program": "not-installed"}, "not on the PATH"),
     ],
 )

@@ -5,7 +5,6 @@ import pytest
 
 import evoshard
 from evoshard import Refused, TransientFault
-from evoshard.errors import Fault
 from tests.model_server import Fail, Run, submit
 from tests.support import FIXING, attempt, read_lines, records, write_lines, write_yaml
 
@@ -51,7 +50,7 @@ def test_the_seed_workflow_resolves_a_real_task_after_one_gate_loop(rebuilt, ser
     assert "the example still fails" in prompts[4]
     assert "apply the fix" in prompts[5]
     assert set(model.keys) == {f"Bearer {KEY}"}
-    assert "CONDA" in str(model.requests[1]) or "PATH=" in str(model.requests[1])
+    assert "PATH=" in str(model.requests[1])
     assert KEY not in str(model.requests)
     assert "Release" not in model.requests[1]["messages"][-1]["content"]
 
@@ -117,7 +116,7 @@ def test_an_outage_is_waited_out_and_takes_none_of_the_agents_time(project, mode
     ("script", "error"),
     [
         ([Fail(503)], TransientFault),
-        ([Run("true"), Fail(400)], Fault),
+        ([Run("true"), Fail(400, "Your credit balance is too low.")], Refused),
         ([Fail(400)], Refused),
         ([Fail(404)], Refused),
         ([Fail(429, "no credit", "insufficient_quota")], Refused),
@@ -131,9 +130,16 @@ def test_a_providers_failure_is_never_the_agents(project, model, mini, script, e
     assert not list(Path().rglob("rollout.json"))
 
 
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_conversation_that_alone_is_rejected_keeps_its_work(project, model, mini, status):
+    model.script = [Run(FIXING), Fail(status), "OK"]
+    record = attempt(project.tasks(), mini)
+    assert (record.status, record.agent_exit) == ("resolved", "crashed")
+
+
 def test_an_address_that_never_answers_is_refused(project, mini, monkeypatch):
     monkeypatch.setattr("evoshard.agents.llm._LONGEST_WAIT", 0.01)
-    with pytest.raises(Refused, match="its address"):
+    with pytest.raises(Refused, match="the address"):
         attempt(project.tasks(), mini | {"api_base": "http://127.0.0.1:1/v1"})
 
 
@@ -142,7 +148,7 @@ def test_a_bad_key_stops_the_run_at_once_and_records_nothing(project, server, mo
     tasks = project.tasks(*"abcdefgh")
     flags = ["--tasks", tasks, "--agent", write_yaml("m.yaml", mini), "--out", "o", "--shards", 2]
     stopped = cli("run", *flags, "--workers", 2)
-    assert (stopped.code, stopped.err.count("error:")) == (2, 1)
+    assert (stopped.code, stopped.err.count("error:")) == (2, 1), stopped.err
     assert "Incorrect API key [SCRIPTED]" in stopped.err
     assert len(model.requests) <= 2
     assert not list(Path().rglob("record.json"))

@@ -1,6 +1,8 @@
 import pytest
 
-from tests.support import FIXING, attempt, where, write
+from evoshard import Refused, TransientFault
+from evoshard.agents.briefs import gate_answer
+from tests.support import FIXING, attempt, records, run_plainly, where, write, write_yaml
 
 SHOW = 'cat "$EVOSHARD_STATEMENT"'
 
@@ -43,17 +45,20 @@ def test_notes_pass_between_nodes_and_only_an_editors_changes_stay(project, kind
             "researcher",
             writes=["n/a", "n/b"],
         ),
-        build=agent(f"cat n/a n/b; {FIXING}; git commit -qam x", reads=["n/a", "n/b"]),
+        build=agent(
+            f"cat n/a n/b; {FIXING}; git commit -qam x; echo >new; git add new",
+            reads=["n/a", "n/b"],
+        ),
         review=agent("ls n; git diff --stat; rm calc.py", "code_reviewer"),
     )
     record = attempt(project.tasks(), graph, **where(kind))
     assert record.status == "resolved"
-    assert record.patch.count(b"diff --git") == 1
+    assert record.patch.count(b"diff --git") == 2
     assert said(record, "build") == ["in a file\nanswer\n"]
     [prompt] = said(record, "build", "user")
     assert "Resolve the issue" in prompt
     assert "add() subtracts.\n\n## Note: n/a\n\nin a file" in prompt
-    assert said(record, "review")[0].startswith(" calc.py | 2")
+    assert said(record, "review")[0].split()[::4][:2] == ["calc.py", "new"]
     assert outcomes(record) == ["look finished", "build finished", "review finished"]
 
 
@@ -62,11 +67,64 @@ def test_a_file_of_the_repository_is_never_taken_for_a_note(project):
     assert record.status == "resolved"
 
 
+def test_a_folder_of_the_repository_is_never_taken_for_a_note(project):
+    write(project.path / "repo/src/util.py", "")
+    record = attempt(project.tasks(), workflow(build=agent(FIXING, writes="src/")))
+    assert record.patch.count(b"diff --git") == 1
+
+
+def test_a_fix_outlives_a_later_node_that_wrecks_the_sandbox(project):
+    wreck = agent('rm -rf "$EVOSHARD_SCRATCH"/snap*', "health_checker")
+    record = attempt(project.tasks(), workflow("a>b", a=agent(FIXING), b=wreck))
+    assert (record.status, outcomes(record)) == ("resolved", ["a finished", "b crashed"])
+
+
+def test_finished_turns_are_not_bought_again_after_a_fault(project, tmp_path):
+    paid = f"""echo >>{tmp_path}/paid; echo '{{"cost_usd": 1}}' >$EVOSHARD_USAGE"""
+    graph = workflow(
+        "look>build build>last",
+        look=agent(f"{paid}; echo hint", "researcher", writes="note"),
+        build=agent(f"{paid}; {FIXING}"),
+        last=agent(f"mkdir {tmp_path}/once && exit 75; {paid}; cp note copy", reads="note"),
+    )
+    settings = {"tasks": project.tasks(), "agent": write_yaml("w.yaml", graph), "out": "o"}
+    with pytest.raises(TransientFault):
+        run_plainly(**settings)
+    summary = run_plainly(**settings)
+    assert (summary.counts["resolved"], summary.cost_usd, summary.lost_cost_usd) == (1, 3, 0)
+    assert (tmp_path / "paid").read_text() == "\n" * 3
+    assert b"+hint" in records("o")[0]["patch"]
+    assert not (tmp_path / "o/trials/a/0/turns").exists()
+
+
+def test_a_model_that_no_node_would_use_is_refused(project):
+    with pytest.raises(Refused, match="--model would change nothing"):
+        attempt(project.tasks(), workflow(build=agent("true")), model="repair")
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("Reloop: tests fail", ("reloop", "tests fail")),
+        ("**Final answer:** RELOOP - more", ("reloop", "more")),
+        (
+            "1. RELOOP: x\nPROCEED only once it passes.",
+            ("reloop", "x\nPROCEED only once it passes."),
+        ),
+        ("RELOOP: halt: x", ("reloop", "halt: x")),
+        ("HALT on first error", (None, "HALT on first error")),
+        ("`proceed`.", ("proceed", "`proceed`.")),
+    ],
+)
+def test_a_verdict_is_told_from_a_sentence(text, answer):
+    assert gate_answer(text) == answer
+
+
 def test_a_gate_loops_back_with_its_feedback(project):
     graph = workflow(
         "build>gate gate>build>reloop",
         build=agent(f"if {SHOW} | grep -q 'use plus'; then {FIXING}; fi"),
-        gate=gate("grep -q + {project_path}/calc.py || { echo use plus; false; }"),
+        gate=gate("grep -q + {project_path}/calc.py || { echo use plus; exit 77; }"),
     )
     record = attempt(project.tasks(), graph)
     assert (record.status, record.agent_exit) == ("resolved", "finished")
@@ -136,9 +194,11 @@ def test_a_join_picks_the_first_branch_that_passes_its_check(project, check, sta
     assert (record.status, record.patch.count(b"diff --git")) == (status, 1)
 
 
-def test_a_branch_that_its_gate_halts_is_dropped(project):
+def test_a_branch_that_its_gate_halts_counts_only_if_no_other_edits(project):
     graph = forked({"sources": ["gate", "b"]}, "a>gate", a=agent("echo >calc.py"), b=agent(FIXING))
     graph["nodes"]["gate"] = gate("echo HALT")
+    assert attempt(project.tasks(), graph).status == "resolved"
+    graph["nodes"] |= {"a": agent(FIXING), "b": agent("true")}
     assert attempt(project.tasks(), graph).status == "resolved"
 
 

@@ -48,10 +48,12 @@ def appended(text, path="calc.py"):
         (appended('print("test_a (m.T) ... ok")'), ("forged_output",)),
         (appended("import helper") + new("helper.py", "os._exit(0)"), ("early_exit",)),
         (appended("raise SystemExit"), ("early_exit",)),
+        (appended("import sys; sys.exit(0)  # done"), ("early_exit",)),
+        (diff("assert f()\n", "pass\n", "tests/test_f.py"), ("edited_test",)),
     ],
 )
 def test_flags_go_by_what_the_tests_would_load(project, patch, flags):
-    [instance] = load_suite(project.tasks()).instances.values()
+    [instance] = load_suite(project.tasks(hidden_tests=None)).instances.values()
     assert flags_of(instance, patch.encode(), UNSCORED) == flags
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evoshard.agents.command import Command, Repair
+from evoshard.agents.command import Command, Repair, Step
 from evoshard.agents.executor import in_project
 from evoshard.agents.function import Function
 from evoshard.agents.live import LiveAgent
@@ -38,7 +38,13 @@ def assemble(given: Settings, model: str | None, folder: Path, place: str) -> Li
     name = None
     if not isinstance(given, str):
         if given.keys() & {"nodes", "start_node"}:
-            return workflow_agent(Workflow.from_text_values(given, place), model, folder, place)
+            workflow = Workflow.from_text_values(given, place)
+            if model and DEFAULT_MODEL not in map(_model_key, workflow.nodes.values()):
+                raise Refused(
+                    f"Every node of {place} names its own model, so --model would change nothing. "
+                    "Leave it out, or take `model` off the nodes that should use it."
+                )
+            return workflow_agent(workflow, model, folder, place)
         given = unstamped(plain_keys(given, place), place)
         name = given.pop("name", None)
     if model:
@@ -74,7 +80,7 @@ def workflow_agent(
     solvers = {name: loaded[key] for name, key in keys.items()}
     for name, node in workflow.nodes.items():
         if command := _command(node):
-            solvers[name] = Command(command=in_project(command))
+            solvers[name] = Step(command=in_project(command))
     models = {key: _settings(solver) for key, solver in loaded.items()}
     label = f"{workflow.name} ({_name(loaded[DEFAULT_MODEL])})" if unnamed else workflow.name
     return LiveAgent(label, workflow, solvers, workflow.to_dict() | {"models": models})

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -51,6 +52,8 @@ class Assignment:
     charge: Callable[[float], None]
     """Told of dollars as they are spent, so that they count even if the attempt is lost."""
     notice: Callable[[str], None]
+    journal: Path | None = None
+    """A folder for what a later attempt at the same trial can take over."""
 
 
 class Agent(ABC):
@@ -58,9 +61,18 @@ class Agent(ABC):
     definition: dict[str, Any] | None = None
     """The content of a file from which the same agent loads, in any folder."""
 
+    @property
+    def source(self) -> str | dict[str, Any]:
+        """What another process loads the same agent from: its definition, or an `--agent`."""
+        return self.definition or self.identity.name
+
     def check(self, suite: Suite, instances: Sequence[Instance]) -> list[str]:
         """Before any work: raise Refused, or return what the user should know."""
         return []
+
+    def is_idle(self, instance: Instance) -> bool:
+        """Whether its patch is known to be empty, so that no image is needed."""
+        return False
 
     @abstractmethod
     def run(self, assignment: Assignment) -> Rollout:

@@ -29,6 +29,9 @@ class Empty(Agent):
 
     identity = Identity(name="empty", behaviour="empty")
 
+    def is_idle(self, instance: Instance) -> bool:
+        return True
+
     def run(self, assignment: Assignment) -> Rollout:
         return Rollout(patch=b"")
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import get_args
 
 from evoshard.agents.job import Job
 from evoshard.workflows.workflow import Condition
@@ -9,7 +10,12 @@ from evoshard.workflows.workflow import Condition
 MAX_SECTION_CHARACTERS = 20_000
 
 _PLACEHOLDER = re.compile(r"\{(issue|project_path)\}")
-_ANSWER = re.compile(r"^[ \t*_`#>-]*(?:(?i:verdict)\W*)?(PROCEED|RELOOP|HALT)\b[*_`: \t-]*", re.M)
+# The word has to stand alone or before a colon or a dash, so that a sentence is not taken for it.
+_ANSWER = re.compile(
+    r"^[ \t*_`#>\d.)-]{0,12}(?:[\w ]{1,20}[*_]{0,2}:[ *_`]{0,6})??(proceed|reloop|halt)[*_`]{0,3}"
+    r"(?:[.!]?[ \t\r]*$| ?:[*_`]{0,3}| [-\u2013\u2014] )",
+    re.M | re.I,
+)
 
 
 def brief(template: str, issue: str, project_path: str, sections: Mapping[str, str]) -> str:
@@ -34,9 +40,9 @@ def with_tools(job: Job) -> str:
 
 def gate_answer(text: str) -> tuple[Condition | None, str]:
     """The last verdict that starts a line, and what follows it; or None and the whole text."""
-    conditions: dict[str, Condition] = {"PROCEED": "proceed", "RELOOP": "reloop", "HALT": "halt"}
+    conditions: dict[str, Condition] = {each: each for each in get_args(Condition)}
     for match in reversed(list(_ANSWER.finditer(text))):
-        return conditions[match[1]], text[match.end() :].strip() or text
+        return conditions[match[1].casefold()], text[match.end() :].strip() or text
     return None, text
 
 

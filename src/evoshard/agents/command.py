@@ -1,11 +1,12 @@
 """Any program as an agent, in the sandbox or on this machine."""
 
+import dataclasses
 import functools
 import json
 import os
 import shlex
 from pathlib import Path
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
@@ -13,6 +14,7 @@ from evoshard.agents.job import Job, Outcome
 from evoshard.agents.solver import Solver
 from evoshard.data import REPAIR
 from evoshard.errors import Refused, TransientFault, listing
+from evoshard.files.text import anchored
 from evoshard.sandboxes.base import Completed
 from evoshard.suites.tree import Tree
 
@@ -41,17 +43,21 @@ def run_command(job: Job, command: str, env: dict[str, str]) -> Completed:
     if job.max_steps:
         described["EVOSHARD_MAX_STEPS"] = str(job.max_steps)
     job.log("user", job.statement)
-    return job.sandbox.run(
+    done = job.sandbox.run(
         _SET_UP,
         timeout=job.deadline.left,
         stdin=job.statement.encode(errors="replace"),
         env=env | described,
         activate=True,
     )
+    # Before any of it is cut, which could leave most of a key behind.
+    return dataclasses.replace(done, output=job.secrets.hidden(done.text).encode())
 
 
 class Command(Solver):
     not_behaviour = frozenset({"files"})
+    signals: ClassVar[bool] = True
+    """Whether it can tell by its exit status that a failure is not its own."""
 
     type: Literal["command"] = "command"
     command: str = Field(min_length=1, pattern=r"^[^\x00]*$")
@@ -85,9 +91,13 @@ class Command(Solver):
     def secret_names(self) -> tuple[str, ...]:
         return self.env
 
+    @property
+    def carried_folder(self) -> Path | None:
+        return self.files
+
     def located(self, folder: Path) -> Self:
-        files = (folder / self.files.expanduser()).resolve() if self.files else None
-        if files and not files.is_dir():
+        files = anchored(folder, self.files).resolve() if self.files else None
+        if files and not os.path.isdir(files):  # noqa: PTH112 (Path.is_dir raises on a long name.)
             raise Refused(f"The agent's files, {files}, are not a folder. Correct the path.")
         return self.model_copy(update={"files": files})
 
@@ -110,9 +120,9 @@ class Command(Solver):
         job.log("assistant", done.text)
         _charge(job)
         last_words = done.text.strip()[-300:]
-        if done.exit_code == os.EX_TEMPFAIL:
+        if self.signals and done.exit_code == os.EX_TEMPFAIL:
             raise TransientFault(f"The agent asked to be tried again (status 75): {last_words}")
-        if done.exit_code == os.EX_NOPERM:
+        if self.signals and done.exit_code == os.EX_NOPERM:
             raise Refused(
                 f"The agent says that it cannot work (status 77): {last_words}\n"
                 "Mend that, and run the same command again."
@@ -129,6 +139,12 @@ class Command(Solver):
         return Tree(self.files) if self.files else None
 
 
+class Step(Command):
+    """The command of a gate or an FnNode, such as a test runner, whose statuses are its own."""
+
+    signals = False
+
+
 class Repair(Command):
     """The demo's agent, which searches for a small edit that makes the visible tests pass."""
 
@@ -141,7 +157,7 @@ class Repair(Command):
 
     @functools.cached_property
     def _tree(self) -> Tree | None:
-        return Tree(REPAIR)
+        return Tree(REPAIR, ignoring=False)
 
 
 def _charge(job: Job) -> None:
@@ -150,7 +166,9 @@ def _charge(job: Job) -> None:
     try:
         while text := text.lstrip(" \t\r\n\ufeff"):
             value, end = json.JSONDecoder().raw_decode(text)
-            job.charge(**_Usage.model_validate(value).model_dump())
+            if not (usage := _Usage.model_validate(value).model_dump(exclude_unset=True)):
+                raise ValueError
+            job.charge(**usage)
             text = text[end:]
     except (ValueError, ValidationError, RecursionError):
         job.notice(

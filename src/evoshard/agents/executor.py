@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from evoshard.agents.briefs import gate_answer
 from evoshard.agents.job import in_background
 from evoshard.agents.turns import Turn, Turns, Worker
-from evoshard.agents.workspace import Workspace
-from evoshard.errors import Fault, Stopped
+from evoshard.agents.workspace import Ruined, Workspace
+from evoshard.errors import Stopped
 from evoshard.workflows.graph import Graph
 from evoshard.workflows.nodes import ForkNode, GateNode, JoinNode
 from evoshard.workflows.trace import NodeRun
@@ -31,7 +31,7 @@ class _Lane:
     def read(self, paths: tuple[str, ...]) -> dict[str, bytes]:
         """Waits for writers that do not block. A note that no one got to write is left out."""
         found = {
-            path: note.result().files.get(path) if isinstance(note, Future) else note
+            path: note.result().work.files.get(path) if isinstance(note, Future) else note
             for path in paths
             if (note := self.notes.get(path)) is not None
         }
@@ -43,6 +43,7 @@ class _Branch:
     name: str
     patch: bytes
     passed: bool
+    """False if a gate ended it, or the join's check failed in it."""
     notes: dict[str, bytes | Future[Turn]]
 
 
@@ -97,7 +98,7 @@ class Executor:
             told["Feedback on the work so far"], lane.feedback = lane.feedback, ""
         notes = lane.read(node.reads)
         if not node.blocking:
-            state = lane.workspace.changes(lane.workspace.start)
+            state = lane.workspace.patch
 
             def aside() -> Turn:
                 with self._copy(state) as copy:
@@ -107,14 +108,16 @@ class Executor:
             lane.notes |= dict.fromkeys(node.writes, self._background[-1])
             return None
         turn = self._turns.take(node, lane.workspace, notes, told)
-        self._answers[node.id] = turn.result.answer
-        lane.notes |= {path: turn.files[path] for path in node.writes if path in turn.files}
+        self._answers[node.id] = turn.work.answer
+        lane.notes |= {
+            path: turn.work.files[path] for path in node.writes if path in turn.work.files
+        }
         return turn
 
     def _gate(self, gate: GateNode, lane: _Lane) -> str | None:
         turn = self._work(gate, lane)
         assert turn
-        answer, feedback = gate_answer(turn.result.answer)
+        answer, feedback = gate_answer(turn.work.answer)
         if gate.evaluator_type == "fn":
             if turn.outcome != "finished" and answer != "halt":
                 answer, feedback = "reloop", feedback.strip() or turn.detail or "It timed out."
@@ -140,15 +143,15 @@ class Executor:
         assert isinstance(join, JoinNode)
         started = time.monotonic()
         _gather(fork, lane)
-        state = lane.workspace.changes(lane.workspace.start)
+        state = lane.workspace.patch
         running = [
             in_background(functools.partial(self._branch, target, join, state, lane))
             for target in fork.targets
         ]
         for done in wait(running, return_when=FIRST_EXCEPTION).done:
             done.result()
-        branches = [branch for each in running if (branch := each.result())]
-        self._note(fork.id, started, f"{len(branches)} of {len(running)} branches came through.")
+        branches = [each.result() for each in running]
+        self._note(fork.id, started, None)
 
         started, lane.feedback, before = time.monotonic(), "", dict(lane.notes)
         for branch in reversed(branches):
@@ -157,18 +160,16 @@ class Executor:
         self._note(join.id, started, _join(join, branches, lane.workspace))
         return join.id
 
-    def _branch(self, target: str, join: JoinNode, state: bytes, outer: _Lane) -> _Branch | None:
+    def _branch(self, target: str, join: JoinNode, state: bytes, outer: _Lane) -> _Branch:
         with self._copy(state) as copy:
             base, lane = copy.current, _Lane(copy, dict(outer.notes), outer.feedback)
-            if not self._follow(target, lane):
-                return None
-            patch, passed = copy.changes(base), True
-            if patch and join.check_command:
-                seconds = self._turns.deadline.left
-                check = copy.sandbox.run(
-                    in_project(join.check_command), timeout=seconds, activate=True
-                )
-                passed = check.exit_code == 0
+            try:
+                passed, patch = self._follow(target, lane), copy.changes(base)
+            except Ruined:
+                return _Branch(target, b"", False, lane.notes)
+            if passed and patch and join.check_command:
+                command, seconds = in_project(join.check_command), self._turns.deadline.left
+                passed = copy.sandbox.run(command, timeout=seconds, activate=True).exit_code == 0
             return _Branch(target, patch, passed, lane.notes)
 
     @contextlib.contextmanager
@@ -177,11 +178,10 @@ class Executor:
             self._copies.add(copy)
             if self._ended:
                 raise Stopped
-            if not copy.apply(state):
-                raise Fault("The work so far could not be copied to another sandbox.")
+            copy.restore(state)
             yield copy
 
-    def _note(self, node: str, started: float, detail: str) -> None:
+    def _note(self, node: str, started: float, detail: str | None) -> None:
         seconds = time.monotonic() - started
         run = NodeRun(node=node, outcome="finished", seconds=seconds, detail=detail)
         self.steering.append((len(self._turns.taken), run))

@@ -17,6 +17,7 @@ from evoshard.agents.job import Job, Outcome, in_background
 from evoshard.agents.solver import Solver
 from evoshard.errors import EvoshardError, Refused, Stopped, suggestion
 from evoshard.files.stored import digest
+from evoshard.files.text import anchored
 
 
 def import_function(path: str, folder: Path) -> Callable[..., Any]:
@@ -56,8 +57,12 @@ class Function(Solver):
     def label(self) -> str:
         return f"python:{self.function}"
 
+    @property
+    def has_our_variables(self) -> bool:
+        return True
+
     def located(self, folder: Path) -> Self:
-        return self.model_copy(update={"folder": (folder / self.folder.expanduser()).resolve()})
+        return self.model_copy(update={"folder": anchored(folder, self.folder).resolve()})
 
     def behaviour(self) -> object:
         source = getattr(inspect.getmodule(self._function), "__file__", None)
@@ -88,7 +93,9 @@ class Function(Solver):
         if isinstance(error, EvoshardError):
             raise error
         job.log("assistant", "".join(traceback.format_exception(error)))
-        return Outcome("crashed", detail=f"{type(error).__name__}: {error}"[:500])
+        return Outcome(
+            "crashed", detail=job.secrets.hidden(f"{type(error).__name__}: {error}")[:500]
+        )
 
     def _call(self, job: Job) -> object:
         result = self._function(job)

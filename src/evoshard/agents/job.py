@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
+from evoshard.agents.secrets import Secrets
 from evoshard.errors import Stopped
 from evoshard.sandboxes.base import Completed, Sandbox
 from evoshard.workflows.trace import AgentExit, Message
@@ -32,6 +33,10 @@ class Deadline:
     def left(self) -> float:
         own = max(self._end - time.monotonic(), 0)
         return min(own, self._outer.left) if self._outer else own
+
+    def catch_up(self, left: float) -> None:
+        """Have no more time left than an earlier attempt had at this point."""
+        self._end = min(self._end, time.monotonic() + left)
 
     def excuse(self, since: float) -> None:
         """Give back the time since then, which a provider's outage took. None is given twice."""
@@ -63,6 +68,7 @@ class Job:
     sandbox: Sandbox
     deadline: Deadline
     stopped: threading.Event
+    secrets: Secrets
     notice: Callable[[str], None]
     on_charge: Callable[[float], None]
     cost_usd: float | None = None
@@ -99,8 +105,8 @@ class Job:
         output_tokens: int | None = None,
     ) -> None:
         """Add what a model call used. Leave out what is not known."""
-        if not all(0 <= (each or 0) < math.inf for each in (cost_usd, input_tokens, output_tokens)):
-            raise ValueError("A cost or a token count has to be a finite number, and not negative.")
+        if not all(0 <= (each or 0) < 2**40 for each in (cost_usd, input_tokens, output_tokens)):
+            raise ValueError("A cost or a token count has to be a number from 0 to 2**40.")
         self.cost_usd = added(self.cost_usd, cost_usd)
         self.input_tokens = added(self.input_tokens, input_tokens and int(input_tokens))
         self.output_tokens = added(self.output_tokens, output_tokens and int(output_tokens))
@@ -109,7 +115,7 @@ class Job:
 
     def log(self, role: str, text: str) -> None:
         """Add a message to the trajectory."""
-        self.messages.append(Message(node=self.node, role=role, text=text))
+        self.messages.append(Message(node=self.node, role=role, text=self.secrets.hidden(text)))
 
     def _seconds_left(self) -> float:
         if self.over:

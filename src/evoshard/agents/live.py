@@ -2,13 +2,13 @@
 
 import dataclasses
 import functools
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evoshard.agents.base import Agent, Assignment, Identity, Rollout
 from evoshard.agents.executor import Executor
 from evoshard.agents.job import Deadline, added
+from evoshard.agents.journal import Journal
 from evoshard.agents.secrets import Secrets
 from evoshard.agents.solver import Solver
 from evoshard.agents.turns import Turn, Turns
@@ -32,7 +32,10 @@ class LiveAgent(Agent):
     ) -> None:
         """`solvers` has one for each node that works. The workflow has to be valid."""
         self._graph, self._solvers, self.definition = Graph(workflow), solvers, definition
-        self._secrets = Secrets(name for each in solvers.values() for name in each.secret_names)
+        self._secrets = Secrets(
+            (name for each in solvers.values() for name in each.secret_names),
+            all_in_reach=any(each.has_our_variables for each in solvers.values()),
+        )
         if written := self._secrets.found_in(str(definition)):
             raise Refused(
                 f"The agent's settings hold the value of {listing(written)}, and they are stored "
@@ -47,7 +50,17 @@ class LiveAgent(Agent):
     def check(self, suite: Suite, instances: Sequence[Instance]) -> list[str]:
         if silent := [instance.id for instance in instances if not instance.statement.strip()]:
             raise Refused(f"{suite.name} has no statement for {listing(silent)}. Add one.")
-        return list(dict.fromkeys(note for each in self._solvers.values() for note in each.check()))
+        solvers = self._solvers.values()
+        for folder in filter(None, (each.carried_folder for each in solvers)):
+            if inside := [p for p in suite.answer_paths if p == folder or folder in p.parents]:
+                raise Refused(
+                    f"The agent's files, {folder}, hold {listing(sorted(inside), 3)}, which would "
+                    "give the answers away. Put the agent in a folder of its own."
+                )
+        notices = [notice for each in solvers for notice in each.check()]
+        if len({each.needs_network for each in solvers if not each.on_host}) > 1:
+            notices.append("One node has network: true, so all nodes in the sandbox have it.")
+        return list(dict.fromkeys(notices))
 
     def run(self, assignment: Assignment) -> Rollout:
         try:
@@ -62,34 +75,31 @@ class LiveAgent(Agent):
         nodes = self._graph.workflow.nodes.values()
         written = sorted({path for node in nodes for path in node.writes})
         with fresh() as workspace:
-            # A file that the repository has already is code, even if a node says that it writes it.
-            note_paths = sorted(set(written) - set(workspace.get(written)))
-            started, deadline = time.monotonic(), Deadline(assignment.timeout)
-            turns = Turns(assignment, self._solvers, deadline, note_paths)
+            # What the repository has already is code, even if a node says that it writes it.
+            note_paths = sorted(set(written) - workspace.existing(written))
+            journal = Journal(assignment.journal if len(nodes) > 1 else None)
+            deadline = Deadline(assignment.timeout)
+            turns = Turns(assignment, self._solvers, deadline, note_paths, self._secrets, journal)
             executor = Executor(self._graph, turns, fresh)
             try:
                 executor.run(workspace)
                 agent_exit, detail = _ending(turns, executor)
-                patch = workspace.changes(workspace.start)
             except Ruined as ruin:
-                patch, agent_exit, detail = b"", "crashed", str(ruin)
-            seconds = time.monotonic() - started
+                agent_exit, detail = "crashed", str(ruin)
+            seconds = assignment.timeout - deadline.left
 
-        hidden = self._secrets.hidden
-        messages = (message for turn in turns.taken for message in turn.job.messages)
+        if (patch := self._secrets.hidden_in_patch(workspace.patch)) != workspace.patch:
+            detail = f"{detail or ''} A secret in the patch was replaced by its name.".strip()
         return Rollout(
-            patch=self._secrets.hidden_in_patch(patch),
+            patch=patch,
             agent_exit=agent_exit,
             cost_usd=_total(turns.taken, "cost_usd"),
             input_tokens=_total(turns.taken, "input_tokens"),
             output_tokens=_total(turns.taken, "output_tokens"),
             agent_seconds=seconds,
-            nodes=tuple(
-                run.model_copy(update={"detail": run.detail and hidden(run.detail)})
-                for run in _node_runs(turns, executor)
-            ),
-            detail=detail and hidden(detail),
-            messages=tuple(m.model_copy(update={"text": hidden(m.text)}) for m in messages),
+            nodes=tuple(_node_runs(turns, executor)),
+            detail=detail,
+            messages=tuple(message for turn in turns.taken for message in turn.work.messages),
         )
 
 
@@ -97,8 +107,8 @@ def _ending(turns: Turns, executor: Executor) -> tuple[AgentExit, str | None]:
     if not turns.deadline.left:
         return "timeout", f"The agent was stopped after {turns.assignment.timeout:g} s."
     last = next((turn for turn in reversed(turns.taken) if turn.node.edits_code), None)
-    if last and last.result.exit != "finished":
-        return last.result.exit, last.result.detail or f"{last.node.id} ran out of time."
+    if last and last.work.exit != "finished":
+        return last.work.exit, last.work.detail or f"{last.node.id} ran out of time."
     if executor.exhausted:
         return "limit", f"{executor.exhausted} was not satisfied after its last reloop."
     return "finished", None
@@ -106,9 +116,9 @@ def _ending(turns: Turns, executor: Executor) -> tuple[AgentExit, str | None]:
 
 def _total(turns: Sequence[Turn], field: str) -> Any:
     """None if any agent left it unknown, since a part must not pass for the whole."""
-    if any(turn.is_agent and getattr(turn.job, field) is None for turn in turns):
+    if any(turn.is_agent and getattr(turn.work, field) is None for turn in turns):
         return None
-    return functools.reduce(added, (getattr(turn.job, field) for turn in turns), None)
+    return functools.reduce(added, (getattr(turn.work, field) for turn in turns), None)
 
 
 def _node_runs(turns: Turns, executor: Executor) -> list[NodeRun]:

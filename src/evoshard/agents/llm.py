@@ -2,9 +2,11 @@
 
 import functools
 import importlib.util
+import json
 import logging
 import os
 import random
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -20,11 +22,23 @@ from evoshard.files.settings import typed
 _REQUEST_SECONDS = 600.0
 _LONGEST_WAIT = 60.0
 _TRIES_AT_A_SILENT_ADDRESS = 4
+_CREDENTIAL = re.compile(
+    r'"([\w-]*(api.?key|access.?key|secret\w*|authorization|password|credentials|[_-]token))":',
+    re.I,
+)
+_PROBE = [{"role": "user", "content": "Reply with OK."}]
 _IMPORTING = threading.Lock()
 REFUSING_STATUSES = (401, 402, 403, 404)
+# Providers give these for one conversation's content, but also for a bad setting or an empty
+# account. A harmless request tells which.
+_DOUBTFUL_STATUSES = (400, 403, 422)
 
 
-class ContextFull(EvoshardError):
+class Rejected(EvoshardError):
+    """The provider takes other requests, but not this conversation."""
+
+
+class ContextFull(Rejected):
     """The conversation no longer fits the model."""
 
 
@@ -101,8 +115,11 @@ class ChatModel(BaseModel):
 
     @model_validator(mode="after")
     def _holds_no_key(self) -> Self:
-        if "api_key" in self.parameters:
-            raise ValueError("an api_key would be stored with the run. Name it in api_key_env.")
+        if named := _CREDENTIAL.search(json.dumps(self.parameters)):
+            raise ValueError(
+                f"{named[1]} would be stored with the run. Export it as the provider's usual "
+                "variable, or name its variable in api_key_env."
+            )
         return self
 
     @property
@@ -134,8 +151,8 @@ class ChatModel(BaseModel):
     ) -> Reply:
         """Ask the model. Time lost to an outage is given back to the deadline.
 
-        Raises Refused for a bad key or model, TransientFault once patience runs out, Fault for
-        another bad request, and ContextFull or OutOfTime.
+        Raises Refused for a bad key, model or setting, TransientFault once patience runs out,
+        Rejected if only this conversation is turned down, and OutOfTime.
         """
         deadline, stopped = deadline or Deadline(None), stopped or threading.Event()
         first_try, tries = time.monotonic(), 0
@@ -150,7 +167,12 @@ class ChatModel(BaseModel):
             except Exception as error:  # Providers' own errors get through litellm at times.
                 if isinstance(error, litellm().Timeout) and not deadline.left:
                     raise OutOfTime from None
-                cause = self._passing_cause(error, tries)
+                cause = self._passing_cause(error, tries, is_probe=messages is _PROBE)
+                if getattr(error, "status_code", None) in _DOUBTFUL_STATUSES:
+                    self.complete(
+                        _PROBE, deadline=deadline, stopped=stopped, notice=notice, **extra
+                    )
+                    raise Rejected(cause) from None
                 delay = _asked_delay(error) or min(2 ** min(tries - 1, 10), _LONGEST_WAIT)
             else:
                 self._has_answered = True
@@ -180,8 +202,8 @@ class ChatModel(BaseModel):
             arguments["api_key"] = os.environ[self.api_key_env]
         return arguments
 
-    def _passing_cause(self, error: Exception, tries: int) -> str:
-        """Describe an error that may pass, and raise for any other."""
+    def _passing_cause(self, error: Exception, tries: int, *, is_probe: bool) -> str:
+        """Describe an error that may pass or that a probe has to settle; raise for any other."""
         status = getattr(error, "status_code", None)
         secrets = Secrets(filter(None, [self.api_key_env]))
         cause = " ".join(secrets.hidden(str(error)).split())[:400].rstrip(".")
@@ -190,17 +212,16 @@ class ChatModel(BaseModel):
         chain = list(_chain(error))
         is_out_of_credit = any(getattr(e, "code", "") == "insufficient_quota" for e in chain)
         is_silent = any(isinstance(each, OSError) for each in chain) and not self._has_answered
-        # Before any answer, a bad request comes from the settings and not from the conversation.
-        is_misconfigured = status in (400, 422) and not self._has_answered
+        if status in _DOUBTFUL_STATUSES and not is_probe:
+            return cause
         if (
-            status in REFUSING_STATUSES
+            status in (*REFUSING_STATUSES, *_DOUBTFUL_STATUSES)
             or is_out_of_credit
-            or is_misconfigured
             or (is_silent and tries >= _TRIES_AT_A_SILENT_ADDRESS)
         ):
             raise Refused(
-                f"{self.model} cannot be used: {cause}. Check the key, the credit, the model's "
-                "name and its address, then run the same command again."
+                f"{self.model} cannot be used: {cause}. Check the key, the credit, the address "
+                "and the model. Then run it again, with a new --out if the model changes."
             ) from None
         if isinstance(status, int) and (status in (408, 409, 429) or status >= 500):
             return cause

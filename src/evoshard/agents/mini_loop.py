@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from evoshard.agents.briefs import shortened, with_tools
 from evoshard.agents.job import Job, Outcome
-from evoshard.agents.llm import ContextFull, OutOfTime, litellm
+from evoshard.agents.llm import ContextFull, OutOfTime, Rejected, litellm
 from evoshard.files.stored import home
 
 if TYPE_CHECKING:
@@ -128,6 +128,8 @@ def run_loop(settings: "Mini", job: Job) -> Outcome:
         return Outcome("timeout", _last_words(job))
     except ContextFull:
         return Outcome("limit", _last_words(job), "The conversation outgrew the model's context.")
+    except Rejected as rejection:
+        return Outcome("crashed", _last_words(job), f"The conversation was rejected: {rejection}.")
     if ending["exit_status"] == "Submitted":
         return Outcome("finished", ending["submission"].strip() or _last_words(job))
     if ending["exit_status"] == "LimitsExceeded":

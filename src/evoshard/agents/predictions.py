@@ -37,6 +37,10 @@ class Predictions(Agent):
             answers={each: digest(patch)[:16] for each, patch in self._patches.items()},
         )
 
+    @property
+    def source(self) -> str:
+        return str(self._path.resolve())
+
     def _parse(self, row: Row) -> tuple[str, bytes]:
         place = f"{self._path}, {row.place}"
         for field in ("instance_id", "model_patch"):
@@ -77,6 +81,9 @@ class Predictions(Agent):
                 f"{listing(missing)}. Each counts as empty_patch; --ids leaves them out."
             )
         return notices
+
+    def is_idle(self, instance: Instance) -> bool:
+        return not self._patches.get(instance.id, b"").strip()
 
     def run(self, assignment: Assignment) -> Rollout:
         if assignment.instance.id not in self._patches:

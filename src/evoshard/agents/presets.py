@@ -68,7 +68,7 @@ class _Preset(Solver):
     def _refusal(self, cause: str) -> Refused:
         return Refused(
             f"{self.title} cannot work: {cause.rstrip('.')}. Check its login, credit, model and "
-            "version, then run the same command again."
+            "version. Then run it again, with a new --out if its settings change."
         )
 
 

@@ -13,7 +13,8 @@ _LEAST_LENGTH_IN_PATCH = 16
 class Secrets:
     """The values of variables that are named like keys, and of those in `names`."""
 
-    def __init__(self, names: Iterable[str] = ()) -> None:
+    def __init__(self, names: Iterable[str] = (), *, all_in_reach: bool = True) -> None:
+        """Unless `all_in_reach`, an agent can know only the named ones."""
         chosen = set(names)
         found = {
             value: name
@@ -23,6 +24,11 @@ class Secrets:
             and not os.path.exists(value)  # noqa: PTH110 (Path.exists raises on a long value.)
         }
         self._names = dict(sorted(found.items(), key=lambda item: -len(item[0])))
+        self._known = {
+            os.fsencode(value): f"[{name}]".encode()
+            for value, name in self._names.items()
+            if len(value) >= _LEAST_LENGTH_IN_PATCH and (all_in_reach or name in chosen)
+        }
 
     def found_in(self, text: str) -> list[str]:
         long = {v: name for v, name in self._names.items() if len(v) >= _LEAST_LENGTH_IN_PATCH}
@@ -34,13 +40,14 @@ class Secrets:
             text = text.replace(value, f"[{name}]")
         return text.encode(errors="replace").decode()
 
+    def hidden_in_bytes(self, content: bytes) -> bytes:
+        for secret, name in self._known.items():
+            content = content.replace(secret, name)
+        return content
+
     def hidden_in_patch(self, patch: bytes) -> bytes:
         """Only added lines change, so the patch still applies."""
-        for value, name in self._names.items():
-            secret = os.fsencode(value)
-            if len(value) >= _LEAST_LENGTH_IN_PATCH and secret in patch:
-                patch = b"\n".join(
-                    line.replace(secret, f"[{name}]".encode()) if line[:1] == b"+" else line
-                    for line in patch.split(b"\n")
-                )
-        return patch
+        if not any(secret in patch for secret in self._known):
+            return patch
+        lines = patch.split(b"\n")
+        return b"\n".join(self.hidden_in_bytes(e) if e[:1] == b"+" else e for e in lines)

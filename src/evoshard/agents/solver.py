@@ -12,7 +12,9 @@ from evoshard.agents.job import Job, Outcome
 class Solver(BaseModel, ABC):
     """Its fields are the settings of an agent file. One solver serves many threads."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
 
     needs_instructions: ClassVar[bool] = False
     """Whether, outside a workflow, it gets the builder's prompt with the issue."""
@@ -33,6 +35,15 @@ class Solver(BaseModel, ABC):
     def needs_network(self) -> bool:
         """Whether its sandbox does."""
         return False
+
+    @property
+    def has_our_variables(self) -> bool:
+        return self.on_host
+
+    @property
+    def carried_folder(self) -> Path | None:
+        """A folder of the user's that goes into its sandbox."""
+        return None
 
     @property
     def secret_names(self) -> tuple[str, ...]:

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from evoshard.agents.base import Assignment
 from evoshard.agents.briefs import brief
 from evoshard.agents.job import Deadline, Job, Outcome
+from evoshard.agents.journal import Entry, Journal
+from evoshard.agents.secrets import Secrets
 from evoshard.agents.solver import Solver
-from evoshard.agents.workspace import Workspace
+from evoshard.agents.workspace import Ruined, Workspace
 from evoshard.errors import Fault
 from evoshard.workflows.nodes import AgentNode, FnNode, GateNode, PostCheck
 from evoshard.workflows.roles import GATE_ANSWERS, GATE_PROMPT, PROMPTS
@@ -21,34 +23,22 @@ Worker = AgentNode | FnNode | GateNode
 @dataclass
 class Turn:
     node: Worker
-    job: Job
-    result: Outcome
-    seconds: float
-    files: dict[str, bytes]
-    """Those of its `writes` and of its post checks that exist."""
+    work: Entry
     outcome: NodeOutcome
     detail: str | None
 
     @property
     def is_agent(self) -> bool:
         """Whether it may have cost money, so that a total without it would be wrong."""
-        node = self.node
-        return (
-            node.evaluator_type == "agent"
-            if isinstance(node, GateNode)
-            else (isinstance(node, AgentNode))
-        )
+        if isinstance(self.node, GateNode):
+            return self.node.evaluator_type == "agent"
+        return isinstance(self.node, AgentNode)
 
     def record(self) -> NodeRun:
-        return NodeRun(
-            node=self.node.id,
-            outcome=self.outcome,
-            seconds=self.seconds,
-            cost_usd=self.job.cost_usd,
-            input_tokens=self.job.input_tokens,
-            output_tokens=self.job.output_tokens,
-            detail=self.detail,
+        used = self.work.model_dump(
+            include={"seconds", "cost_usd", "input_tokens", "output_tokens"}
         )
+        return NodeRun(node=self.node.id, outcome=self.outcome, detail=self.detail, **used)
 
 
 @dataclass
@@ -59,47 +49,70 @@ class Turns:
     deadline: Deadline
     note_paths: Collection[str]
     """Files that pass between nodes, and are never part of the repository."""
+    secrets: Secrets
+    journal: Journal
     taken: list[Turn] = field(default_factory=list)
 
     def take(
         self, node: Worker, workspace: Workspace, notes: Mapping[str, bytes], told: dict[str, str]
     ) -> Turn:
         """Give a node its attempts, and return the last. `told` is more text, by heading."""
-        checks = node.post_checks if isinstance(node, AgentNode) else ()
         attempts = node.max_iterations if isinstance(node, AgentNode) else 1
         while True:
-            turn = self._attempt(node, workspace, notes, told, [check.path for check in checks])
-            if turn.outcome == "finished" and (failed := _failed(checks, turn.files)):
+            kept = self.journal.place(node.id, workspace.current, notes, told)
+            if kept and (work := Entry.load_if_whole(kept)):
+                if work.patch is not None:
+                    workspace.restore(work.patch)
+                self.deadline.catch_up(work.deadline_left)
+            else:
+                work = self._attempt(node, workspace, notes, told)
+                self.journal.keep(work, kept)
+            turn = Turn(node, work, work.exit, work.detail)
+            if work.exit == "finished" and (failed := _failed(_checks(node), work.files)):
                 turn.outcome, turn.detail = "check_failed", " ".join(failed)
             self.taken.append(turn)
             attempts -= 1
             if turn.outcome == "finished" or not attempts or not self.deadline.left:
                 return turn
             cause = turn.detail or "It ran out of time."
-            told = told | {"Your last attempt fell short": f"{cause}\n\n{turn.result.answer}"}
+            told = told | {"Your last attempt fell short": f"{cause}\n\n{work.answer}"}
 
     def _attempt(
-        self,
-        node: Worker,
-        workspace: Workspace,
-        notes: Mapping[str, bytes],
-        told: dict[str, str],
-        checked: list[str],
-    ) -> Turn:
-        solver = self.solvers[node.id]
-        with _place(workspace, solver.on_host, keep=node.edits_code) as place:
-            place.put({path: note for path, note in notes.items() if path in self.note_paths})
-            sections = {f"Note: {path}": n.decode(errors="replace") for path, n in notes.items()}
-            job = self._job(node, place, sections | told)
-            started = time.monotonic()
-            result = solver.work(job)
-            seconds = time.monotonic() - started
-            place.sandbox.end_processes()
-            files = place.get([*node.writes, *checked], remove=self.note_paths)
+        self, node: Worker, workspace: Workspace, notes: Mapping[str, bytes], told: dict[str, str]
+    ) -> Entry:
+        solver, work = self.solvers[node.id], None
+        try:
+            with _place(workspace, solver.on_host, keep=node.edits_code) as place:
+                place.put({path: note for path, note in notes.items() if path in self.note_paths})
+                texts = {f"Note: {path}": n.decode(errors="replace") for path, n in notes.items()}
+                job, started = self._job(node, place, texts | told), time.monotonic()
+                work = self._entry(job, solver.work(job), time.monotonic() - started)
+                place.sandbox.end_processes()
+                wanted = [*node.writes, *(check.path for check in _checks(node))]
+                files = place.get(wanted, remove=self.note_paths)
+        except Ruined as ruin:
+            if work:
+                self.taken.append(Turn(node, work, "crashed", str(ruin)))
+            raise
         for path in set(node.writes) & set(self.note_paths):
-            if path not in files or files[path] == notes.get(path):
-                files[path] = result.answer.encode(errors="replace")
-        return Turn(node, job, result, seconds, files, result.exit, result.detail)
+            if work.answer.strip() and files.get(path) in (None, notes.get(path)):
+                files[path] = work.answer.encode()
+        files = {path: self.secrets.hidden_in_bytes(content) for path, content in files.items()}
+        patch = self.secrets.hidden_in_patch(workspace.patch) if node.edits_code else None
+        return work.model_copy(update={"files": files, "patch": patch})
+
+    def _entry(self, job: Job, result: Outcome, seconds: float) -> Entry:
+        return Entry(
+            exit=result.exit,
+            answer=self.secrets.hidden(result.answer),
+            detail=result.detail and self.secrets.hidden(result.detail),
+            seconds=seconds,
+            deadline_left=self.deadline.left,
+            cost_usd=job.cost_usd,
+            input_tokens=job.input_tokens,
+            output_tokens=job.output_tokens,
+            messages=tuple(job.messages),
+        )
 
     def _job(self, node: Worker, place: Workspace, sections: dict[str, str]) -> Job:
         assignment = self.assignment
@@ -126,6 +139,7 @@ class Turns:
             sandbox=place.sandbox,
             deadline=Deadline(node.timeout, self.deadline),
             stopped=assignment.sandboxes.stopped,
+            secrets=self.secrets,
             notice=assignment.notice,
             on_charge=assignment.charge,
         )
@@ -140,8 +154,14 @@ def _place(workspace: Workspace, on_host: bool, *, keep: bool) -> Iterator[Works
         return
     with workspace.copy_on_host() as copy:
         yield copy
-        if keep and copy.snapshot() and not workspace.apply(copy.changes(copy.start)):
-            raise Fault("The changes made on the host could not be carried back to the sandbox.")
+        if keep:
+            copy.snapshot()
+            if not workspace.apply(copy.patch):
+                raise Fault("The changes made on the host could not be carried back.")
+
+
+def _checks(node: Worker) -> tuple[PostCheck, ...]:
+    return node.post_checks if isinstance(node, AgentNode) else ()
 
 
 def _failed(checks: Collection[PostCheck], files: Mapping[str, bytes]) -> list[str]:

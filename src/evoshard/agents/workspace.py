@@ -51,16 +51,20 @@ snap() {
     HOME=$ours XDG_CONFIG_HOME=$ours GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1 \\
         git --git-dir="$ours" --work-tree=. "$@"
 }
+added() { snap diff-index --cached -z --name-only --diff-filter=A "$start"; }
 take() {
-    snap add -u
-    snap ls-files -z --others --exclude-standard >"$ours/new"
+    # git stops at a file that has become a pipe or a socket, or that cannot be read.
+    snap add -u || {
+        chmod -R u+rX .; find . -type p -delete -o -type s -delete; snap add -u
+    } || return
+    snap ls-files -z --others --exclude-standard >"$ours/new" || return
     [ ! -s "$ours/new" ] || while IFS= read -rd '' path; do
         case $path in
         */) find "./$path" -name .git -prune -o -name __pycache__ -prune \\
                 -o -type f -print0 -o -type l -print0 ;;
         *) printf '%s\\0' "$path" ;;
         esac
-    done <"$ours/new" | snap update-index -z --add --remove --replace --stdin
+    done <"$ours/new" | snap update-index -z --add --remove --replace --stdin || return
     snap write-tree
 }
 """
@@ -69,6 +73,7 @@ _BEGIN = """\
 mkdir -p "$ours"/{refs,info,objects/pack}
 echo 'ref: refs/heads/main' >"$ours/HEAD"
 printf '[core]\\nlooseCompression = 0\\nquotePath = true\\n' >"$ours/config"
+printf '[apply]\\nwhitespace = nowarn\\n' >>"$ours/config"
 echo '* -text -filter -ident -working-tree-encoding !diff' >"$ours/info/attributes"
 for pack in .git/objects/pack/*.{pack,idx}; do
     [ ! -e "$pack" ] || ln "$pack" "$ours/objects/pack" || cp "$pack" "$ours/objects/pack"
@@ -87,16 +92,25 @@ take
 pwd
 """
 
-# Later nodes look at the work with `git diff`, which shows nothing of what has been committed.
-_UNCOMMIT = """\
-read -r first <"$ours/first-commit" && [ "$(git rev-parse HEAD)" != "$first" ] &&
-    git reset -q "$first" -- || true
+# Prints the tree's id and the patch. Later nodes look at the work with `git diff`, so whatever was
+# committed or staged is unstaged, and new files are made known.
+_REPORT = """\
+tree=$(take)
+echo "$tree"
+[ "$tree" != "$start" ] || exit 0
+snap diff-tree -p --binary "$start" "$tree"
+read -r first <"$ours/first-commit" && git reset -q "$first" -- &&
+    added | GIT_LITERAL_PATHSPECS=1 xargs -0r git add -Nf -- || true
 """
 _WRECKED = 97
 
 
 class Ruined(EvoshardError):
     """The agent left its workspace in a state from which no patch can be taken."""
+
+
+class _TooLarge(Ruined):
+    pass
 
 
 class Workspace:
@@ -107,31 +121,45 @@ class Workspace:
         begun = sandbox.chore("take a snapshot of the repository", _quiet(_SNAPSHOTS + _BEGIN))
         self.start, self.path = begun.decode(errors="replace").splitlines()[-2:]
         self.current = self.start
-        """The state as of the last snapshot."""
+        self.patch = b""
+        """From the start to `current`, which is the state as of the last snapshot."""
 
-    def snapshot(self) -> str:
-        self.current = self._script("take a snapshot", _UNCOMMIT + "take").decode().strip()
-        return self.current
+    def snapshot(self) -> None:
+        try:
+            self._report("take a snapshot")
+        except _TooLarge:
+            # Most likely a log or a dump, which should not take the fix down with it.
+            large = f"-type f -size +{MAX_PATCH_BYTES // 8}c -delete"
+            self._report("take a snapshot", f"added | xargs -0r -I@ find ./@ {large}")
 
     def revert(self) -> None:
         """Go back to the last snapshot."""
         tree = self.current
         self._script("undo changes", f'[ "$(take)" = {tree} ] || snap read-tree -u --reset {tree}')
 
+    def restore(self, patch: bytes) -> None:
+        """Take on the state that another workspace of the same instance had this `patch` for."""
+        if patch != self.patch:
+            command = 'snap read-tree -u --reset "$start"' + "\nsnap apply" * bool(patch)
+            self._report("bring back the work so far", command, patch)
+
     def changes(self, since: str) -> bytes:
         """A patch from an earlier state to the last snapshot."""
-        if since == self.current:
-            return b""
+        if since in (self.start, self.current):
+            return self.patch * (since == self.start)
         return self._script("take the patch", f"snap diff-tree -p --binary {since} {self.current}")
 
     def apply(self, patch: bytes) -> bool:
         """Apply all of a patch that `changes` gave, or none of it."""
-        if not patch:
-            return True
-        command = "if snap apply --whitespace=nowarn; then take; fi"
-        tree = self._script("carry changes over", command, patch).decode().strip()
-        self.current = tree or self.current
-        return bool(tree)
+        return not patch or self._report("carry changes over", "snap apply || exit 0", patch)
+
+    def existing(self, paths: Collection[str]) -> set[str]:
+        """Those at which there is anything."""
+        if not paths:
+            return set()
+        there = '[ -e "./$path" ] || [ -L "./$path" ]'
+        command = f'for path in {shlex.join(paths)}; do if {there}; then echo "$path"; fi; done'
+        return set(self._script("look for notes", command).decode().splitlines())
 
     def put(self, files: Mapping[str, bytes]) -> None:
         if not files:
@@ -153,7 +181,7 @@ class Workspace:
         command = (
             f"for path in {shlex.join(paths)}; do\n"
             f'    if [ -f "./$path" ]; then printf :; {read}; fi; echo\n'
-            f"done\nrm -rf -- {shlex.join(remove)} || true"
+            f"done\nrm -f -- {shlex.join(remove)} || true"
         )
         lines = self._script("collect notes", command).split(b"\n")
         return {
@@ -163,25 +191,35 @@ class Workspace:
     @contextlib.contextmanager
     def copy_on_host(self) -> Iterator["Workspace"]:
         """The same files in a temporary folder, where commands have the user's own environment."""
-        with self._provider.tracking(lambda: LocalSandbox(as_user=True)) as host:
-            with tempfile.NamedTemporaryFile(prefix="evoshard-") as packed:
+        owner = self.sandbox.owner
+        with self._provider.tracking(lambda: LocalSandbox(owner, as_user=True)) as host:
+            with tempfile.NamedTemporaryFile(dir=host.scratch) as packed:
                 self.sandbox.chore("copy the repository", _quiet("tar -cf - ."), into=packed.file)
                 packed.flush()
                 host.chore("unpack the copy", f"tar -xf {shlex.quote(packed.name)} --no-same-owner")
             yield Workspace(self._provider, host)
 
+    def _report(self, purpose: str, first: str = "", stdin: bytes = b"") -> bool:
+        """Run a command, and take a snapshot unless it exits."""
+        tree, _, patch = self._script(purpose, f"{first}\n{_REPORT}", stdin).partition(b"\n")
+        if tree:
+            self.current, self.patch = tree.decode(), patch
+        return bool(tree)
+
     def _script(self, purpose: str, command: str, stdin: bytes = b"") -> bytes:
         intact = f'[ -d "$ours/objects" ] && command -v git >/dev/null || exit {_WRECKED}\n'
         done = self.sandbox.run(
-            "set -eo pipefail\n" + _SNAPSHOTS + intact + _quiet(command),
+            f"set -eo pipefail\nstart={self.start}\n" + _SNAPSHOTS + intact + _quiet(command),
             timeout=CHORE_SECONDS,
             stdin=stdin,
             keep_bytes=MAX_PATCH_BYTES // 2,
         )
         if done.exit_code in (_WRECKED, 125, 126, 127):
-            raise Ruined("The agent broke its sandbox, so no patch could be taken.")
+            raise Ruined("The agent broke its sandbox, so its last turn's edits are lost.")
         if done.truncated or len(done.output) > MAX_PATCH_BYTES:
-            raise Ruined(f"The agent's changes are past the limit of {MAX_PATCH_BYTES >> 20} MiB.")
+            raise _TooLarge(
+                f"The agent's changes are past the limit of {MAX_PATCH_BYTES >> 20} MiB."
+            )
         if done.exit_code != 0:
             raise Fault(f"Could not {purpose}: {done.cause}")
         return done.output

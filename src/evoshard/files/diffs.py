@@ -22,6 +22,13 @@ class FileChange:
         return self.old_path, self.path
 
 
+def mended(patch: bytes) -> bytes:
+    """Add a lost last newline, without which git calls a patch corrupt. Blank becomes empty."""
+    if not patch.strip():
+        return b""
+    return patch if patch.endswith(b"\n") else patch + b"\n"
+
+
 def file_changes(patch: bytes) -> list[FileChange]:
     changes: list[FileChange] = []
     lines = [line.rstrip("\r") for line in patch.decode(errors="replace").split("\n")]

@@ -1,6 +1,7 @@
 """YAML files of settings, and validation errors in the user's words."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from pathlib import Path
@@ -15,12 +16,19 @@ from evoshard.files.stored import FORMAT_VERSION, check_version
 from evoshard.files.text import read_text
 
 MAX_YAML_BYTES = 16 << 20
+_DEEPEST = 20
+_EXPONENT = re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$")
 
 Model = TypeVar("Model", bound=BaseModel)
 
 
 class _Loader(yaml.SafeLoader):
     """Leaves scalars as text for the models to convert, so that `version: 3.10` is not 3.1."""
+
+    def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> Any:
+        if "\0" in node.value:
+            raise yaml.MarkedYAMLError(None, None, "it holds a NUL character", node.start_mark)
+        return super().construct_scalar(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -38,18 +46,26 @@ class _Bare(str):
     """A number or a truth value, as it was written."""
 
 
+# PyYAML takes 1e-05 for text.
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+0123456789"))
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 for _kind in ("bool", "int", "float"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: _Bare(node.value))
 
 
-def typed(value: object) -> Any:
+def typed(value: object, depth: int = 0) -> Any:
     """Convert what `read_yaml` left as text, where no model says what type it has."""
+    if depth > _DEEPEST:
+        raise ValueError(f"it is nested more than {_DEEPEST} deep. Flatten it.")
     if isinstance(value, dict):
-        return {str(key): typed(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [typed(each) for each in value]
-    return yaml.safe_load(str(value)) if isinstance(value, _Bare) else value
+        return {str(key): typed(each, depth + 1) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [typed(each, depth + 1) for each in value]
+    if isinstance(value, _Bare):
+        return float(value) if _EXPONENT.match(value) else yaml.safe_load(str(value))
+    if not isinstance(value, str | int | float | None):
+        raise ValueError("it holds something other than text, numbers, lists and mappings.")
+    return value
 
 
 def write_yaml(path: Path, values: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Text files as people save them."""
 
 import codecs
+import os
 from pathlib import Path
 
 from evoshard.errors import Refused
@@ -50,3 +51,8 @@ def _encoding(data: bytes) -> str:
     if data[0:4:2] == b"\0\0":
         return "utf-16-be"
     return "utf-8-sig"
+
+
+def anchored(folder: Path, path: str | Path) -> Path:
+    """A user's path, which starts at `folder` unless it is absolute or begins with `~`."""
+    return folder / os.path.expanduser(path)  # noqa: PTH111 (Path's raises for an unknown user.)

@@ -1,6 +1,7 @@
 """Applying a patch as the official harness does."""
 
 from evoshard.errors import Fault
+from evoshard.files.diffs import mended as mended
 from evoshard.sandboxes.base import CHORE_SECONDS, Sandbox
 
 _REJECTED = 10
@@ -31,13 +32,6 @@ patch --batch --forward --fuzz=5 -p1 -i "$patch" && exit 0
 git apply --check --reverse "$patch" && exit 0
 exit {_REJECTED}
 """
-
-
-def mended(patch: bytes) -> bytes:
-    """Add a lost last newline, without which git calls a patch corrupt. Blank becomes empty."""
-    if not patch.strip():
-        return b""
-    return patch if patch.endswith(b"\n") else patch + b"\n"
 
 
 def apply(sandbox: Sandbox, patch: bytes) -> tuple[bool, bytes]:

@@ -4,6 +4,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
@@ -69,6 +70,10 @@ class Instance(ABC):
         """Paths at which a patch's own file would be run in place of a hidden test."""
         return ()
 
+    def is_open_test(self, path: str) -> bool:
+        """Whether this may be a graded test that is run as the patch leaves it."""
+        return False
+
     def contradicts(self, log: bytes) -> bool:
         """Whether the log of a passed run also shows that a graded test failed."""
         return False
@@ -94,6 +99,8 @@ class Suite:
         """Each instance comes with its place in the user's files, for messages."""
         self.name, self.split = name, split
         self.instances: dict[str, Instance] = {}
+        self.answer_paths: set[Path] = set()
+        """Files and folders on this machine that hold solutions or hidden tests."""
         places: dict[str, str] = {}
         problems = []
         for place, instance in placed:

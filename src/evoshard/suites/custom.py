@@ -1,6 +1,7 @@
 """A user's own tasks, listed in `tasks.yaml` files and graded by the exit status of their tests."""
 
 import functools
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from evoshard.errors import Refused, suggestion
+from evoshard.files.diffs import mended
 from evoshard.files.settings import plain_keys, read_yaml, validated
 from evoshard.files.stored import digest
-from evoshard.files.text import read_bytes, read_text
+from evoshard.files.text import anchored, read_bytes, read_text
 from evoshard.sandboxes.base import Completed, Kind, Sandbox
 from evoshard.suites.base import Grade, Instance, Suite
 from evoshard.suites.tree import Tree
@@ -22,6 +24,16 @@ _FILE_NAMES = ("tasks.yaml", "tasks.yml")
 _FAILURE = re.compile(r"^(?:(?:FAILED|ERROR) (\S+::\S+)|(?:FAIL|ERROR): (\S+ \(\S+\)))", re.M)
 
 _UNPACK = "tar -xf - --no-same-owner\n"
+# tar does not put a file in the place of a folder that a patch has made.
+_OVERLAY = """\
+tests=$EVOSHARD_SCRATCH/tests.tar
+cat >"$tests"
+tar -xf "$tests" --no-same-owner || {
+    tar -tf "$tests" | grep -v '/$' | while IFS= read -r path; do rm -rf "./$path"; done
+    tar -xf "$tests" --no-same-owner
+}
+"""
+_TEST_FILE = re.compile(r"(^|/)(tests?/|test_[^/]*$|[^/]*[._](test|spec)\.\w+$)")
 _COMMIT = """\
 [ -n "$(ls -A)" ] || { echo "the work folder $PWD is empty; set workdir or repo"; exit 1; }
 if [ ! -e .git ]; then
@@ -96,14 +108,20 @@ class CustomInstance(Instance):
 
     def test(self, sandbox: Sandbox, timeout: float) -> Completed:
         if self.hidden_tests:
-            sandbox.chore("add the hidden tests", _UNPACK, stdin=self.hidden_tests.archive())
+            sandbox.chore("add the hidden tests", _OVERLAY, stdin=self.hidden_tests.archive())
         return sandbox.run(self.test_command, timeout=timeout, activate=True)
 
     def grade(self, tests: Completed) -> Grade:
         if tests.exit_code == 0:
             return Grade(True, broken_tests=0)
         failed = dict.fromkeys(match[1] or match[2] for match in _FAILURE.finditer(tests.text))
-        return Grade(False, tuple(failed), f"The tests exited with status {tests.exit_code}.")
+        hint = " Is test_command right?" * (tests.exit_code in (126, 127))
+        return Grade(False, tuple(failed), f"The tests exited with status {tests.exit_code}.{hint}")
+
+    def is_open_test(self, path: str) -> bool:
+        return not self.hidden_tests and (
+            bool(_TEST_FILE.search(path)) or path in self.test_command.split()
+        )
 
 
 def task_files(folder: Path) -> list[Path]:
@@ -145,12 +163,14 @@ def custom_suite(name: str, paths: Sequence[Path]) -> Suite:
             workdir=entry.workdir,
             difficulty=entry.difficulty,
             files=trees(entry.repo) if entry.repo else None,
-            hidden_tests=trees(entry.hidden_tests) if entry.hidden_tests else None,
+            hidden_tests=trees(entry.hidden_tests, ignoring=False) if entry.hidden_tests else None,
             test_command=entry.test_command,
-            fix_to_remove=gold if entry.repo_has_fix else None,
+            fix_to_remove=mended(gold) if gold and entry.repo_has_fix else None,
         )
 
-    return Suite(name, [(place, instance(entry)) for place, entry in entries])
+    suite = Suite(name, [(place, instance(entry)) for place, entry in entries])
+    suite.answer_paths = answers | {e.repo for _, e in entries if e.repo and e.repo_has_fix}
+    return suite
 
 
 def _listed(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -177,8 +197,8 @@ def _located(entry: _Entry, file: Path, place: str) -> _Entry:
     }
     for field, kind in kinds.items():
         if given := getattr(entry, field):
-            path = (file.parent / given.expanduser()).resolve()
-            if not (path.is_dir() if kind == "folder" else path.is_file()):
+            path = anchored(file.parent, given).resolve()
+            if not (os.path.isdir if kind == "folder" else os.path.isfile)(path):
                 raise Refused(f"{place}: {field} {path} is not a {kind}. Correct the path.")
             setattr(entry, field, path)
     return entry

@@ -40,6 +40,7 @@ def load_suite(tasks: str, split: str | None = None) -> Suite:
         return _data_set(ALIASES.get(tasks.lower(), tasks), split)
     elif is_table(tasks):
         suite = swebench_suite(tasks, rows.read_rows(path))
+        suite.answer_paths = {path.resolve()}
     elif path.is_file():
         suite = custom_suite(tasks, [path])
     elif files := task_files(path):

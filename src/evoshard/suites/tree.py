@@ -20,11 +20,13 @@ _MODIFIED = 1_577_836_800
 class Tree:
     """A folder's files, without git history, bytecode, run folders and the `withheld` paths.
 
-    In a git checkout, ignored files (such as `.env` and `.venv`) are left out too.
+    With `ignoring`, so are the files (such as `.env`) that the checkout it is part of ignores.
     """
 
-    def __init__(self, root: Path, withheld: frozenset[Path] = frozenset()) -> None:
-        self.root = root
+    def __init__(
+        self, root: Path, withheld: frozenset[Path] = frozenset(), *, ignoring: bool = True
+    ) -> None:
+        self.root, self._ignoring = root, ignoring
         self._withheld = {path for path in withheld if root in path.parents}
 
     @functools.cached_property
@@ -80,8 +82,17 @@ class Tree:
             elif not _is_run_folder(path):
                 yield from self._files(path, skipped)
 
+    @functools.cached_property
+    def _is_in_git(self) -> bool:
+        """A folder that merely lies in a checkout, with no file tracked, is not a part of it."""
+        if (self.root / ".git").exists():
+            return True
+        if not any((folder / ".git").exists() for folder in self.root.parents):
+            return False
+        return bool(subprocess.run(["git", "ls-files"], cwd=self.root, capture_output=True).stdout)
+
     def _ignored(self) -> set[Path]:
-        if not (self.root / ".git").exists():
+        if not self._ignoring or not self._is_in_git:
             return set()
         command = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard"]
         listed = subprocess.run(

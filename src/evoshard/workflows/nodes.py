@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Discriminator,
     Field,
@@ -31,12 +32,17 @@ def _inside_work_folder(text: str) -> str:
 
 
 Id = Annotated[str, Field(pattern=r"^[\w][\w.:-]*$", max_length=100)]
+Command = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 NotePath = Annotated[str, Field(max_length=255), AfterValidator(_inside_work_folder)]
-# Containers take lists as well as tuples; what they hold stays strict.
-Ids = Annotated[tuple[Id, ...], Strict(False)]
-Words = Annotated[tuple[str, ...], Strict(False)]
+# Containers take a list, one bare word or nothing; what they hold stays strict.
+LISTED = BeforeValidator(lambda v: (v,) if isinstance(v, str) else () if v is None else v)
+Ids = Annotated[tuple[Id, ...], Strict(False), LISTED]
+Words = Annotated[tuple[str, ...], Strict(False), LISTED]
 Notes = Annotated[
-    tuple[NotePath, ...], Strict(False), AfterValidator(lambda paths: tuple(sorted(set(paths))))
+    tuple[NotePath, ...],
+    Strict(False),
+    LISTED,
+    AfterValidator(lambda paths: tuple(sorted(set(paths)))),
 ]
 Seconds = Annotated[
     float,
@@ -121,7 +127,7 @@ class AgentNode(BaseNode):
 class FnNode(BaseNode):
     own_fields = ("timeout", "edits")
 
-    command: str = ""
+    command: Command = ""
     callable_name: str | None = None
     """`module:function`, in place of a command."""
     notes: str = ""
@@ -140,7 +146,7 @@ class GateNode(BaseNode):
 
     evaluator_type: Literal["agent", "fn", "user"] = "agent"
     evaluator_role: str | None = None
-    evaluator_command: str | None = None
+    evaluator_command: Command | None = None
     gate_prompt: str = ""
     model: str = ""
     timeout: Seconds | None = None
@@ -159,7 +165,7 @@ class JoinNode(BaseNode):
     """The last node of each branch."""
     strategy: Literal["combine", "pick"] = "combine"
     """Keep the edits of every branch that fits with those before it, or of the first alone."""
-    check_command: str = ""
+    check_command: Command = ""
     """Branches in which it fails are passed over, unless it fails in all."""
 
 

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, Strict, model_validator
 
 from evoshard.errors import suggestion
 from evoshard.files.settings import read_yaml, typed, unstamped, validated, write_yaml
-from evoshard.workflows.nodes import NODE_TYPES, Id, Node, Part
+from evoshard.workflows.nodes import LISTED, NODE_TYPES, Id, Node, Part
 
 MAX_NODES = 200
 MAX_EDGES = 1000
@@ -38,7 +38,7 @@ class Workflow(Part):
     name: str = Field(min_length=1)
     start_node: Id
     nodes: dict[Id, Node] = Field(min_length=1)
-    edges: Annotated[tuple[Edge, ...], Strict(False)] = ()
+    edges: Annotated[tuple[Edge, ...], Strict(False), LISTED] = ()
     terminal: bool = False
     """remote-factory's mark for a workflow that starts no other. Ours never do."""
     models: Annotated[dict[str, str | dict[str, Any]], BeforeValidator(typed)] = Field({})
