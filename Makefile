@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/evoshard run data/examples/demo.yaml --out runs/demo-$$(date +%Y%m%d-%H%M%S)
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ from prefect.futures import wait
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from evoshard.errors import Refused, WorkRemains
+from evoshard.flows.cluster import dispatching
 from evoshard.runs.checking import CheckResult, read_check
 from evoshard.runs.config import MAX_SHARDS, RunConfig
 from evoshard.runs.folder import RunFolder
@@ -45,8 +46,8 @@ def check(runs: list[RunConfig]) -> CheckResult:
 
 def complete(job: Run) -> Summary:
     """run -> score -> merge, inside a flow. Raises WorkRemains if a shard failed."""
-    with job.working():
-        shards = [run_and_score.submit(job, each.index) for each in job.shards]
+    with job.working(), dispatching(job.bench) as attempt:
+        shards = [run_and_score.submit(job, each.index, attempt) for each in job.shards]
         # Asking for a result at once would cancel the other shards at the first failure.
         wait(shards)
         if failures := [

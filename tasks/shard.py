@@ -10,7 +10,7 @@ from evoshard.runs.config import RunConfig
 from evoshard.runs.opening import open_run
 from evoshard.runs.records import Trial
 from evoshard.runs.run import Run
-from evoshard.tasks.trial import attempt
+from evoshard.runs.stations import Attempt
 
 
 @task(task_run_name="shard", cache_policy=NO_CACHE, persist_result=False)
@@ -23,7 +23,7 @@ def shard(config: RunConfig, retry: bool = False) -> Run:
 
 
 @task(task_run_name="shard-{index:02d}", cache_policy=NO_CACHE, persist_result=False)
-def run_and_score(job: Run, index: int) -> None:
+def run_and_score(job: Run, index: int, attempt: Attempt) -> None:
     """Take a shard's unfinished trials through run and score. Fails if any fault remains."""
     own = next(each for each in job.shards if each.index == index)
     faults = defaultdict(list)
@@ -36,7 +36,7 @@ def run_and_score(job: Run, index: int) -> None:
         elif record.status == "error":
             faults[record.detail].append(trial)
 
-    job.bench.pool.each(take, job.pending(own))
+    job.bench.each(take, job.pending(own), job.trials.image_for)
     if held and job.bench.halted:
         raise job.bench.halted
     if faults:

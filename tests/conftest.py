@@ -42,6 +42,15 @@ def pytest_unconfigure():
     shutil.rmtree(os.environ["PREFECT_HOME"], ignore_errors=True)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests count the engine's containers, so one process runs all that use it."""
+    for item in items:
+        kind = getattr(item, "callspec", SimpleNamespace(params={})).params.get("kind")
+        if "engine" in item.fixturenames or kind == "docker":
+            item.add_marker(pytest.mark.xdist_group("docker"))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

@@ -4,6 +4,7 @@ from evoshard.agents.job import Job
 from evoshard.api import check, import_results, merge, retry, run, shard, status
 from evoshard.errors import EvoshardError, Refused, TransientFault, WorkRemains
 from evoshard.flows.evolving import evolve
+from evoshard.flows.serving import Service, serve
 from evoshard.runs.checking import CheckResult
 from evoshard.runs.config import RunConfig
 from evoshard.runs.plan import Plan
@@ -23,6 +24,7 @@ __all__ = [
     "Refused",
     "RunConfig",
     "RunStatus",
+    "Service",
     "StudyConfig",
     "StudyResult",
     "Summary",
@@ -35,6 +37,7 @@ __all__ = [
     "merge",
     "retry",
     "run",
+    "serve",
     "shard",
     "status",
 ]

@@ -1,5 +1,6 @@
 """Every command, as a function. Each raises Refused for bad input, before any work."""
 
+import functools
 import os
 import tempfile
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Literal, TypedDict, Unpack
 
 from evoshard.flows.connection import Connection
+from evoshard.flows.server_loss import despite_server_loss
 from evoshard.runs import importing
 from evoshard.runs.checking import CheckResult, plan_check
 from evoshard.runs.config import RunConfig, load_config
@@ -48,6 +50,7 @@ class RetryOptions(_Limits, total=False):
     rescore_timeouts: bool | None
     max_cost: float | None
     disk_budget: str | int | None
+    scheduler: str | None
 
 
 class RunOptions(CheckOptions, RetryOptions, total=False):
@@ -95,7 +98,7 @@ def run(config: RunConfig | StrPath | None = None, **options: Unpack[RunOptions]
         from evoshard.flows.benchmark import benchmark
 
         with connection.ready():
-            return benchmark(settings)
+            return despite_server_loss(lambda: benchmark(settings), RunFolder(settings.out).summary)
 
 
 def retry(folder: StrPath, **options: Unpack[RetryOptions]) -> Summary:
@@ -106,7 +109,8 @@ def retry(folder: StrPath, **options: Unpack[RetryOptions]) -> Summary:
         from evoshard.flows.benchmark import retry as retry_flow
 
         with connection.ready():
-            return retry_flow(Path(folder), dict(options))
+            call = functools.partial(retry_flow, Path(folder), dict(options))
+            return despite_server_loss(call, RunFolder(settings.out).summary)
 
 
 def check(
@@ -124,7 +128,7 @@ def check(
         from evoshard.flows.benchmark import check as check_flow
 
         with connection.ready():
-            return check_flow(runs)
+            return despite_server_loss(lambda: check_flow(runs), lambda: None)
 
 
 def status(folder: StrPath) -> RunStatus:

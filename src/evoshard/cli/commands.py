@@ -11,6 +11,7 @@ import typer
 from evoshard import api
 from evoshard.cli import display
 from evoshard.cli.evolve import evolve
+from evoshard.cli.serve import serve
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.summary import Summary
 
@@ -39,6 +40,7 @@ Workers = Annotated[int | None, _setting("workers", "N")]
 Retries = Annotated[int | None, _setting("retries", "N")]
 RetryDelay = Annotated[float | None, _setting("retry_delay", "S")]
 DiskBudget = Annotated[str | None, _setting("disk_budget", "SIZE")]
+Scheduler = Annotated[str | None, _setting("scheduler", "ADDRESS")]
 MaxCost = Annotated[float | None, _setting("max_cost", "USD")]
 Rescore = Annotated[bool | None, _setting("rescore_timeouts", None, "--rescore-timeouts")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
@@ -93,6 +95,7 @@ def run(
     retries: Retries = None,
     retry_delay: RetryDelay = None,
     disk_budget: DiskBudget = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Run an agent on tasks and score its patches, or resume doing so."""
     flags = {name: value for name, value in locals().items() if name != "config"}
@@ -113,6 +116,7 @@ def retry(
     retries: Retries = None,
     retry_delay: RetryDelay = None,
     disk_budget: DiskBudget = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Run only what a run has left unfinished."""
     flags: Any = {name: value for name, value in locals().items() if name != "folder"}
@@ -204,6 +208,7 @@ def import_results(
 
 
 app.command()(evolve)
+app.command()(serve)
 
 
 def _follow(work: Callable[[], Summary], folder: Path) -> None:

@@ -1,5 +1,6 @@
 """The settings of a run, from flags and from YAML."""
 
+import functools
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from evoshard.agents.names import CHOICES, is_file, is_model_file
 from evoshard.errors import Refused
 from evoshard.files.settings import plain_keys, read_yaml, validated
+from evoshard.files.text import anchored
 from evoshard.sandboxes.base import Kind
 from evoshard.suites.load import is_path
 
@@ -21,7 +23,7 @@ def _size(value: object) -> object:
     """Bytes from a size as Docker spells it, such as 512m or 4g."""
     if not isinstance(value, str | int):
         return value
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?", str(value).strip().lower())
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])i?)?b?", str(value).strip().lower())
     size = int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")) if match else 0
     if size < _LEAST_MEMORY:
         raise ValueError(f"{value} is not a size of at least 6m. Write it like 512m or 4g.")
@@ -68,6 +70,9 @@ class BenchConfig(Conditions):
     rescore_timeouts: bool = Field(False, description="Score again what timed out before.")
     disk_budget: Annotated[int | None, BeforeValidator(_size)] = Field(
         None, description="Room for the images that evoshard pulls, such as 100g."
+    )
+    scheduler: str | None = Field(
+        None, description="Run trials on the Dask cluster at this address."
     )
 
 
@@ -124,9 +129,7 @@ def load_config(base: RunConfig | Path | None, flags: Mapping[str, Any]) -> RunC
 
 
 def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    def anchor(path: str | Path) -> Path:
-        return folder / Path(path).expanduser()
-
+    anchor = functools.partial(anchored, folder)
     paths = [key for key in ("out", "ids", "history") if isinstance(values.get(key), str | Path)]
     values = values | {key: anchor(values[key]) for key in paths}
     tasks, agent = values.get("tasks"), values.get("agent")

@@ -45,6 +45,12 @@ class TrialFolder:
     def spent_paths(self) -> Iterator[Path]:
         return self.path.glob("trials/*/*/spent.json")
 
+    def journal_path(self, trial: Trial) -> Path:
+        return self._trial_path(trial, "turns")
+
+    def lock_path(self, trial: Trial) -> Path:
+        return self._trial_path(trial, "lock")
+
     def log_path(self, trial: Trial) -> Path:
         return self._trial_path(trial, "test_output.txt")
 
@@ -141,6 +147,9 @@ class RunFolder(TrialFolder):
         summary = tally.summary(self.manifest)
         self.save_summary(summary)
         return summary
+
+    def summary(self) -> Summary | None:
+        return Summary.load_if_whole(self.summary_path)
 
     def save_summary(self, summary: Summary) -> None:
         summary.save(self.summary_path, indent=2)

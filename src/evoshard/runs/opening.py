@@ -62,6 +62,8 @@ def open_run(config: RunConfig, *, retry: bool = False) -> Run:
             new.start_shards(shards)
     except atomic.FolderTaken:
         _check_resume(folder, manifest, config.max_cost, may_raise_timeout=retry)
+        if agent.definition and not retry:  # Its address or its prices may have been corrected.
+            folder.keep_agent(agent.definition)
     run = Run(config, folder, bench, agent, shards, notices)
     notices += _check_images(run)
     return run
@@ -139,6 +141,8 @@ def _plan_differences(stored: Plan, wanted: Plan) -> list[str]:
 
 def _check_images(run: Run) -> list[str]:
     """One run must not mix two versions of an image."""
+    if run.config.scheduler:  # The images are elsewhere. `Run.finish` still refuses a mixture.
+        return []
     scored_with = run.image_digests()
     changed = [
         image

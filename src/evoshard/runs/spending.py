@@ -27,7 +27,12 @@ class Spending:
 
     def recall(self, paths: Iterable[Path]) -> None:
         """Count what was spent before this process started."""
-        self.total += math.fsum(map(spent, paths))
+        self.count(math.fsum(map(spent, paths)))
+
+    def count(self, usd: float) -> None:
+        """Add dollars that are on disk already."""
+        with self._lock:
+            self.total += usd
 
     def add(self, path: Path, usd: float) -> None:
         with self._lock:

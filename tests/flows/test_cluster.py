@@ -1,0 +1,129 @@
+"""A Dask scheduler and two workers, each a process of its own."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import evoshard
+from evoshard import Refused
+from evoshard.agents.job import in_background
+from tests.support import (
+    FIX,
+    FIXING,
+    eventually,
+    our_containers,
+    predictions,
+    records,
+    where,
+    write,
+    write_yaml,
+)
+
+pytestmark = pytest.mark.usefixtures("server")
+
+AGENT = f"""
+import os, pathlib
+
+def solve(job):
+    here = pathlib.Path(__file__).parent
+    with (here / "started").open("a") as log:
+        print(job.instance_id, os.getpid(), file=log)
+    if job.instance_id == "doomed" and not (here / "killed").exists():
+        job.run("sleep 600")
+    job.run({FIXING!r})
+    job.charge(0.5)
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    home = tmp_path_factory.mktemp("cluster")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+    worker = ["worker", address, "--host", "127.0.0.1", "--nthreads", "2", "--no-nanny"]
+    quiet = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    env = os.environ | {"EVOSHARD_HOME": str(home), "DASK_LOGGING__DISTRIBUTED": "error"}
+    processes = [
+        subprocess.Popen([sys.executable, "-m", "dask", *command, *quiet], cwd=home, env=env)
+        for command in (["scheduler", "--host", address], worker, worker)
+    ]
+    from distributed import Client
+
+    with Client(address, set_as_default=False, timeout=120) as client:
+        client.wait_for_workers(2, timeout=120)
+    yield address
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def agent(tmp_path):
+    write(f"agent_{tmp_path.name}.py", AGENT)
+    return f"python:agent_{tmp_path.name}:solve"
+
+
+def started():
+    log = Path("started")
+    return [line.split() for line in log.read_text().splitlines()] if log.exists() else []
+
+
+def test_each_shard_stays_on_a_worker_of_its_own_and_the_cap_holds(project, cluster, agent):
+    settings = {"tasks": project.tasks(*"abcdef"), "agent": agent, "out": "o", "shards": 2}
+    with pytest.raises(evoshard.WorkRemains, match="max-cost"):
+        evoshard.run(**settings, scheduler=cluster, workers=1, max_cost=1)
+    assert len(started()) == 2
+    Path("started").unlink()
+    assert evoshard.run(**settings | {"out": "p"}, scheduler=cluster, workers=2).cost_usd == 3
+    shard_of = {row["instance_id"]: row["shard"] for row in records("p")}
+    places = {(shard_of[name], pid) for name, pid in started()}
+    assert len(places) == len({pid for _, pid in places} - {str(os.getpid())}) == 2
+
+
+def test_workers_score_a_predictions_file(project, cluster):
+    agent = predictions("p.jsonl", {"a": FIX, "b": ""})
+    summary = evoshard.run(tasks=project.tasks("a", "b"), agent=agent, out="o", scheduler=cluster)
+    assert (summary.counts["resolved"], summary.counts["empty_patch"]) == (1, 1)
+
+
+def test_a_study_runs_there_too(project, cluster, agent):
+    study = {"tasks": project.tasks(*"abcdefgh"), "model": agent, "budget": {"rollouts": 24}}
+    study |= {"holdout_instances": ["g", "h"], "population": 2, "subset_size": 2}
+    node = {"_type": "AgentNode", "role": "builder"}
+    seed = {"name": "s", "start_node": "b", "nodes": {"b": node}}
+    study["seed_workflow"] = write_yaml("seed.yaml", seed)
+    result = evoshard.evolve(write_yaml("study.yaml", study), out="o", scheduler=cluster)
+    assert result.train_score == 1
+    assert str(os.getpid()) not in {pid for _, pid in started()}
+
+
+def test_what_a_worker_lacks_stops_the_run(project, cluster, monkeypatch):
+    monkeypatch.setenv("ONLY_HERE", "1")
+    agent = write_yaml("a.yaml", {"type": "command", "command": "true", "env": ["ONLY_HERE"]})
+    with pytest.raises(Refused, match=r"Dask worker .*ONLY_HERE, which is not set"):
+        evoshard.run(tasks=project.tasks(), agent=agent, out="o", scheduler=cluster)
+
+
+def test_a_killed_workers_trial_moves_on_and_leaves_no_container(
+    project, cluster, agent, rebuilt, engine
+):
+    settings = {"tasks": project.tasks("a", "b", "doomed", "e"), "agent": agent, "out": "o"}
+    settings |= {"shards": 2, "workers": 2, "scheduler": cluster, **where("docker")}
+    run = in_background(lambda: evoshard.run(**settings))
+    pid = eventually(lambda: run.done() or dict(started()).get("doomed"))
+    assert not run.done(), run.result()
+    finished = {path.parts[2] for path in Path("o").glob("trials/*/0/rollout.json")}
+    write("killed", "")
+    os.kill(int(pid), signal.SIGKILL)
+    assert run.result(180).counts["resolved"] == 4
+    starts = Counter(name for name, _ in started())
+    assert starts["doomed"] == 2
+    assert finished
+    assert {starts[name] for name in finished} == {1}
+    assert not our_containers(engine)
