@@ -15,7 +15,7 @@ from prefect import get_client
 from prefect.client.schemas import filters
 from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.deployments.runner import RunnerDeployment
-from prefect.exceptions import PrefectException
+from prefect.exceptions import ObjectNotFound, PrefectException
 from prefect.runner import Runner
 from prefect.states import Cancelled, Crashed
 
@@ -49,6 +49,7 @@ async def run_deployments(
     runner = _Runner(
         "evoshard", query_seconds=_POLL_SECONDS, prefetch_seconds=0, pause_on_shutdown=not own
     )
+    await _clear_schedules(deployments)
     ids = [await runner.aadd_deployment(each) for each in deployments]
     await drop_missed(ids)
     if own:
@@ -101,6 +102,16 @@ def _run_processes() -> dict[UUID, psutil.Process]:
         with contextlib.suppress(psutil.Error, KeyError):
             found[UUID(child.environ()[RUN_ID])] = child
     return found
+
+
+async def _clear_schedules(deployments: Sequence[RunnerDeployment]) -> None:
+    """Given no schedules, Prefect keeps the old ones, so one that was removed would still fire."""
+    async with get_client() as client:
+        for deployment in deployments:
+            with contextlib.suppress(ObjectNotFound):
+                old = await client.read_deployment_by_name(deployment.full_name)
+                for schedule in old.schedules:
+                    await client.delete_deployment_schedule(old.id, schedule.id)
 
 
 async def drop_missed(ids: list[UUID]) -> None:
