@@ -89,7 +89,7 @@ class Campaign:
 
 
 def commands(folder: Path, image: str) -> dict[str, list[str]]:
-    ids = list(load_suite("demo").instances)[::2]
+    ids = list(load_suite("demo").instances)[::3]
     (folder / "ids.txt").write_text("\n".join(ids))
     node = {"_type": "AgentNode", "role": "builder", "max_steps": 20}
     seed = {"name": "seed", "start_node": "builder", "nodes": {"builder": node}}
@@ -155,6 +155,7 @@ def main() -> None:
     args = parser.parse_args()
 
     rng, made, runs = random.Random(args.seed), Counter[tuple[str, str]](), 0
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="faults-"))
     log = folder / "log.txt"
     print(f"The runs' output goes to {log}.", flush=True)

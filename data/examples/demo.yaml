@@ -4,4 +4,3 @@ agent: seed
 model: repair
 shards: 3
 workers: 4
-timeout: 30

@@ -1,7 +1,8 @@
 repo: repo
 repo_has_fix: true
 hidden_tests: hidden
-test_command: python -m unittest discover -s hidden_tests -t .
+# The tests take a moment, but a wrong patch can keep them from ever ending.
+test_command: ulimit -t 3; python -m unittest discover -s hidden_tests -t .
 tasks:
   - id: spans-exact-fit
     difficulty: easy
