@@ -29,8 +29,9 @@ def attempt(trials: Trials, trial: Trial) -> Record | None:
     if bench.outages.ended or (bench.halted and not trials.rollout(trial)):
         return None
     try:
-        retrying(run, bench.config)(trials, *trial)
-        record: Record = retrying(score, bench.config)(trials, *trial)
+        with trials.keeping_image(trial):
+            retrying(run, bench.config)(trials, *trial)
+            record: Record = retrying(score, bench.config)(trials, *trial)
     except Stopped:
         raise
     except Exception as error:

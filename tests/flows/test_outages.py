@@ -18,7 +18,7 @@ from evoshard.sandboxes.base import Spec
 from evoshard.sandboxes.disk import DiskFull
 from evoshard.sandboxes.docker import DockerProvider
 from evoshard.sandboxes.local import LocalProvider
-from tests.sandboxes.faults import EngineProxy, Notices, SmallDisk
+from tests.sandboxes.faults import EngineProxy, Notices, OwnEngine, SmallDisk
 from tests.support import (
     BASE_IMAGE,
     FIXING,
@@ -37,9 +37,9 @@ pytestmark = pytest.mark.usefixtures("server")
 
 @pytest.fixture
 def notices():
-    told = Notices()
-    with listening(told):
-        yield told
+    listener = Notices()
+    with listening(listener):
+        yield listener.told
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def test_output_that_was_cut_off_is_no_result(proxy, in_background):
     with DockerProvider().open(Spec(BASE_IMAGE, "/testbed", network=False)) as sandbox:
         running = in_background(sandbox.run, command="sleep 7040; echo PASSED", timeout=600)
         eventually(lambda: sleepers("7040"))
-        proxy.cut()
+        proxy.cut_streams()
         with pytest.raises(TransientFault, match="broke during a command"):
             running.result(60)
 
@@ -126,6 +126,19 @@ def test_a_full_disk_stops_the_run_with_one_message(project, disk, monkeypatch, 
     assert not list(out.glob("trials/*/*/record.json"))
     disk.free()
     assert evoshard.retry(out).counts["resolved"] == 3
+
+
+def test_tests_that_fail_for_the_engines_full_disk_give_no_verdict(project, monkeypatch):
+    """They clear up after themselves, so that there is room again by their end."""
+    greedy = "cat /dev/zero >/big; echo data >file; status=$?; sleep 3; rm /big; exit $status"
+    tasks = project.tasks("a", "b", image="tools", test_command=greedy)
+    with contextlib.closing(OwnEngine()) as own:
+        monkeypatch.setenv("DOCKER_HOST", own.url)
+        with pytest.raises(WorkRemains, match=r"^The Docker engine's disk is full[^\n]*$"):
+            evoshard.run(tasks=tasks, agent="gold", out="o", workers=1, network=False)
+        assert not own.client.api.containers(all=True)
+    assert not list(Path("o").glob("trials/*/*/record.json"))
+    assert not list(Path("cache").glob("verdicts*/*/*.json"))
 
 
 def test_a_rollout_waits_for_room_and_is_paid_once(project, disk, notices, in_background):

@@ -63,6 +63,12 @@ def test_a_command_that_kills_itself_is_a_result(sandbox):
     assert sandbox.run("kill -KILL $$", timeout=60).exit_code not in (0, None)
 
 
+def test_a_removed_work_folder_does_not_break_a_local_sandbox():
+    with PROVIDERS["local"]().open(SPEC) as sandbox:
+        sandbox.run('rm -rf "$PWD"', timeout=60)
+        assert sandbox.run("ls", timeout=60).exit_code == 0
+
+
 def test_secrets_of_the_host_stay_out(provider, monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", "hunter2")
     with provider.open(SPEC) as sandbox:

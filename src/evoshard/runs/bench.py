@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 
 from evoshard.errors import EvoshardError, Refused, counted, listing
 from evoshard.runs.config import BenchConfig, Conditions
+from evoshard.runs.image_store import ImageStore
+from evoshard.runs.images import Images
 from evoshard.runs.outages import Outages
 from evoshard.runs.pool import Item, Pool
 from evoshard.runs.progress import listener
@@ -31,7 +33,8 @@ class Bench:
         self.config, self.suite = config.model_copy(update={"sandbox": kind}), suite
         _check(self.config, kind, suite, instances)
         self.sandboxes = _provider(kind)
-        self.sandboxes.check()
+        if not config.scheduler:  # Else the cluster's workers check their own machines.
+            self.sandboxes.check()
         cache = VerdictCache()
         cache.check()
         self.scorer = Scorer(
@@ -42,6 +45,8 @@ class Bench:
         self._halted: EvoshardError | None = None
         self._told: set[str] = set()
         self._lock = threading.Lock()
+        self.images = self._images() if kind == "docker" and not config.scheduler else None
+        """None if no container runs on this machine's engine."""
 
     @property
     def halted(self) -> EvoshardError | None:
@@ -59,7 +64,11 @@ class Bench:
         image_for: Callable[[Item], str | None],
     ) -> None:
         """Have the workers do the job on each item, once the image that it needs is here."""
-        self.pool.each(job, items)
+        if self.images:
+            self.images.each(self.pool, job, [(item, image_for(item)) for item in items])
+        else:
+            self.pool.each(job, items)
+        self.outages.settle()
 
     @property
     def conditions(self) -> Conditions:
@@ -91,6 +100,15 @@ class Bench:
         """End all work at once, and remove its sandboxes."""
         self.pool.stop()
         self.sandboxes.stop()
+        if self.images:
+            self.images.sweep()
+
+    def _images(self) -> Images:
+        from evoshard.sandboxes.docker import DockerProvider
+
+        assert isinstance(self.sandboxes, DockerProvider)
+        store = ImageStore(self.sandboxes.images, self.config.disk_budget, self.notice)
+        return Images(store, self.config, self.outages, self.sandboxes.stopped, lambda: self.halted)
 
 
 def _provider(kind: Kind) -> Provider:

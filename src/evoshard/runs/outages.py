@@ -1,5 +1,6 @@
 """An engine that is away and a disk that is full: faults of the machine, and of no one trial."""
 
+import contextlib
 import tempfile
 import threading
 import time
@@ -75,6 +76,12 @@ class Outages:
                     )
                 self._rest()
             self._room_deadline = None
+
+    def settle(self) -> None:
+        """After the last step, wait for an engine that still has containers of ours."""
+        if not self._sandboxes.tidy():
+            with contextlib.suppress(WorkRemains):
+                self._await_engine()
 
     def end(self, reason: str) -> WorkRemains:
         """The first reason stands."""

@@ -1,6 +1,8 @@
 """The steps of a trial. What is in the folder decides what is done."""
 
+import contextlib
 import functools
+import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -55,12 +57,18 @@ class Trials:
 
     def image_for(self, trial: Trial) -> str | None:
         """The image that the rest of the trial needs, if any."""
-        if self.bench.sandboxes.kind != "docker":
+        if not self.bench.images:
             return None
         instance = self.bench.suite.instances[trial.instance_id]
         rollout = self.rollout(trial)
         idle = not rollout.patch if rollout else self.agent.is_idle(instance)
         return None if idle else self.bench.image_of(instance)
+
+    def keeping_image(self, trial: Trial) -> contextlib.AbstractContextManager[None]:
+        """Meanwhile no disk budget, in any process, has the trial's image removed."""
+        if self.bench.images and (image := self.image_for(trial)):
+            return self.bench.images.keeping(image)
+        return contextlib.nullcontext()
 
     def roll_out(self, trial: Trial) -> None:
         """Have the agent make its attempt, unless that is on disk already.
@@ -90,6 +98,7 @@ class Trials:
 
     def _make_rollout(self, trial: Trial) -> Rollout:
         check_room(self.folder.path)
+        self._require_image(trial)
         try:
             rollout = self.agent.run(self._assignment(trial))
         except Refused as refusal:
@@ -99,6 +108,7 @@ class Trials:
 
     def _save_rollout(self, trial: Trial, rollout: Rollout) -> None:
         rollout.save(self.folder.rollout_path(trial))
+        shutil.rmtree(self.folder.journal_path(trial), ignore_errors=True)
         if trial in self._unwritten_usd:
             # The run's own total has counted it already.
             Spending().add(self.folder.spent_path(trial), self._unwritten_usd[trial])
@@ -116,7 +126,12 @@ class Trials:
                 raise
             self._unwritten_usd[trial] += usd
 
+    def _require_image(self, trial: Trial) -> None:
+        if self.bench.images and (image := self.image_for(trial)):
+            self.bench.images.require(image)
+
     def _score(self, trial: Trial) -> Record:
+        self._require_image(trial)
         rollout = Rollout.load(self.folder.rollout_path(trial))
         instance = self.bench.suite.instances[trial.instance_id]
         spec = self.bench.spec(instance, self.seat_of(instance.id).owner)
@@ -133,6 +148,7 @@ class Trials:
             timeout=self.bench.config.agent_timeout,
             charge=functools.partial(self._charge, trial),
             notice=self.bench.notice,
+            journal=self.folder.journal_path(trial),
         )
 
     def _step(self, trial: Trial, work: Callable[[], Result]) -> Result:

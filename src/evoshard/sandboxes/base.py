@@ -2,9 +2,9 @@
 
 import contextlib
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO, Literal, TypeVar
@@ -20,6 +20,8 @@ COMMAND_MARK = "EVOSHARD_COMMAND"
 
 CHORE_SECONDS = 600.0
 """The time limit of our own commands, such as unpacking a repository or applying a patch."""
+
+_STOP_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -172,8 +174,9 @@ class Provider(ABC):
         """Whether the engine is there, for a kind that has one."""
         return True
 
-    def tidy(self) -> None:  # noqa: B027
-        """Remove the sandboxes that were closed while the engine was away."""
+    def tidy(self) -> bool:
+        """Remove the sandboxes that were closed while the engine was away. False if any remain."""
+        return True
 
     @abstractmethod
     def remove_leaked(self, owner: str) -> None:
@@ -229,10 +232,14 @@ class Provider(ABC):
             raise
 
     def stop(self) -> None:
-        """Close every open sandbox, and open no more."""
+        """Close every open sandbox, and open no more. An engine that hangs is left behind."""
+        deadline = time.monotonic() + _STOP_SECONDS
         with self._changed:
             self.stopped.set()
-            self._changed.wait_for(lambda: self._opening == 0, timeout=30)
-        with ThreadPoolExecutor(16) as pool:
-            list(pool.map(Sandbox.close, list(self._live)))
-        self.tidy()
+            self._changed.wait_for(lambda: self._opening == 0, timeout=_STOP_SECONDS)
+        chores = [self.tidy, *(sandbox.close for sandbox in list(self._live))]
+        threads = [threading.Thread(target=chore, daemon=True) for chore in chores]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join(max(deadline - time.monotonic(), 1 / len(threads)))

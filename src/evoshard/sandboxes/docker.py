@@ -7,29 +7,26 @@ import secrets
 import socket
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import docker
 from docker.errors import DockerException, NotFound
-from docker.utils import parse_repository_tag
-from docker.utils.socket import SocketError, frames_iter
-from urllib3.exceptions import HTTPError
+from docker.utils.socket import frames_iter
 
-from evoshard.errors import Fault, Refused, TransientFault
+from evoshard.errors import Refused, TransientFault
 from evoshard.sandboxes import local
 from evoshard.sandboxes.base import CHORE_SECONDS, COMMAND_MARK, Provider, Sandbox, Spec
 from evoshard.sandboxes.disk import HAS_ROOM, DiskFull
+from evoshard.sandboxes.engine import ENGINE_DISK, ENGINE_ERRORS, asking_engine
+from evoshard.sandboxes.images import EngineImages
 from evoshard.sandboxes.output import BoundedOutput
 
 LABEL = "evoshard.owner"
 
-_ENGINE_ERRORS = (DockerException, SocketError, HTTPError, OSError)
 _API_SECONDS = 300
 _PING_SECONDS = 10
 _EXIT_SECONDS = 0.5
-_DISK = "The Docker engine's disk"
 
 # The container's first process, which ends it if the disk fills. A test may run for half an hour,
 # and by its end there may be room again.
@@ -62,18 +59,6 @@ done
 """
 
 
-@contextlib.contextmanager
-def _engine(purpose: str) -> Iterator[None]:
-    try:
-        yield
-    except _ENGINE_ERRORS as error:
-        cause = getattr(error, "explanation", None) or error
-        # The engine's errors have no codes, and this is the kernel's wording.
-        if "no space left on device" in str(cause).lower() and isinstance(error, DockerException):
-            raise DiskFull(_DISK) from error
-        raise TransientFault(f"Docker could not {purpose}: {cause}") from error
-
-
 class DockerSandbox(Sandbox):
     def __init__(
         self, api: docker.APIClient, image_id: str, spec: Spec, remove: Callable[[str], None]
@@ -82,7 +67,7 @@ class DockerSandbox(Sandbox):
         # A name of our own finds the container even if the engine's answer is lost.
         self._id = f"evoshard-{secrets.token_hex(8)}"
         try:
-            with _engine(f"start a container of {spec.image}"):
+            with asking_engine(f"start a container of {spec.image}"):
                 self._start(image_id, spec)
         except BaseException:
             self.close()
@@ -118,7 +103,7 @@ class DockerSandbox(Sandbox):
         output: BoundedOutput,
     ) -> tuple[int | None, float]:
         mark = secrets.token_hex(8)
-        with _engine("run a command"):
+        with asking_engine("run a command"):
             execution = self._api.exec_create(
                 self._id,
                 ["bash", "-c", _WRAPPER, "evoshard", _ACTIVATE * activate + command],
@@ -158,7 +143,7 @@ class DockerSandbox(Sandbox):
                 output.write(chunk)
                 if expired.is_set():
                     break
-        except _ENGINE_ERRORS:
+        except ENGINE_ERRORS:
             if not expired.is_set():
                 raise
         finally:
@@ -201,21 +186,16 @@ class DockerSandbox(Sandbox):
         probe = f"{HAS_ROOM}has_room || exit {errno.ENOSPC}"
         exit_code = None
         # A finished rollout is not given up because the engine went away right after it.
-        with contextlib.suppress(TransientFault), _engine("look at its disk"):
+        with contextlib.suppress(TransientFault), asking_engine("look at its disk"):
             exit_code = self._aside("bash", "-c", probe)
         if exit_code not in (0, errno.ENOSPC):
-            with contextlib.suppress(*_ENGINE_ERRORS):
+            with contextlib.suppress(*ENGINE_ERRORS):
                 exit_code = self._api.inspect_container(self._id)["State"]["ExitCode"]
         if exit_code == errno.ENOSPC:
-            raise DiskFull(_DISK)
+            raise DiskFull(ENGINE_DISK)
 
     def _destroy(self) -> None:
         self._remove(self._id)
-
-
-class _Image(NamedTuple):
-    id: str
-    digest: str
 
 
 class DockerProvider(Provider):
@@ -223,18 +203,20 @@ class DockerProvider(Provider):
 
     def __init__(self) -> None:
         super().__init__()
-        self._images: dict[str, _Image] = {}
-        self._fetching: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._unremoved: set[str] = set()
 
     @functools.cached_property
     def _api(self) -> docker.APIClient:
         return docker.from_env(timeout=_API_SECONDS, max_pool_size=256).api
 
+    @functools.cached_property
+    def images(self) -> EngineImages:
+        return EngineImages(self._api, self.stopped)
+
     def check(self) -> None:
         try:
             self._api.ping()
-        except _ENGINE_ERRORS as error:
+        except ENGINE_ERRORS as error:
             raise Refused(
                 f"No Docker engine answers ({error}). Start Docker, or point DOCKER_HOST at an "
                 "engine. Tasks with a repository folder can also run with --sandbox local."
@@ -244,66 +226,39 @@ class DockerProvider(Provider):
         try:
             with contextlib.closing(docker.from_env(timeout=_PING_SECONDS)) as client:
                 return bool(client.ping())
-        except _ENGINE_ERRORS:
+        except ENGINE_ERRORS:
             return False
 
-    def tidy(self) -> None:
+    def tidy(self) -> bool:
         if self._unremoved and self.answers():
             for container in list(self._unremoved):
                 self._remove(container)
+        return not self._unremoved
 
     def _remove(self, container: str) -> None:
         try:
             with contextlib.suppress(NotFound):
                 self._api.remove_container(container, force=True, v=True)
             self._unremoved.discard(container)
-        except _ENGINE_ERRORS:
+        except ENGINE_ERRORS:
             self._unremoved.add(container)
 
     def current_digest(self, image: str) -> str | None:
-        found = self._inspect(image)
-        return found.digest if found else None
+        # A process that only hands trials to a cluster may have no engine.
+        with contextlib.suppress(DockerException):
+            found = self.images.inspect(image)
+            return found.digest if found else None
+        return None
 
     def digest(self, image: str) -> str:
-        with self._fetching[image]:
-            if image not in self._images:
-                self._images[image] = self._inspect(image) or self._pull(image)
-        return self._images[image].digest
+        return self.images.pinned(image).digest
 
     def remove_leaked(self, owner: str) -> None:
         local.remove_leaked(owner)  # An agent on the host works in a local copy.
-        with _engine("list containers"):
+        with asking_engine("list containers"):
             for container in self._api.containers(all=True, filters={"label": f"{LABEL}={owner}"}):
                 self._remove(container["Id"])
 
     def _create(self, spec: Spec) -> Sandbox:
         self.tidy()
-        # By id, so that a tag that moves during the run cannot change what is measured.
-        return DockerSandbox(self._api, self._images[spec.image].id, spec, self._remove)
-
-    def _inspect(self, image: str) -> _Image | None:
-        with _engine(f"inspect the image {image}"):
-            try:
-                found = self._api.inspect_image(image)
-            except NotFound:
-                return None
-        # A registry's digest is the same on every machine, but an id depends on the image store.
-        repository = parse_repository_tag(image)[0]
-        pulled = [name.split("@") for name in sorted(found.get("RepoDigests") or [])]
-        digests = [digest for name, digest in pulled if name == repository]
-        return _Image(found["Id"], digests[0] if digests else found["Id"])
-
-    def _pull(self, image: str) -> _Image:
-        with _engine(f"pull {image}"):
-            try:
-                for event in self._api.pull(image, stream=True, decode=True):
-                    if "error" in event:
-                        raise DockerException(event["error"])
-            except NotFound:
-                raise Fault(
-                    f"The image {image} is not on this machine or in its registry. "
-                    "Build it, or log in to the registry."
-                ) from None
-        if found := self._inspect(image):
-            return found
-        raise TransientFault(f"The image {image} was gone right after it was pulled.")
+        return DockerSandbox(self._api, self.images.pinned(spec.image).id, spec, self._remove)

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
-from evoshard.errors import Refused, listing
+from evoshard.errors import Refused, Stopped, listing
 from evoshard.files.stored import digest
 from evoshard.sandboxes import disk, processes
 from evoshard.sandboxes.base import COMMAND_MARK, Provider, Sandbox, Spec
@@ -76,6 +76,9 @@ class LocalSandbox(Sandbox):
         output: BoundedOutput,
     ) -> tuple[int | None, float]:
         mark = f"{self._mark}-{secrets.token_hex(4)}"
+        if self.closed:
+            raise Stopped
+        (self._root / "repo").mkdir(exist_ok=True)  # An agent may have removed it.
         started = time.monotonic()
         with _input(stdin) as given:
             process = subprocess.Popen(
