@@ -6,6 +6,7 @@ from typing import Any
 from prefect import flow
 
 from evoshard.errors import Fault, WorkRemains
+from evoshard.flows.cluster import dispatching
 from evoshard.studies.config import load_study
 from evoshard.studies.models import StudyResult
 from evoshard.studies.opening import Setup
@@ -14,7 +15,7 @@ from evoshard.tasks.evaluate import evaluate
 from evoshard.tasks.mutate import mutate
 from evoshard.tasks.seed import seed
 from evoshard.tasks.select import select
-from evoshard.tasks.trial import attempt, retrying
+from evoshard.tasks.trial import retrying
 
 
 @flow(name="evolve", persist_result=False)
@@ -28,7 +29,7 @@ def evolve(study: Path | None = None, settings: dict[str, Any] | None = None) ->
         retrying(stage, setup.config) for stage in (seed, evaluate, select, mutate, audit)
     )
     try:
-        with setup.working(attempt) as job:
+        with dispatching(setup.bench) as attempt, setup.working(attempt) as job:
             seeding(job)
             while job.is_searching:
                 selecting(job, evaluating(job))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 from evoshard.flows.connection import Connection
+from evoshard.flows.server_loss import despite_server_loss
 from evoshard.runs.progress import listener
 from evoshard.studies.budget import Budget
 from evoshard.studies.config import StudyConfig, default_study, load_study
@@ -29,6 +30,8 @@ class StudyOptions(TypedDict, total=False):
     model: str | None
     evaluator: str | None
     workers: int | None
+    scheduler: str | None
+    timeout: float | None
     sandbox: Literal["docker", "local"] | None
 
 
@@ -52,4 +55,5 @@ def evolve(
         from evoshard.flows.evolve import evolve as flow
 
         with connection.ready():
-            return flow(settings=config.model_dump(mode="json"))
+            settings = config.model_dump(mode="json")
+            return despite_server_loss(lambda: flow(settings=settings), setup.folder.result)

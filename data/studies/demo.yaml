@@ -4,8 +4,6 @@ seed_workflow: hasty.yaml
 model: repair
 holdout_fraction: 0.5
 budget: {rollouts: 260}
-# The tests take a fraction of a second, unless a patch makes them loop for ever.
-timeout: 10
 population: 4
 designs: 1
 max_nodes: 3

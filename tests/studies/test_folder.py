@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from evoshard.errors import Refused, TransientFault
+from evoshard.errors import Fault, Refused
 from evoshard.search.models import Outcome
 from evoshard.studies.config import load_study
 from evoshard.studies.folder import StudyFolder
@@ -70,8 +70,8 @@ def test_a_study_broken_off_again_and_again_pays_once_and_ends_as_an_unbroken_on
 
     script = use(failing)
     for limit in range(0, len(unbroken.calls), 19):  # noqa: B007
-        with pytest.raises(TransientFault, match=r"the line is down.*never a score"):
-            on_disk(workers=1, **settings)
+        with pytest.raises(Fault, match=r"the line is down.*never a score"):
+            on_disk(workers=1, retry_delay=0, **settings)
     shutil.move("study", "moved")
     limit = 1000
     assert timeless(on_disk(out="moved", **settings)) == timeless(expected)
@@ -125,6 +125,7 @@ def test_a_budget_that_was_too_low_can_be_raised(use):
             r"one generation .*: 48\) and the audit .*: 24\). Raise it to 72",
         ),
         ({"holdout_instances": ["train-3", "x"]}, "overlap in train-3"),
+        ({"scheduler": "tcp://127.0.0.1:1"}, "not on a scheduler"),
         ({"budget": {}}, "there is no cap"),
         ({"budget": "lots"}, "not a budget"),
         ({"populaton": 3}, "did you mean population"),
@@ -193,6 +194,16 @@ def test_a_file_brings_its_own_paths_and_modules_and_flags_win_over_it(project):
     with setup.working() as opened:
         setup.finish(opened, opened.complete())
     assert len({row["instance_id"] for row in table("trials")} - {"a", "b"}) == 1
+
+
+def test_a_mistake_is_placed_in_the_file_only_if_it_was_made_there():
+    study = write("study.yaml", "tasks: demo\nbudget: 100\ndesigns: -1\n")
+    with pytest.raises(Refused) as refusal:
+        load_study(study, {"out": "study", "target_score": 80})
+    assert [each.split(" is ")[0] for each in refusal.value.problems] == [
+        "study.yaml: designs",
+        "target_score",
+    ]
 
 
 def test_a_holdout_fraction_splits_the_tasks_by_the_random_seed():

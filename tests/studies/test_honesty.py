@@ -74,7 +74,8 @@ def test_a_holdout_score_each_generation_reaches_neither_selection_nor_reflectio
                 return is_large(workflow) == favoured
             return large_wins(workflow, instance_id, repeat)
 
-        study = in_memory(evaluate, ask=ask, strategy=strategy, holdout_each_generation=True)
+        settings = {"strategy": strategy, "holdout_each_generation": True, "budget": 700}
+        study = in_memory(evaluate, ask=ask, **settings)
         study.complete()
         searches.append(study.state.search)
         scores = study.state.holdout_scores

@@ -47,7 +47,15 @@ def evolve(
     out: Annotated[
         Path | None, _flag("DIR", "The study's folder. If it holds this study, the study resumes.")
     ] = None,
-    tasks: Annotated[str | None, _flag("T", "As for run.", "--tasks", "--benchmark")] = None,
+    tasks: Annotated[
+        str | None,
+        _flag(
+            "T",
+            "demo, verified, lite, a hub data set, a file or a folder.",
+            "--tasks",
+            "--benchmark",
+        ),
+    ] = None,
     budget: Annotated[
         str | None, _flag("CAPS", "Rollouts, dollars or hours, audit included: 2000, 50usd, 8h.")
     ] = None,
@@ -72,7 +80,11 @@ def evolve(
         str | None, _flag("MODULE:FUNCTION", "Scores trials in place of run and score.")
     ] = None,
     workers: Annotated[int | None, _flag("N", "Trials at once.")] = None,
-    sandbox: Annotated[str | None, _flag("docker|local", "As for run.")] = None,
+    scheduler: Annotated[str | None, _flag("ADDRESS", "Run trials on this Dask cluster.")] = None,
+    timeout: Annotated[float | None, _flag("S", "Seconds that a patch's tests may take.")] = None,
+    sandbox: Annotated[
+        str | None, _flag("docker|local", "By default docker, if a task names an image.")
+    ] = None,
 ) -> None:
     """Improve a workflow, and audit it on held-out tasks. With only --out, run the demo."""
     flags = {name: value for name, value in locals().items() if name not in ("study", "seed")}

@@ -77,6 +77,7 @@ class StudyConfig(SearchSettings):
     cpus: float | None = None
     memory: str | int | None = None
     disk_budget: str | int | None = None
+    scheduler: str | None = None
     network: bool = _RUN["network"]
 
     @model_validator(mode="after")
@@ -93,6 +94,8 @@ class StudyConfig(SearchSettings):
             self.evaluator and training and (holdout or self.holdout_fraction)
         ):
             raise ValueError("tasks is missing. Add it, or give --tasks.")
+        if self.scheduler and self.evaluator:
+            raise ValueError("an evaluator runs on this machine, not on a scheduler. Keep one.")
         if self.models and self.mutations.models:
             raise ValueError("models is also set under mutations. Keep one.")
         return self
@@ -103,9 +106,10 @@ class StudyConfig(SearchSettings):
 
 
 def default_study(flags: Mapping[str, Any]) -> Path | None:
-    """The demo, unless the flags bring tasks or an evaluator of their own."""
-    is_demo = str(flags.get("tasks") or "demo").lower() == "demo" and not flags.get("evaluator")
-    return DEMO_STUDY if is_demo else None
+    """The demo, unless the flags bring tasks, a seed workflow or an evaluator of their own."""
+    has_own_parts = flags.get("seed_workflow") or flags.get("evaluator")
+    has_own_tasks = str(flags.get("tasks") or "demo").lower() != "demo"
+    return None if has_own_parts or has_own_tasks else DEMO_STUDY
 
 
 def load_study(base: StudyConfig | Path | None, flags: Mapping[str, Any]) -> StudyConfig:
@@ -131,7 +135,15 @@ def load_study(base: StudyConfig | Path | None, flags: Mapping[str, Any]) -> Stu
     examples = {"out": "--out DIR", "budget": "--budget 2000, or budget: {rollouts: 2000}"}
     if missing := [name for name in examples if name not in values]:
         raise Refused(*(f"{name} is missing. Give it like {examples[name]}." for name in missing))
-    return validated(StudyConfig, values, place, strict=False)
+    try:
+        return validated(StudyConfig, values, "", strict=False)
+    except Refused as refusal:
+        # What a flag got wrong is not to be looked for in the file.
+        problems = (
+            each if not place or re.split(r"\W", each)[0] in given else f"{place}: {each}"
+            for each in refusal.problems
+        )
+        raise Refused(*problems) from None
 
 
 def _spelled_out(values: dict[str, Any], folder: Path, place: str) -> dict[str, Any]:

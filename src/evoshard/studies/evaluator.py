@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import numbers
+import threading
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,12 +12,13 @@ from typing import Any, NamedTuple
 from pydantic import ConfigDict
 
 from evoshard.agents.secrets import Secrets
-from evoshard.errors import EvoshardError, Refused, TransientFault
+from evoshard.errors import Fault, Refused, Stopped
 from evoshard.files.settings import validated
 from evoshard.files.stored import Stored
 from evoshard.runs.pool import Pool
 from evoshard.search.models import Evaluation, Outcome, Request
 from evoshard.search.proposal import Failure
+from evoshard.studies.config import StudyConfig
 from evoshard.studies.folder import StudyFolder
 from evoshard.workflows.workflow import Workflow
 
@@ -56,19 +58,24 @@ class _Kept(Stored):
 
 
 class FunctionEvaluator(Evaluator):
-    """Calls `function(workflow, instance_id, repeat)` from `workers` threads."""
+    """Calls `function(workflow, instance_id, repeat)` from the study's workers.
+
+    Each call has the study's retries to itself, as each trial of the benchmark has.
+    """
 
     def __init__(
         self,
-        name: str,
+        config: StudyConfig,
         function: Callable[..., Any],
         folder: StudyFolder,
-        workers: int,
         statements: Mapping[str, str],
     ) -> None:
+        name = config.evaluator
         self._name, self._function, self._folder = name, function, folder
         self._statements = statements
-        self._pool = Pool(workers)
+        self._delays = [config.retry_delay * 2**n for n in range(config.retries)]
+        self._pool, self._stopped = Pool(config.workers), threading.Event()
+        self._secrets = Secrets()
         try:
             inspect.signature(function).bind("workflow", "instance_id", "repeat")
         except TypeError:
@@ -79,23 +86,15 @@ class FunctionEvaluator(Evaluator):
 
     def run(self, jobs: Sequence[Job]) -> list[Outcome]:
         outcomes: dict[Request, Outcome] = {}
-        faults: list[TransientFault] = []
 
         def attempt(job: Job) -> None:
             path = self._folder.outcome_path(job.request)
             if not (kept := _Kept.load_if_whole(path)):
-                try:
-                    kept = _Kept(outcome=self._call(job))
-                except TransientFault as fault:
-                    # The others go on, so that each trial has all the retries to itself.
-                    faults.append(fault)
-                    return
+                kept = _Kept(outcome=self._retried(job))
                 kept.save(path)
             outcomes[job.request] = kept.outcome
 
         self._pool.each(attempt, jobs)
-        if faults:
-            raise faults[0]
         return [outcomes[job.request] for job in jobs]
 
     def failure(self, evaluation: Evaluation) -> Failure:
@@ -107,7 +106,17 @@ class FunctionEvaluator(Evaluator):
         try:
             yield
         finally:
+            self._stopped.set()
             self._pool.stop()
+
+    def _retried(self, job: Job) -> Outcome:
+        for delay in self._delays:
+            try:
+                return self._call(job)
+            except Fault:
+                if self._stopped.wait(delay):
+                    raise Stopped from None
+        return self._call(job)
 
     def _call(self, job: Job) -> Outcome:
         _, instance_id, repeat = job.request
@@ -115,17 +124,17 @@ class FunctionEvaluator(Evaluator):
         try:
             # A copy, since the dictionaries in a workflow could be changed.
             given = self._function(job.workflow.model_copy(deep=True), instance_id, repeat)
-        except EvoshardError:
+        except Refused:
             raise
         except (Exception, SystemExit) as error:  # The user's function can raise anything.
             frame = traceback.extract_tb(error.__traceback__)[-1]
-            cause = Secrets().hidden(f"{type(error).__name__}: {error}")
-            raise TransientFault(
+            cause = self._secrets.hidden(f"{type(error).__name__}: {error}")
+            raise Fault(
                 f"{place}, raised {cause} ({frame.filename}, line {frame.lineno}). An error is "
                 "never a score: have it return 0 where the candidate is at fault."
             ) from error
         outcome = _outcome(given, place)
-        return outcome.model_copy(update={"feedback": Secrets().hidden(outcome.feedback)})
+        return outcome.model_copy(update={"feedback": self._secrets.hidden(outcome.feedback)})
 
 
 def _outcome(given: object, place: str) -> Outcome:

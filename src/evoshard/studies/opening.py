@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from evoshard.agents.function import import_function
-from evoshard.agents.llm import ChatModel, ContextFull
+from evoshard.agents.llm import ChatModel, Rejected
 from evoshard.agents.secrets import Secrets
 from evoshard.data import SEED_WORKFLOW
 from evoshard.errors import Refused, listing, suggestion
@@ -15,6 +15,7 @@ from evoshard.files.settings import validated
 from evoshard.runs.bench import Bench
 from evoshard.runs.config import BenchConfig
 from evoshard.runs.progress import listener
+from evoshard.runs.stations import Attempt
 from evoshard.search.constraints import Constraints
 from evoshard.search.engine import Search
 from evoshard.search.models import SearchState
@@ -29,7 +30,7 @@ from evoshard.studies.models import StudyResult, StudyState
 from evoshard.studies.splits import check_budget, power_statement, with_splits
 from evoshard.studies.study import Study
 from evoshard.studies.tables import write_tables
-from evoshard.studies.trials import Attempt, BenchEvaluator, attempt_once
+from evoshard.studies.trials import BenchEvaluator, attempt_once
 from evoshard.suites.base import Suite
 from evoshard.suites.load import load_suite
 from evoshard.workflows import validation
@@ -57,6 +58,8 @@ class Setup:
         )
         self._constraints.check_seed(self._seed, str(self._place))
         self._inputs: dict[str, Any] = {"tasks": suite and suite.source.digest}
+        self.bench: Bench | None = None
+        """None if the user's evaluator takes its place."""
         if suite and not config.evaluator:
             self._evaluator: Evaluator = self._bench_evaluator(suite)
         else:
@@ -104,7 +107,7 @@ class Setup:
         ids = [*(config.training_instances or ()), *(config.holdout_instances or ())]
         instances = suite.select(ids)
         settings = config.model_dump(include=set(BenchConfig.model_fields))
-        bench = Bench(validated(BenchConfig, settings, ""), suite, instances)
+        self.bench = bench = Bench(validated(BenchConfig, settings, ""), suite, instances)
         evaluator = BenchEvaluator(bench, self.folder, config.model, self._place.parent)
         agents = [evaluator.agent(self._seed, str(self._place))]
         # Whatever model a mutation may choose has to work too.
@@ -126,9 +129,7 @@ class Setup:
             self._seed = self._seed.changed(models=self._seed.models | {"default": config.model})
         function = import_function(config.evaluator, config.folder.resolve())
         statements = {k: each.statement for k, each in suite.instances.items()} if suite else {}
-        return FunctionEvaluator(
-            config.evaluator, function, self.folder, config.workers, statements
-        )
+        return FunctionEvaluator(config, function, self.folder, statements)
 
     def _find_subset(self) -> Subset | None:
         name = self.config.subset
@@ -168,7 +169,7 @@ class Setup:
             messages = [{"role": "user", "content": prompt}]
             try:
                 reply = model.complete(messages, notice=listener().notice)
-            except ContextFull:
+            except Rejected:
                 return Reply("", 0.0)
             return Reply(reply.text, reply.cost_usd)
 

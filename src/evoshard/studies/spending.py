@@ -14,7 +14,9 @@ from evoshard.studies.evaluator import Evaluator, Job
 from evoshard.studies.models import StudyState
 from evoshard.studies.progress import Progress, study_listener
 
-_WARNINGS = (0.95, 0.8)
+_WARNINGS = (0.8, 0.95)
+# Trials for each worker, between two reports of progress.
+_LONGEST_WAVE = 8
 # The holdout may be dearer or slower than the training instances were.
 _RESERVE_MARGIN = 1.25
 
@@ -54,7 +56,7 @@ class Spending:
         bought: list[Evaluation] = []
         while left := requests[len(bought) :]:
             room = ledger.room(config.budget, reserve, config.workers, untried=bool(untried))
-            if not (wave := left[: min(room.values(), default=None)]):
+            if not (wave := left[: min([_LONGEST_WAVE * config.workers, *room.values()])]):
                 return Purchase(bought, ledger, min(room, key=room.__getitem__))
             jobs = [Job(candidates[each.behaviour].individual.workflow, each) for each in wave]
             outcomes = self._evaluator.run(jobs)
@@ -121,9 +123,10 @@ class Spending:
     def report(self, ledger: Ledger) -> None:
         budget, state = self._config.budget, self._state
         for name, share in ledger.shares(budget, Reserve()).items():
-            if passed := next((level for level in _WARNINGS if share >= level), None):
-                cap = amount(name, budget.caps[name])
-                self.warn_once(f"{passed:.0%} of the budget of {cap} is spent.")
+            for level in _WARNINGS:
+                if share >= level:
+                    cap = amount(name, budget.caps[name])
+                    self.warn_once(f"{level:.0%} of the budget of {cap} is spent.")
         auditing = state.stop_reason is not None
         study_listener().progressed(Progress(auditing, state.search.generations, ledger, budget))
 

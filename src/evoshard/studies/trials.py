@@ -2,7 +2,7 @@
 
 import contextlib
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from evoshard.agents.assembly import workflow_agent
@@ -14,6 +14,7 @@ from evoshard.files.stored import digest
 from evoshard.runs.bench import Bench
 from evoshard.runs.records import Record, Trial
 from evoshard.runs.spending import Spending
+from evoshard.runs.stations import Attempt
 from evoshard.runs.trials import Seat, Trials
 from evoshard.search.models import Evaluation, Outcome, Request
 from evoshard.search.proposal import Failure
@@ -23,9 +24,6 @@ from evoshard.workflows.trace import Trajectory
 from evoshard.workflows.workflow import Workflow
 
 _UNTOUCHED = "untouched"
-
-Attempt = Callable[[Trials, Trial], Record | None]
-"""Takes a trial through run and score. A record with status `error`, or None, is no result."""
 
 
 def attempt_once(trials: Trials, trial: Trial) -> Record:
