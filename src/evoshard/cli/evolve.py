@@ -51,7 +51,7 @@ def evolve(
         str | None,
         _flag(
             "T",
-            "demo, verified, lite, a hub data set, a file or a folder.",
+            "The tasks, as for run.",
             "--tasks",
             "--benchmark",
         ),
@@ -82,9 +82,7 @@ def evolve(
     workers: Annotated[int | None, _flag("N", "Trials at once.")] = None,
     scheduler: Annotated[str | None, _flag("ADDRESS", "Run trials on this Dask cluster.")] = None,
     timeout: Annotated[float | None, _flag("S", "Seconds that a patch's tests may take.")] = None,
-    sandbox: Annotated[
-        str | None, _flag("docker|local", "By default docker, if a task names an image.")
-    ] = None,
+    sandbox: Annotated[str | None, _flag("docker|local", "As for run.")] = None,
 ) -> None:
     """Improve a workflow, and audit it on held-out tasks. With only --out, run the demo."""
     flags = {name: value for name, value in locals().items() if name not in ("study", "seed")}
