@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import json
+import logging
 import re
 import threading
 import time
@@ -77,6 +78,10 @@ class Page(StudyListener):
         thread = threading.Thread(target=context.run, args=(keep_fresh,), daemon=True)
         thread.start()
         patience: float = _LAST_REFRESH_SECONDS
+        # Two lines for each trial, saying that it finished, would bury the notices.
+        tasks_log = logging.getLogger("prefect.task_runs")
+        level = tasks_log.level
+        tasks_log.setLevel(max(level, logging.WARNING))
         try:
             with listening(self):
                 yield
@@ -85,6 +90,7 @@ class Page(StudyListener):
                 patience = _STOPPING_SECONDS
             raise
         finally:
+            tasks_log.setLevel(level)
             over.set()
             thread.join(patience)
 

@@ -1,0 +1,298 @@
+"""`evoshard serve` as a process of its own, with its own server, and its UI in Chromium."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import httpx
+import psutil
+import pytest
+
+import evoshard
+from tests.support import BASE_IMAGE, FIXING, Project, eventually, records, statuses, write_yaml
+
+ENDED = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
+
+
+class Served:
+    """A running `evoshard serve`, in a process group of its own as under a shell."""
+
+    def __init__(self, folder, *arguments, login=None):
+        env = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}
+        env |= {"EVOSHARD_HOME": str(folder / "cache"), "PREFECT_HOME": str(folder / "prefect")}
+        if login:
+            env["PREFECT_SERVER_API_AUTH_STRING"] = ":".join(login)
+        self.folder, self.log = folder, folder / "serve.log"
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "evoshard", "serve", "--port", "0", *arguments],
+                cwd=folder,
+                env=env,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self.api = httpx.Client(auth=login, timeout=120, trust_env=False)
+
+    def wait(self):
+        eventually(lambda: "Ctrl-C" in self.log.read_text() or self.process.poll(), patience=300)
+        assert self.process.poll() is None, self.log.read_text()
+        self.url = re.search(r" at (http\S+)", self.log.read_text())[1]
+        self.api.base_url = f"{self.url}/api"
+
+    def post(self, path, **body):
+        return self.api.post(path, json=body).raise_for_status().json()
+
+    def deployment(self, name):
+        return self.api.get(f"/deployments/name/{name}/{name}").json()["id"]
+
+    def start(self, name, **parameters):
+        path = f"/deployments/{self.deployment(name)}/create_flow_run"
+        return self.post(path, parameters=parameters)["id"]
+
+    def state(self, run):
+        return self.api.get(f"/flow_runs/{run}").json()["state"]
+
+    def ended(self, run, attempts=1):
+        def check():
+            found = self.api.get(f"/flow_runs/{run}").json()
+            return found["run_count"] >= attempts and found["state_type"] in ENDED
+
+        eventually(check)
+        return self.state(run)
+
+    def folder_of(self, run):
+        return eventually(lambda: next(self.folder.glob(f"runs/*-{run[-8:]}"), None))
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def close(self):
+        self.process.terminate()
+        self.process.wait(60)
+        self.api.close()
+
+
+@contextlib.contextmanager
+def serving(folder, *arguments, **options):
+    with contextlib.closing(Served(folder, *arguments, **options)) as served:
+        served.wait()
+        yield served
+
+
+def gone(processes):
+    def is_alive(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != "zombie"
+
+    return not any(map(is_alive, processes))
+
+
+@pytest.fixture(scope="module")
+def workdir(tmp_path_factory):
+    """Shared, so that the server's database is migrated once."""
+    return tmp_path_factory.mktemp("served")
+
+
+@pytest.fixture
+def page():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    with playwright.sync_playwright() as driver:
+        # With no GPU, the graph on a run's page would take all the CPU there is.
+        browser = driver.chromium.launch(executable_path=chromium, args=["--disable-3d-apis"])
+        page = browser.new_page()
+        page.set_default_timeout(120_000)
+        yield page
+        browser.close()
+
+
+def visit(page, url, sign):
+    """Chromium drops the requests in flight whenever any container's network comes or goes."""
+    from playwright.sync_api import Error
+
+    dropped = []
+    page.on("requestfailed", lambda request: dropped.append(request.failure))
+
+    def is_shown():
+        if not dropped or "net::ERR_NETWORK_CHANGED" in dropped:
+            dropped[:] = [None]
+            with contextlib.suppress(Error):
+                page.goto(url)
+        return page.get_by_text(sign).count()
+
+    eventually(is_shown)
+
+
+def choose(page, action, confirmation):
+    page.get_by_role("button", name="Open menu").first.click()
+    page.get_by_role("menuitem", name=action, exact=True).click()
+    page.get_by_role("alertdialog").get_by_role("button", name=confirmation, exact=True).click()
+    page.get_by_role("alertdialog").wait_for(state="detached")
+
+
+class Stuck:
+    """A run in Docker whose first trial is finished, and whose second never will be."""
+
+    def __init__(self, served, project, engine):
+        tasks = project.tasks("a", {"id": "b", "test_command": "sleep 7040"}, image=BASE_IMAGE)
+        self.id = served.start("benchmark", tasks=tasks, agent="gold", workers=1, network=False)
+        self.folder, self._engine = served.folder_of(self.id), engine
+        self.wait()
+
+    def wait(self):
+        [self._container] = eventually(self._sleeping)
+
+    def _sleeping(self):
+        found = []
+        for each in self._engine.api.containers(filters={"ancestor": BASE_IMAGE}):
+            with contextlib.suppress(OSError):  # It has just been removed.
+                if "sleep 7040" in str(self._engine.api.top(each["Id"])):
+                    found.append(each["Id"])
+        return found
+
+    def check_stopped(self):
+        assert not self._engine.api.containers(all=True, filters={"id": self._container})
+        status = evoshard.status(self.folder)
+        assert (status.shards[0].state, status.counts["resolved"]) == ("stopped", 1)
+
+
+class TestWhileServing:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def served(workdir):
+        Project(workdir / "config/project").tasks()
+        benchmark = {"tasks": "project", "agent": f"cmd:echo >>{workdir}/paid; {FIXING}"}
+        schedules = {"minutely": {"cron": "* * * * *", "benchmark": benchmark}}
+        config = write_yaml(workdir / "config/serve.yaml", {"schedules": schedules})
+        with serving(workdir, config) as served:
+            yield served
+
+    def test_retry_in_the_ui_runs_only_what_the_failed_shard_left(
+        self, served, page, project, tmp_path
+    ):
+        log, fault = tmp_path / "rollouts", tmp_path / "fault-c"
+        fault.touch()
+        agent = (
+            f"cmd:echo $EVOSHARD_INSTANCE_ID >>{log}; "
+            f"[ ! -e {tmp_path}/fault-$EVOSHARD_INSTANCE_ID ] || exit 75; "
+            f"[ $EVOSHARD_INSTANCE_ID = d ] || {FIXING}"
+        )
+        url = f"{served.url}/v2/deployments/deployment/{served.deployment('benchmark')}/run"
+        visit(page, url, "How many shards to split the tasks into.")
+        form = {"tasks": project.tasks(*"abcd"), "agent": agent, "shards": "2", "retries": "0"}
+        for name, value in form.items():
+            page.get_by_label(f"{name} (Optional)", exact=True).fill(value)
+        with page.expect_response("**/create_flow_run") as created:
+            page.get_by_role("button", name="Submit").click()
+        run = created.value.json()["id"]
+
+        assert "Shard 1 failed, with 1 trial left" in served.ended(run)["message"]
+        folder = served.folder_of(run)
+        assert [each.state for each in evoshard.status(folder).shards] == ["finished", "failed"]
+        assert not (folder / "records.parquet").exists()
+        assert sorted(log.read_text().split()) == list("abcd")
+        kept = {each: (folder / f"trials/{each}/0/record.json").read_bytes() for each in "abd"}
+        url = f"{served.url}/v2/runs/flow-run/{run}?tab=Artifacts"
+        visit(page, url, "3 of 4 trials done, 2 resolved, 1 error to retry")
+        page.get_by_text("1 failed, 1 finished").wait_for()
+
+        fault.unlink()
+        log.unlink()
+        choose(page, "Retry", "Retry")
+        assert served.ended(run, attempts=2)["type"] == "COMPLETED"
+        assert log.read_text().split() == ["c"]
+        assert kept == {e: (folder / f"trials/{e}/0/record.json").read_bytes() for e in kept}
+        assert [(row["instance_id"], row["shard"], row["status"]) for row in records(folder)] == [
+            ("a", 0, "resolved"),
+            ("b", 0, "resolved"),
+            ("c", 1, "resolved"),
+            ("d", 1, "empty_patch"),
+        ]
+        assert json.loads((folder / "summary.json").read_text())["resolve_rate"] == 0.75
+        visit(page, url, "resolved 3 of 4")
+        page.get_by_role("link", name=re.compile("shards.*2 finished")).click()
+        page.get_by_role("row", name="1 finished 2 1 1").wait_for()
+
+    def test_cancel_in_the_ui_keeps_finished_work_and_leaves_nothing(
+        self, served, page, project, rebuilt, engine
+    ):
+        stuck = Stuck(served, project, engine)
+        own = []
+        for each in served.descendants():
+            with contextlib.suppress(psutil.Error):
+                own += [each] * (each.environ().get("PREFECT__FLOW_RUN_ID") == stuck.id)
+        assert own
+        visit(page, f"{served.url}/v2/runs/flow-run/{stuck.id}?tab=Artifacts", "1 running")
+        choose(page, "Cancel", "Cancel Flow Run")
+        assert served.ended(stuck.id)["type"] == "CANCELLED"
+        eventually(lambda: gone(own))
+        stuck.check_stopped()
+
+    def test_a_schedule_fires_and_each_run_has_its_own_folder_and_rollouts(self, served):
+        def scheduled(state):
+            query = {"flow_runs": {"state": {"type": {"any_": [state]}}}}
+            found = served.post("/flow_runs/filter", **query, sort="EXPECTED_START_TIME_ASC")
+            return [each["id"] for each in found if each["auto_scheduled"]]
+
+        eventually(lambda: scheduled("COMPLETED"), patience=180)
+        if len(scheduled("COMPLETED")) == 1:
+            # One has fired by the clock. The test does not wait another minute for the next.
+            now = {"scheduled_time": datetime.now(UTC).isoformat()}
+            state = {"type": "SCHEDULED", "state_details": now}
+            served.post(
+                f"/flow_runs/{scheduled('SCHEDULED')[-1]}/set_state", state=state, force=True
+            )
+        eventually(lambda: len(scheduled("COMPLETED")) > 1)
+        folders = {served.folder_of(each) for each in scheduled("COMPLETED")}
+        assert len(folders) > 1
+        assert all(each.name.startswith("minutely-") for each in folders)
+        assert all(statuses(each) == {"a": "resolved"} for each in folders)
+        assert len((served.folder / "paid").read_text()) >= len(folders)
+
+    def test_with_no_password_it_answers_only_its_own_pages(self, served):
+        def status(**headers):
+            return served.api.post("/deployments/filter", headers=headers).status_code
+
+        assert status() == status(origin=served.url) == 200
+        assert status(origin="http://site.example") == status(host="site.example") == 403
+
+    def test_a_second_one_in_the_same_folder_is_refused(self, served):
+        from evoshard.flows.service.hosting import hosting
+
+        with pytest.raises(evoshard.Refused, match="Another `evoshard serve`"):
+            hosting("127.0.0.1", 0, served.folder / "runs/.prefect", None).__enter__()
+
+
+def test_kill_9_and_then_ctrl_c_leave_nothing_and_the_run_can_go_on(
+    workdir, project, rebuilt, engine
+):
+    yearly = {"cron": "0 2 1 1 *", "benchmark": {"tasks": project.tasks(), "agent": "gold"}}
+    config = write_yaml(workdir / "yearly.yaml", {"schedules": {"yearly": yearly}})
+    with serving(workdir, config) as served:
+        stuck = Stuck(served, project, engine)
+        processes = served.descendants()
+        served.process.kill()
+        eventually(lambda: gone(processes))
+        stuck.check_stopped()
+
+    with serving(workdir, login=("me", "a password")) as served:
+        assert served.api.post("/deployments/filter", auth=None).status_code == 401
+        assert not any(each["schedules"] for each in served.post("/deployments/filter"))
+        assert served.state(stuck.id)["type"] in ("CRASHED", "CANCELLED")
+        state = {"type": "SCHEDULED", "name": "AwaitingRetry"}
+        served.post(f"/flow_runs/{stuck.id}/set_state", state=state, force=True)
+        stuck.wait()
+        processes = served.descendants()
+        os.killpg(served.process.pid, signal.SIGINT)
+        assert served.process.wait(60) == 0
+        assert gone(processes)
+        stuck.check_stopped()
+        assert "Traceback" not in served.log.read_text()

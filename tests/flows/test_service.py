@@ -1,0 +1,194 @@
+"""The deployed flows called in this process, their forms, and the settings of `serve`."""
+
+import asyncio
+import json
+import socket
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import httpx
+import pytest
+import yaml
+from prefect.flows import load_flow_from_entrypoint
+from prefect.settings import PREFECT_API_URL, PREFECT_SERVER_API_AUTH_STRING, temporary_settings
+
+import evoshard
+from evoshard import Refused, RunConfig
+from evoshard.flows import deployed
+from evoshard.flows.service.config import load_serve_config
+from evoshard.flows.service.runner import drop_missed
+from evoshard.flows.service.schedules import deployments
+from tests.studies.scripted import SETTINGS, SOLO
+from tests.support import FIXING, ROOT, statuses, write_yaml
+
+
+@pytest.fixture(autouse=True)
+def _workdir(tmp_path, monkeypatch):
+    monkeypatch.setenv("EVOSHARD_WORKDIR", str(tmp_path))
+
+
+def artifacts(server, state):
+    query = {"artifacts": {"flow_run_id": {"any_": [str(state.state_details.flow_run_id)]}}}
+    found = httpx.post(f"{server}/artifacts/filter", json=query).json()
+    return {each["key"]: each["data"] for each in found}
+
+
+def scheduled(**schedule):
+    file = Path(
+        write_yaml("config/serve.yaml", {"schedules": {"n": {"cron": "0 2 * * *"} | schedule}})
+    )
+    return deployments(load_serve_config(file, {}).schedules, file)
+
+
+@pytest.mark.parametrize("flow", [deployed.benchmark, deployed.retry, deployed.evolve])
+def test_every_field_of_a_form_is_flat_described_and_has_a_default(flow):
+    for field in flow.parameters.properties.values():
+        assert field["type"] in ("string", "integer", "number", "boolean")
+        assert field["description"] and "default" in field
+
+
+def test_the_form_offers_every_setting_of_a_run_but_only_shard():
+    form = deployed.benchmark.parameters.properties
+    assert form.keys() ^ RunConfig.model_fields.keys() == {"label", "only_shard"}
+
+
+def test_the_defaults_run_the_demo(server):
+    first = min(evoshard.shard("demo", 1, "plan").ids)
+    Path("ids.txt").write_text(first)
+    state = deployed.benchmark(ids="ids.txt", return_state=True)
+    assert state.is_completed(), state.message
+    [folder] = Path("runs").iterdir()
+    assert list(statuses(folder)) == [first]
+    assert artifacts(server, state)["progress"] == 100
+
+
+def test_the_retry_deployment_finishes_the_latest_run_that_has_work_left(server, project, tmp_path):
+    assert "has work left" in deployed.retry(return_state=True).message
+    log, mended = tmp_path / "log", tmp_path / "mended"
+    agent = (
+        f"cmd:echo $EVOSHARD_INSTANCE_ID >>{log}; "
+        f"[ $EVOSHARD_INSTANCE_ID = a ] || [ -e {mended} ] || exit 75; {FIXING} # <b>[x](y)"
+    )
+    form = {"tasks": project.tasks("a", "b"), "agent": agent, "shards": 2, "retries": 0}
+    failed = deployed.benchmark(**form, workers=1, return_state=True)
+    assert failed.is_failed()
+    assert json.loads(artifacts(server, failed)["shards"]) == [
+        {"shard": 0, "state": "finished", "trials": 1, "resolved": 1, "error": 0},
+        {"shard": 1, "state": "failed", "trials": 1, "resolved": 0, "error": 1},
+    ]
+    mended.touch()
+    log.unlink()
+    done = deployed.retry(return_state=True)
+    assert log.read_text() == "b\n"
+    [folder] = Path("runs").iterdir()
+    assert statuses(folder) == {"a": "resolved", "b": "resolved"}
+    summary = artifacts(server, done)["summary"]
+    assert "resolved 2 of 2" in summary and "<b>" not in summary
+
+
+def test_the_evolve_deployment_shows_generations_and_the_verdict(server):
+    SOLO.save(Path("solo.yaml"))
+    study = write_yaml("study.yaml", SETTINGS | {"seed_workflow": "solo.yaml"})
+    state = deployed.evolve(study=study, budget="200", return_state=True)
+    assert state.is_completed(), state.message
+    [folder] = Path("runs").iterdir()
+    result = json.loads((folder / "result.json").read_text())
+    page = artifacts(server, state)
+    assert result["rollouts_spent"] <= 200
+    assert f"Verdict: {result['verdict']}" in page["summary"]
+    assert (page["progress"], len(json.loads(page["generations"]))) == (100, result["generations"])
+
+
+@pytest.mark.parametrize(
+    ("form", "cause"),
+    [({"agent": "glod"}, "did you mean gold"), ({"label": "../x"}, "cannot name a folder")],
+)
+def test_a_bad_form_fails_with_its_cause_and_makes_no_folder(server, form, cause):
+    state = deployed.benchmark(**form, return_state=True)
+    assert state.is_failed() and cause in state.message
+    assert not list(Path().glob("runs/*"))
+
+
+def test_a_schedule_carries_its_files_settings_with_absolute_paths(project, tmp_path):
+    project.tasks()
+    write_yaml(
+        "config/run.yaml", {"tasks": "../project", "agent": "gold", "out": "o", "repeats": 2}
+    )
+    [cron] = scheduled(benchmark="run.yaml", timezone="Asia/Tokyo")[0].schedules
+    form = deployed.benchmark.validate_parameters(cron.parameters)
+    assert (form["label"], form["repeats"], cron.schedule.timezone) == ("n", 2, "Asia/Tokyo")
+    assert Path(form["tasks"]).is_absolute() and Path(form["tasks"]).samefile(project.path)
+    assert "out" not in cron.parameters and not Path("config/o").exists()
+
+
+GOLD = {"tasks": "demo", "agent": "gold"}
+
+
+@pytest.mark.parametrize(
+    ("schedule", "cause"),
+    [
+        ({}, "either benchmark or evolve"),
+        ({"benchmark": GOLD, "cron": "nightly"}, "not a cron expression"),
+        ({"benchmark": GOLD, "timezone": "Europe/Pari"}, "did you mean Europe/Paris"),
+        ({"benchmark": GOLD | {"out": "o"}}, "Remove out"),
+        ({"benchmark": GOLD | {"only_shard": 0}}, "only_shard cannot be scheduled"),
+        ({"benchmark": GOLD | {"shard": 2}}, "did you mean shards"),
+        ({"benchmark": GOLD | {"agent": "absent.jsonl"}}, "absent.jsonl does not exist"),
+        ({"evolve": "absent.yaml"}, "absent.yaml"),
+    ],
+)
+def test_a_schedule_that_could_not_run_is_refused_at_the_start(schedule, cause):
+    with pytest.raises(Refused, match=rf"serve\.yaml: schedules\.n.*{cause}"):
+        scheduled(**schedule)
+
+
+def test_missed_scheduled_runs_are_dropped_and_the_users_own_are_kept(server):
+    deployment = scheduled(benchmark=GOLD)[0].apply()
+
+    def post(path, **body):
+        return httpx.post(server + path, json=body).raise_for_status().json()
+
+    now = datetime.now(UTC)
+    own = post(f"/deployments/{deployment}/create_flow_run")["id"]
+    span = {"start_time": now - timedelta(days=3), "end_time": now}
+    post(f"/deployments/{deployment}/schedule", **{k: v.isoformat() for k, v in span.items()})
+    due = {"deployment_id": {"any_": [str(deployment)]}}
+    due["expected_start_time"] = {"before_": datetime.now(UTC).isoformat()}
+    assert post("/flow_runs/count", flow_runs=due) == 4
+    asyncio.run(drop_missed([deployment]))
+    assert [each["id"] for each in post("/flow_runs/filter", flow_runs=due)] == [own]
+    httpx.delete(f"{server}/deployments/{deployment}")
+
+
+@pytest.mark.parametrize(
+    ("host", "login", "cause"),
+    [
+        ("0.0.0.0", None, "Set PREFECT_SERVER_API_AUTH_STRING"),
+        ("127.0.0.1", "me:", "not USER:PASSWORD"),
+        ("127.0.0.1", None, "Cannot listen on port"),
+    ],
+)
+def test_an_open_or_taken_address_is_refused(host, login, cause):
+    settings = {PREFECT_API_URL: None, PREFECT_SERVER_API_AUTH_STRING: login}
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        temporary_settings(settings),
+        pytest.raises(Refused, match=cause),
+    ):
+        evoshard.serve(host=host, port=taken.getsockname()[1])
+
+
+def test_a_port_is_refused_beside_a_configured_server():
+    with pytest.raises(Refused, match="PREFECT_API_URL names"):
+        evoshard.serve(port=0)
+
+
+def test_the_shipped_files_name_real_flows_and_fields():
+    example = ROOT / "data/examples/serve.yaml"
+    served = deployments(load_serve_config(example, {}).schedules, example)
+    assert [len(each.schedules) for each in served] == [1, 0, 1]
+    pooled = yaml.safe_load((ROOT / "deployments/prefect.yaml").read_text())["deployments"]
+    assert {each["entrypoint"] for each in pooled} == {each.entrypoint for each in served}
+    for each in pooled:
+        flow = load_flow_from_entrypoint(each["entrypoint"])
+        assert each.get("parameters", {}).keys() <= flow.parameters.properties.keys()
