@@ -103,6 +103,8 @@ class Connection:
         updates: dict[Any, object] = {
             settings.PREFECT_API_URL: self._private.url,
             settings.PREFECT_LOGGING_TO_API_ENABLED: False,
+            # If it dies it does not come back, and the usual retries would take five minutes.
+            settings.PREFECT_CLIENT_MAX_RETRIES: 1,
         }
         with settings.temporary_settings(updates), unproxied("127.0.0.1"):
             try:

@@ -27,8 +27,6 @@ from evoshard.studies.config import default_study
 from evoshard.tasks.shard import shard
 
 _RUN = {name: field.default for name, field in RunConfig.model_fields.items()}
-# The demo's tests take a moment, but a wrong patch can keep them from ever ending.
-_DEMO_TIMEOUT = 30
 
 Kind = TypeVar("Kind", bound=Page)
 
@@ -52,7 +50,7 @@ def benchmark(
     ids: str = "",
     split: str = "",
     history: str = "",
-    timeout: float = 0,
+    timeout: float = _RUN["timeout"],
     agent_timeout: float = _RUN["agent_timeout"],
     sandbox: Literal["auto", "docker", "local"] = "auto",
     image: str = _RUN["image"],
@@ -81,7 +79,7 @@ def benchmark(
         ids: A file of the ids to take, one a line. Blank takes all.
         split: The split of a hub data set. Blank is test.
         history: A past run's folder, to balance shards by its times.
-        timeout: Seconds that a patch's tests may take. 0 is 1800, or 30 for the demo.
+        timeout: Seconds that a patch's tests may take.
         agent_timeout: Seconds that the agent may take on a task.
         sandbox: auto is docker, or local (not isolated) if no task names an image.
         image: The image for tasks that name none.
@@ -95,10 +93,8 @@ def benchmark(
         retry_delay: Seconds before the first of them. It then doubles.
         scheduler: The address of a Dask cluster for the trials. Blank runs them on this machine.
     """
-    form = _filled(locals(), "max_cost", "cpus", "timeout")
+    form = _filled(locals(), "max_cost", "cpus")
     del form["label"]
-    if not timeout and form["tasks"] == "demo":
-        form["timeout"] = _DEMO_TIMEOUT
 
     def work() -> str:
         page = _open(RunPage, out, label)

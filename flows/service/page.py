@@ -94,13 +94,14 @@ class Page(StudyListener):
             over.set()
             thread.join(patience)
 
-    def _conclude(self, headline: str, facts: dict[str, str]) -> str:
+    def _conclude(self, brief: str, headline: str, facts: dict[str, str]) -> str:
+        """`brief` has to fit on the artifact's card."""
         headline = self._secrets.hidden(headline)
         lines = [f"- **{name}:** {_literal(value)}" for name, value in facts.items()]
         lines.append(f"- **Folder:** {_literal(str(self.folder))}")
         text = "\n".join([_literal(headline), "", *lines])
         with contextlib.suppress(*_VIEW_ERRORS):
-            self._show("summary", "markdown", text, _literal(headline))
+            self._show("summary", "markdown", text, brief)
         return headline
 
     def _show(self, key: str, kind: str, data: Any, description: str) -> None:
@@ -150,7 +151,7 @@ class RunPage(Page):
 
     def conclude(self, summary: Summary) -> str:
         """Show the summary, and return its headline."""
-        facts = {status: f"{count:,}" for status, count in summary.counts.items() if count}
+        facts: dict[str, str] = {name: f"{n:,}" for name, n in summary.counts.items() if n}
         if summary.flagged:
             kinds = ", ".join(f"{flag} {count:,}" for flag, count in summary.flag_counts.items())
             facts["Flagged"] = f"{kinds}; {summary.unflagged_rate:.1%} with no flagged pass counted"
@@ -162,9 +163,11 @@ class RunPage(Page):
         if summary.lost_cost_usd:
             facts["Lost to attempts cut short"] = f"${summary.lost_cost_usd:,.2f}"
         low, high = summary.interval
+        score = f"resolved {summary.counts['resolved']:,} of {summary.total:,}"
         return self._conclude(
-            f"{summary.agent} resolved {summary.counts['resolved']:,} of {summary.total:,} on "
-            f"{summary.tasks}: {summary.resolve_rate:.1%} (95% interval {low:.1%} to {high:.1%})",
+            f"{score}: {summary.resolve_rate:.1%}",
+            f"{summary.agent} {score} on {summary.tasks}: {summary.resolve_rate:.1%} "
+            f"(95% interval {low:.1%} to {high:.1%})",
             facts,
         )
 
@@ -209,6 +212,7 @@ class StudyPage(Page):
             "Cost": _known(result.usd_spent, "${:,.2f}"),
         }
         return self._conclude(
+            result.verdict,
             f"Verdict: {result.verdict}. {100 * result.difference:+.1f} points on the holdout "
             f"(95% interval {low:+.1f} to {high:+.1f}), p = {result.p_value:.2g}",
             facts,

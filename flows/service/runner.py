@@ -128,8 +128,8 @@ async def _mark_dead(ids: list[UUID]) -> None:
     """No run outlives the server that we started, and the UI retries only runs that have ended."""
     async with get_client() as client:
         for run in await _runs(ids, *_IN_HAND):
-            state = Crashed(message="`evoshard serve` died. Retry runs only what is unfinished.")
-            await client.set_flow_run_state(run.id, state, force=True)
+            told = "`evoshard serve` died. Retry runs only what is unfinished."
+            await client.set_flow_run_state(run.id, Crashed(message=told), force=True)
 
 
 async def _runs(ids: list[UUID], *states: StateType) -> list[FlowRun]:
