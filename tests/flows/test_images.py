@@ -65,11 +65,12 @@ def images(engine, registry):
 @pytest.fixture
 def bench(project, registry):
     """Makes benches, whose budget is counted in images."""
+    suite = load_suite(project.tasks(), None)
 
     def make(room=None, **settings):
         budget = room and int((room + 0.5) * registry.image_bytes)
         config = BenchConfig(sandbox="docker", disk_budget=budget, retry_delay=0, **settings)
-        return Bench(config, load_suite(project.tasks(), None), [])
+        return Bench(config, suite, [])
 
     return make
 
