@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from evoshard.agents.base import Agent, Assignment, Rollout
 from evoshard.errors import Fault, Refused
 from evoshard.files import atomic
+from evoshard.files.diffs import mended
 from evoshard.runs.bench import Bench
 from evoshard.runs.folder import TrialFolder
 from evoshard.runs.progress import listener
@@ -18,7 +19,6 @@ from evoshard.runs.records import Record, Trial
 from evoshard.runs.spending import Spending, spent
 from evoshard.sandboxes.disk import check_room, full_disk
 from evoshard.scoring.flags import flags_of
-from evoshard.scoring.patches import mended
 from evoshard.scoring.verdict import Verdict
 from evoshard.workflows.trace import Trajectory
 

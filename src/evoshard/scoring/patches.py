@@ -1,7 +1,6 @@
 """Applying a patch as the official harness does."""
 
 from evoshard.errors import Fault
-from evoshard.files.diffs import mended as mended
 from evoshard.sandboxes.base import CHORE_SECONDS, Sandbox
 
 _REJECTED = 10
