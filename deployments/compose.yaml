@@ -2,6 +2,7 @@
 # Put the two passwords in deployments/.env; see docs/serving.md.
 x-evoshard: &evoshard
   image: evoshard
+  pull_policy: never
   init: true
   restart: unless-stopped
 
