@@ -126,7 +126,7 @@ def interrupt(kind: str, run: Campaign, engine: Engine, disk: Disk, cluster: Clu
     elif kind == "worker loss":
         cluster.replace_a_worker()
     elif kind == "server loss":
-        servers = [p for p in run.process.children() if "private_server" in " ".join(p.cmdline())]
+        servers = [each for each in run.process.children() if each.status() != psutil.STATUS_ZOMBIE]
         if not servers:
             # It is lost already. Have the next start bring another.
             run.process.send_signal(signal.SIGTERM)

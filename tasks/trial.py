@@ -1,9 +1,12 @@
 """One trial through run and score, as both flows do it."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 from prefect import Task
+from prefect.transactions import Transaction
 
 from evoshard.errors import Refused, Stopped, TransientFault, WorkRemains
 from evoshard.runs.records import Record, Trial
@@ -19,6 +22,17 @@ class _Retries(Protocol):
     def retry_delay(self) -> float: ...
 
 
+@contextlib.contextmanager
+def _on_their_own() -> Iterator[None]:
+    """Else Prefect holds finished tasks in their shard's transaction, to roll back with it."""
+    token = Transaction.__var__.set(None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        Transaction.__var__.reset(token)
+
+
+@_on_their_own()
 def attempt(trials: Trials, trial: Trial) -> Record | None:
     """Faults that may pass are retried; one that remains gives a record with status `error`.
 

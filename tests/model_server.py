@@ -28,7 +28,7 @@ def submit(report="done"):
 
 
 class ModelServer(ThreadingHTTPServer):
-    """`script` holds replies: text, Run, Fail or a function of the request. The last one repeats."""
+    """`script` holds replies: text, Run, Fail or a function of the request. The last repeats."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)

@@ -91,7 +91,7 @@ def test_a_lasting_fault_fails_its_shard_alone_and_retry_does_only_the_rest(
     def task_states():
         query = {"flow_runs": {"id": {"any_": [flow["id"]]}}}
         found = httpx.post(f"{server}/task_runs/filter", json=query).json()
-        return {task["name"]: task["state_type"] for task in found}
+        return {task["name"]: task["state_name"].upper() for task in found}
 
     eventually(lambda: expected.items() <= task_states().items())
 

@@ -118,12 +118,11 @@ def test_a_killed_workers_trial_moves_on_and_leaves_no_container(
     run = in_background(lambda: evoshard.run(**settings))
     pid = eventually(lambda: run.done() or dict(started()).get("doomed"))
     assert not run.done(), run.result()
-    finished = {path.parts[2] for path in Path("o").glob("trials/*/0/rollout.json")}
+    finished = eventually(lambda: {p.parts[2] for p in Path("o").glob("trials/*/0/rollout.json")})
     write("killed", "")
     os.kill(int(pid), signal.SIGKILL)
     assert run.result(180).counts["resolved"] == 4
     starts = Counter(name for name, _ in started())
     assert starts["doomed"] == 2
-    assert finished
     assert {starts[name] for name in finished} == {1}
     assert not our_containers(engine)
