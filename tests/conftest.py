@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -24,6 +25,8 @@ settings.load_profile("seeded")
 
 def pytest_configure():
     """Prefect reads its settings when it is imported, so they are set before any test is."""
+    # A shell's background job ignores Ctrl-C, and so would the commands that tests send it to.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     for name in [name for name in os.environ if name.startswith("PREFECT_")]:
