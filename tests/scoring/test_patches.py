@@ -60,5 +60,5 @@ def test_a_bad_patch_is_rejected(sandbox, patch):
 
 def test_a_missing_repository_is_not_the_patchs_fault(sandbox):
     sandbox.chore("break", "rm -rf .git")
-    with pytest.raises(Fault, match="needs git and a repository"):
+    with pytest.raises(Fault, match="takes git and a repository"):
         apply(sandbox, PATCH.encode())
