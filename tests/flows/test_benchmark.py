@@ -180,6 +180,23 @@ def test_a_stopped_run_keeps_its_work_and_leaks_nothing(project, rebuilt, engine
     assert sum(evoshard.status("o").counts.values()) == 1
 
 
+def test_a_run_outlives_its_server_and_ends_with_one_note(project, tmp_path):
+    wait = f"touch {tmp_path}/begun; until [ -e {tmp_path}/lost ]; do sleep .1; done"
+    flags = ["--tasks", project.tasks(*"abcdefgh", test_command=wait), "--agent", "gold"]
+    flags += ["--sandbox", "local"]
+    process = start("run", *flags, "--out", "o", "--workers", 1, without=["PREFECT_API"])
+    eventually(Path("begun").exists)
+    [private_server] = [
+        child for child in psutil.Process(process.pid).children() if "-P" in child.cmdline()
+    ]
+    private_server.kill()
+    write("lost", "")
+    out, err = process.communicate()
+    assert (process.returncode, "resolved 8 of 8" in out) == (0, True)
+    [note] = [line for line in err.splitlines() if " trials, " not in line]
+    assert "The Prefect server stopped answering" in note
+
+
 def test_a_yaml_file_sets_everything_and_flags_win(project, cli):
     project.tasks("a", "b", "c")
     write("configs/ids.txt", "a\nb\n")
