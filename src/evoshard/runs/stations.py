@@ -112,7 +112,10 @@ def fulfil(order: Order, attempt: Attempt) -> Delivery:
     except Refused as refusal:
         return Delivery(None, Refused(f"The Dask worker {socket.gethostname()}: {refusal}"))
     with listening(station), FileLock(trials.folder.lock_path(order.trial)):
-        record = attempt(trials, order.trial)
+        record = Record.load_if_whole(trials.folder.record_path(order.trial))
+        # A timeout may be ordered again on purpose, under a higher limit.
+        if not record or record.status in ("error", "timeout"):
+            record = attempt(trials, order.trial)
     return Delivery(record, station.bench.halted, tuple(station.notices))
 
 
