@@ -1,7 +1,8 @@
 """Benchmark scores for coding agents that you can trust, fast."""
 
 from evoshard.agents.job import Job
-from evoshard.api import check, import_results, merge, retry, run, shard, status
+from evoshard.api.exchange import import_results, merge
+from evoshard.api.running import check, retry, run, shard, status
 from evoshard.errors import EvoshardError, Refused, TransientFault, WorkRemains
 from evoshard.flows.evolving import evolve
 from evoshard.flows.serving import Service, serve

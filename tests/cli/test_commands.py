@@ -4,14 +4,15 @@ from pathlib import Path
 
 import pytest
 
-from evoshard import RunConfig, api
-from evoshard.cli import commands
+from evoshard import RunConfig
+from evoshard.api.running import RunOptions
+from evoshard.cli import running
 from tests.support import BASE_IMAGE, predictions, run_plainly, start, write
 
 
 def test_flags_yaml_keys_and_function_options_are_the_same():
-    flags = inspect.signature(commands.run).parameters.keys() - {"config"}
-    assert flags == RunConfig.model_fields.keys() == api.RunOptions.__annotations__.keys()
+    flags = inspect.signature(running.run).parameters.keys() - {"config"}
+    assert flags == RunConfig.model_fields.keys() == RunOptions.__annotations__.keys()
 
 
 @pytest.mark.parametrize(

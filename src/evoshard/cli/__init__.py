@@ -4,7 +4,7 @@ import gc
 import sys
 
 from evoshard.cli import display
-from evoshard.cli.commands import app
+from evoshard.cli.app import app
 from evoshard.errors import Refused
 
 

@@ -40,6 +40,10 @@ def _flag(metavar: str, text: str, *spellings: str) -> Any:
     return typer.Option(*spellings, metavar=metavar, help=text, show_default=False)
 
 
+commands = typer.Typer()
+
+
+@commands.command()
 def evolve(
     study: Annotated[
         Path | None, typer.Argument(metavar="[STUDY.yaml]", help="Settings; flags win over it.")

@@ -11,7 +11,10 @@ from evoshard.errors import WorkRemains
 from evoshard.flows import serving
 from evoshard.runs.progress import Listener, listening
 
+commands = typer.Typer()
 
+
+@commands.command()
 def serve(
     config: Annotated[
         Path | None,

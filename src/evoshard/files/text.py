@@ -8,6 +8,8 @@ from evoshard.errors import Refused
 
 MAX_FILE_BYTES = 2**30
 
+StrPath = str | os.PathLike[str]
+
 # UTF-32's little-endian mark begins with UTF-16's, so it has to come first.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

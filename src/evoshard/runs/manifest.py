@@ -53,6 +53,8 @@ def facts(manifest: Manifest) -> dict[str, Fact]:
     known = {"data source": Fact(source.digest, f"{source.name} (content {source.digest[:10]})")}
     if source.split:
         known["split"] = Fact(source.split, source.split)
+    if source.revision:
+        known["revision"] = Fact(source.revision, source.revision[:12])
     if agent:
         known["agent"] = Fact(agent.name, agent.name)
         if agent.behaviour:

@@ -66,6 +66,8 @@ class Record(Stored):
     detail: str | None = None
     log_path: str | None = None
     trajectory_path: str | None = None
+    worker: str | None = None
+    started_at: datetime | None = None
     finished_at: datetime | None = None
 
 

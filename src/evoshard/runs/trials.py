@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import os
 import shutil
+import socket
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -50,6 +52,7 @@ class Trials:
         self.bench, self.agent, self.folder, self.spending = bench, agent, folder, spending
         self.seat_of = seat_of
         self._faults: Counter[Trial] = Counter()
+        self._started: dict[Trial, datetime] = {}
         self._unwritten_usd: defaultdict[Trial, float] = defaultdict(float)
 
     def rollout(self, trial: Trial) -> Rollout | None:
@@ -152,6 +155,7 @@ class Trials:
         )
 
     def _step(self, trial: Trial, work: Callable[[], Result]) -> Result:
+        self._started.setdefault(trial, datetime.now(UTC))
         try:
             return self.bench.outages.outlast(work, str(trial), self.folder.path)
         except Exception:
@@ -166,12 +170,13 @@ class Trials:
         log_path, trajectory = folder.log_path(trial), folder.trajectory_path(trial)
         if verdict.log:
             atomic.write(log_path, verdict.log)
-        failed = verdict.status == "error"
+        failed, resolved = verdict.status == "error", verdict.status == "resolved"
+        reward = float(resolved) if verdict.reward is None else verdict.reward
         details = (rollout.detail if rollout else None, verdict.detail)
         known_cost = rollout and sum(run.cost_usd or 0 for run in rollout.nodes or ())
         record = Record(
             **(rollout.model_dump(exclude={"detail"}) if rollout else {}),
-            **verdict.model_dump(exclude={"format_version", "detail", "log"}),
+            **verdict.model_dump(exclude={"format_version", "detail", "log", "reward"}),
             instance_id=trial.instance_id,
             repeat=trial.repeat,
             shard=self.seat_of(instance.id).shard,
@@ -179,8 +184,8 @@ class Trials:
             version=instance.version,
             difficulty=instance.difficulty or None,
             agent=self.agent.identity.name,
-            resolved=verdict.status == "resolved",
-            reward=None if failed else float(verdict.status == "resolved"),
+            resolved=resolved,
+            reward=None if failed else reward,
             flags=flags_of(instance, rollout.patch, verdict) if rollout else (),
             verdict_cached=cached,
             lost_cost_usd=round(spent(folder.spent_path(trial)) - (known_cost or 0), 9) or None,
@@ -189,8 +194,11 @@ class Trials:
             detail=" ".join(filter(None, details)) or None,
             log_path=folder.relative(log_path) if verdict.log else None,
             trajectory_path=folder.relative(trajectory) if trajectory.exists() else None,
+            worker=f"{socket.gethostname()}:{os.getpid()}",
+            started_at=self._started[trial],
             finished_at=datetime.now(UTC),
         )
         record.save(folder.record_path(trial))
+        del self._started[trial]
         listener().finished(record)
         return record

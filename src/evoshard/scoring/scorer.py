@@ -70,6 +70,7 @@ class Scorer:
         grade = instance.grade(tests)
         return Verdict(
             status="resolved" if grade.resolved else "unresolved",
+            reward=grade.reward,
             failed_tests=grade.failed_tests,
             broken_tests=grade.broken_tests,
             detail=grade.detail,

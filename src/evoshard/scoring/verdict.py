@@ -9,6 +9,8 @@ Status = Literal["resolved", "unresolved", "empty_patch", "patch_failed", "timeo
 
 class Verdict(Stored):
     status: Status
+    reward: float | None = None
+    """Partial credit, if the benchmark gives it."""
     failed_tests: tuple[str, ...] = ()
     broken_tests: int | None = None
     detail: str | None = None

@@ -22,6 +22,8 @@ class Grade:
     detail: str | None = None
     broken_tests: int | None = None
     """How many of the failed tests passed before the patch, if the benchmark tells."""
+    reward: float | None = None
+    """From 0 to 1, if the benchmark gives partial credit."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +90,8 @@ class Source(BaseModel):
     digest: str
     size: int
     split: str | None = None
+    revision: str | None = None
+    """The commit of a hub data set."""
 
 
 class Suite:

@@ -1,29 +1,25 @@
-"""Every command, as a function. Each raises Refused for bad input, before any work."""
+"""The commands that plan, run and follow trials."""
 
 import functools
 import os
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack
 
+from evoshard.files.text import StrPath
 from evoshard.flows.connection import Connection
 from evoshard.flows.server_loss import despite_server_loss
-from evoshard.runs import importing
 from evoshard.runs.checking import CheckResult, plan_check
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.history import read_history
-from evoshard.runs.merge import merge_folders
 from evoshard.runs.opening import open_run, stored_config
 from evoshard.runs.plan import Plan, make_plan
 from evoshard.runs.progress import listener
 from evoshard.runs.status import RunStatus, read_status
 from evoshard.runs.summary import Summary
-from evoshard.suites.ids import chosen, read_ids
+from evoshard.suites.ids import chosen
 from evoshard.suites.load import load_suite
-
-StrPath = str | os.PathLike[str]
 
 
 class _Limits(TypedDict, total=False):
@@ -134,37 +130,6 @@ def check(
 def status(folder: StrPath) -> RunStatus:
     """Count the trials that are finished so far, also while the run goes on."""
     return read_status(RunFolder(Path(folder)))
-
-
-def merge(
-    folders: Sequence[StrPath],
-    out: StrPath,
-    *,
-    tasks: StrPath | None = None,
-    ids: StrPath | None = None,
-    split: str | None = None,
-) -> Summary:
-    """Join folders into a new one. `tasks` and `ids` say what is due, or else their plans."""
-    expected = None
-    if tasks:
-        suite = load_suite(os.fspath(tasks), split)
-        expected = [instance.id for instance in chosen(suite, Path(ids) if ids else None)]
-    elif ids:
-        expected = read_ids(Path(ids))
-    return merge_folders([Path(folder) for folder in folders], Path(out), expected)
-
-
-def import_results(
-    report: StrPath,
-    tasks: StrPath,
-    out: StrPath,
-    *,
-    name: str | None = None,
-    split: str | None = None,
-) -> Summary:
-    """Turn a run report of the official harness into a new folder of records."""
-    suite = load_suite(os.fspath(tasks), split)
-    return importing.import_report(Path(report), suite, Path(out), name)
 
 
 def _announce(config: RunConfig, *, retry: bool) -> None:

@@ -1,0 +1,38 @@
+"""All commands, in the order of the help. Each calls its namesake in the `evoshard` package."""
+
+import importlib.metadata
+from typing import Annotated
+
+import typer
+
+from evoshard.cli import compare, evolve, exchange, report, running, serve
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(importlib.metadata.version("evoshard"))
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Benchmark coding agents, and evolve their workflows.
+
+    Exit status: 0 done, whatever the score; 1 work remains; 2 refused.
+    """
+
+
+for group in (running, compare, report, exchange, evolve, serve):
+    app.add_typer(group.commands)

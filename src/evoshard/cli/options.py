@@ -1,0 +1,32 @@
+"""Arguments and flags that several commands take."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from evoshard.runs.config import RunConfig
+
+
+def setting(name: str, metavar: str | None = None, *spellings: str) -> Any:
+    """The flag for a field of RunConfig. It defaults to None, so that a YAML file can be heard."""
+    field = RunConfig.model_fields[name]
+    shown = not field.is_required() and field.default is not None and metavar
+    text = f"{field.description}  [default: {field.default}]" if shown else field.description
+    return typer.Option(*spellings, help=text, metavar=metavar, show_default=False)
+
+
+Tasks = Annotated[str, setting("tasks", "T")]
+Ids = Annotated[Path | None, setting("ids", "FILE")]
+Split = Annotated[str | None, setting("split", "NAME")]
+History = Annotated[Path | None, setting("history", "RUN")]
+Workers = Annotated[int | None, setting("workers", "N")]
+Retries = Annotated[int | None, setting("retries", "N")]
+RetryDelay = Annotated[float | None, setting("retry_delay", "S")]
+DiskBudget = Annotated[str | None, setting("disk_budget", "SIZE")]
+Scheduler = Annotated[str | None, setting("scheduler", "ADDRESS")]
+MaxCost = Annotated[float | None, setting("max_cost", "USD")]
+Rescore = Annotated[bool | None, setting("rescore_timeouts", None, "--rescore-timeouts")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")]
+NewFolder = Annotated[Path, typer.Option(metavar="DIR", help="A folder to make.")]

@@ -1,0 +1,5 @@
+"""The `show` and `report` commands."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,161 @@
+"""The commands that plan, run and follow trials."""
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from evoshard.api import running
+from evoshard.cli import display
+from evoshard.cli.options import (
+    DiskBudget,
+    Folder,
+    History,
+    Ids,
+    Json,
+    MaxCost,
+    NewFolder,
+    Rescore,
+    Retries,
+    RetryDelay,
+    Scheduler,
+    Split,
+    Tasks,
+    Workers,
+    setting,
+)
+from evoshard.runs.config import load_config
+from evoshard.runs.summary import Summary
+
+commands = typer.Typer()
+
+
+@commands.command()
+def run(
+    config: Annotated[
+        Path | None, typer.Argument(metavar="[CONFIG.yaml]", help="Settings; flags win over it.")
+    ] = None,
+    tasks: Annotated[str | None, setting("tasks", "T")] = None,
+    agent: Annotated[str | None, setting("agent", "A")] = None,
+    model: Annotated[str | None, setting("model", "A")] = None,
+    out: Annotated[Path | None, setting("out", "DIR")] = None,
+    ids: Ids = None,
+    split: Split = None,
+    shards: Annotated[int | None, setting("shards", "N")] = None,
+    only_shard: Annotated[int | None, setting("only_shard", "I")] = None,
+    history: History = None,
+    workers: Workers = None,
+    repeats: Annotated[int | None, setting("repeats", "K")] = None,
+    timeout: Annotated[float | None, setting("timeout", "S")] = None,
+    agent_timeout: Annotated[float | None, setting("agent_timeout", "S")] = None,
+    max_cost: MaxCost = None,
+    sandbox: Annotated[str | None, setting("sandbox", "docker|local")] = None,
+    image: Annotated[str | None, setting("image", "NAME")] = None,
+    cpus: Annotated[float | None, setting("cpus", "N")] = None,
+    memory: Annotated[str | None, setting("memory", "SIZE")] = None,
+    network: Annotated[bool | None, setting("network")] = None,
+    cache: Annotated[bool | None, setting("cache")] = None,
+    rescore_timeouts: Rescore = None,
+    retries: Retries = None,
+    retry_delay: RetryDelay = None,
+    disk_budget: DiskBudget = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Run an agent on tasks and score its patches, or resume doing so."""
+    flags = {name: value for name, value in locals().items() if name != "config"}
+    settings = load_config(config, flags)
+    _follow(lambda: running.run(settings), settings.out)
+
+
+@commands.command()
+def retry(
+    folder: Folder,
+    workers: Workers = None,
+    timeout: Annotated[
+        float | None,
+        typer.Option(metavar="S", help="Raise the tests' limit, and rescore timeouts."),
+    ] = None,
+    max_cost: MaxCost = None,
+    rescore_timeouts: Rescore = None,
+    retries: Retries = None,
+    retry_delay: RetryDelay = None,
+    disk_budget: DiskBudget = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Run only what a run has left unfinished."""
+    flags: Any = {name: value for name, value in locals().items() if name != "folder"}
+    _follow(lambda: running.retry(folder, **flags), folder)
+
+
+@commands.command()
+def check(
+    tasks: Tasks,
+    ids: Ids = None,
+    split: Split = None,
+    repeats: Annotated[
+        int | None, typer.Option(metavar="K", help="Score each patch K times, to find flaky tasks.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the logs here, and resume from here.")
+    ] = None,
+    workers: Workers = None,
+    timeout: Annotated[float | None, setting("timeout", "S")] = None,
+    sandbox: Annotated[str | None, setting("sandbox", "docker|local")] = None,
+    image: Annotated[str | None, setting("image", "NAME")] = None,
+    cpus: Annotated[float | None, setting("cpus", "N")] = None,
+    memory: Annotated[str | None, setting("memory", "SIZE")] = None,
+    network: Annotated[bool | None, setting("network")] = None,
+    json: Json = False,
+) -> None:
+    """Name the tasks that fail with their gold patch, pass with no fix, or are flaky."""
+    flags: Any = {name: value for name, value in locals().items() if name != "json"}
+    with display.following(lambda: display.say("Run the same command again.", aside=True)):
+        found = running.check(**flags)
+    if json:
+        print(found.model_dump_json(indent=2))
+    else:
+        display.show_check(found)
+    if any(task.verdict == "error" for task in found.findings):
+        raise typer.Exit(1)
+
+
+@commands.command()
+def status(folder: Folder, json: Json = False) -> None:
+    """Show how far each shard has come, also during a run."""
+    found = running.status(folder)
+    if json:
+        print(found.model_dump_json(indent=2))
+        return
+    display.show_status(found)
+    if any(each.state in ("failed", "stopped") for each in found.shards):
+        display.say(_retry_hint(folder))
+
+
+@commands.command()
+def shard(
+    tasks: Tasks,
+    shards: Annotated[int, typer.Option(metavar="N", help="How many shards.")],
+    out: NewFolder,
+    ids: Ids = None,
+    history: History = None,
+    split: Split = None,
+) -> None:
+    """Split tasks into even shards, and write their id lists."""
+    display.show_plan(running.shard(tasks, shards, out, ids=ids, history=history, split=split), out)
+
+
+def _follow(work: Callable[[], Summary], folder: Path) -> None:
+    def show_what_is_left() -> None:
+        if folder.exists():
+            display.show_status(running.status(folder))
+            display.say(_retry_hint(folder), "bold")
+
+    with display.following(show_what_is_left):
+        summary = work()
+    display.show_summary(summary, folder)
+
+
+def _retry_hint(folder: Path) -> str:
+    return f"To run what is left: evoshard retry {shlex.quote(str(folder))}"

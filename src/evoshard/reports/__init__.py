@@ -1,0 +1,1 @@
+"""Runs, comparisons and studies as HTML pages."""
