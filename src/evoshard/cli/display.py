@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 
 from evoshard.errors import WorkRemains, counted, listing
+from evoshard.runs import wording
 from evoshard.runs.checking import CheckResult
 from evoshard.runs.plan import Plan
 from evoshard.runs.progress import Listener, listening
@@ -24,11 +25,16 @@ _out = Console(markup=False, highlight=False, emoji=False)
 _err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _STYLES = {"resolved": "green", "finished": "green", "error": "red", "failed": "red"}
+MOST_ROWS = 15
+
+
+def plain(text: str) -> str:
+    return _CONTROL.sub("\ufffd", text)
 
 
 def say(text: str, style: str = "", *, aside: bool = False) -> None:
     """Print a line, unwrapped so that paths and commands can be copied. An aside goes to stderr."""
-    (_err if aside else _out).print(_CONTROL.sub("\ufffd", text), style=style, soft_wrap=True)
+    (_err if aside else _out).print(plain(text), style=style, soft_wrap=True)
 
 
 def problems(found: Sequence[str]) -> None:
@@ -37,6 +43,7 @@ def problems(found: Sequence[str]) -> None:
 
 
 def show_summary(summary: Summary, folder: Path) -> None:
+    _show_repos(summary)
     rows = table("status", "trials", "share")
     for status, count in summary.counts.items():
         style = _STYLES.get(status) if count else "dim"
@@ -49,6 +56,10 @@ def show_summary(summary: Summary, folder: Path) -> None:
         f"(95% interval {low:.1%} to {high:.1%})",
         "bold",
     )
+    if summary.partial_credit:
+        say(f"Mean reward, with partial credit: {summary.mean_reward:.1%}.")
+    for name, rates in wording.attempts(summary).items():
+        say(f"{name}: {rates}.")
     if summary.flagged:
         kinds = ", ".join(f"{flag} {count:,}" for flag, count in summary.flag_counts.items())
         say(
@@ -63,10 +74,8 @@ def show_summary(summary: Summary, folder: Path) -> None:
         say(f"This covers {summary.instances:,} of its {summary.suite_size:,} tasks.")
     if summary.cached_verdicts:
         say(f"{counted(summary.cached_verdicts, 'verdict')} came from the cache.")
-    if summary.cost_usd is not None:
-        unknown = summary.trials_without_cost
-        rest = f", and unknown for {counted(unknown, 'trial')}" if unknown else ""
-        say(f"Cost: ${summary.cost_usd:,.2f}{rest}.")
+    if cost := wording.cost(summary):
+        say(f"Cost: {cost}.")
     if summary.lost_cost_usd:
         say(f"Another ${summary.lost_cost_usd:,.2f} went to attempts that were cut short.")
     if summary.errors:
@@ -74,6 +83,20 @@ def show_summary(summary: Summary, folder: Path) -> None:
     if summary.unchecked:
         say(f"Not compared, as an import does not record it: {listing(summary.unchecked)}.")
     say(f"Records: {folder}")
+
+
+def _show_repos(summary: Summary) -> None:
+    # With one repository, or one for each task, the table would say nothing new.
+    if not 1 < len(summary.by_repo) < summary.instances:
+        return
+    cells = wording.repos(summary)
+    rows = table(*cells[0])
+    for row in cells[:MOST_ROWS]:
+        rows.add_row(*map(plain, row.values()))
+    show(rows)
+    if len(cells) > MOST_ROWS:
+        say(f"and {len(cells) - MOST_ROWS:,} more in summary.json", "dim")
+    say("")
 
 
 def show_status(status: RunStatus) -> None:

@@ -1,20 +1,34 @@
 """The score of a set of records, always recounted from them."""
 
 import math
-import statistics
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
+
+from pydantic import BaseModel, ConfigDict, Field
 
 from evoshard.files.stored import Stored
 from evoshard.runs.manifest import Manifest
+from evoshard.runs.rates import Score, interval, pass_at_k, pass_hat_k
 from evoshard.runs.records import STATUSES, Trial, values
 from evoshard.scoring.verdict import Status
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_Z = statistics.NormalDist().inv_cdf(0.975)
+
+class RepoScore(BaseModel):
+    """A row of the table by repository."""
+
+    model_config = ConfigDict(frozen=True)
+
+    repo: str | None
+    instances: int
+    total: int
+    resolved: int
+    resolve_rate: float
+    interval: tuple[float, float]
+    mean_reward: float
 
 
 class Summary(Stored):
@@ -27,6 +41,14 @@ class Summary(Stored):
     resolve_rate: float
     """Resolved over all trials. An error of ours stays in the denominator."""
     interval: tuple[float, float]
+    pass_at_k: dict[int, float] = Field(default_factory=dict)
+    """By k, the chance that at least one of k attempts at an instance resolves it."""
+    pass_hat_k: dict[int, float] = Field(default_factory=dict)
+    """By k, the chance that all k do: pass^k."""
+    mean_reward: float | None = None
+    """Over all trials, with 0 for an error. Without partial credit it is the resolve rate."""
+    partial_credit: bool = False
+    """Whether any reward says more than `resolved` does."""
     flagged: int
     """Trials with an integrity flag."""
     flag_counts: dict[str, int]
@@ -41,12 +63,16 @@ class Summary(Stored):
     cost_usd: float | None
     """The sum of the costs that are known; None if none is."""
     trials_without_cost: int
+    cost_per_resolved_usd: float | None = None
+    """The cost of all trials over the resolved ones; None unless every cost is known."""
     lost_cost_usd: float
     """Spent besides, on attempts that a fault or a stop cut short."""
     errors: tuple[str, ...]
     """The trials with status `error`."""
     unchecked: tuple[str, ...]
     """What a merge could not compare, because an input does not record it."""
+    by_repo: tuple[RepoScore, ...] = ()
+    """The largest repository first."""
 
 
 class Tally:
@@ -55,6 +81,8 @@ class Tally:
     def __init__(self) -> None:
         self._counts: Counter[Status] = Counter()
         self._outcomes: defaultdict[str, list[bool]] = defaultdict(list)
+        self._rewards: defaultdict[str, list[float]] = defaultdict(list)
+        self._repos: dict[str, str] = {}
         self._errors: list[Trial] = []
         self._costs: list[float] = []
         self._cached = self._flagged = self._flagged_passes = 0
@@ -63,14 +91,18 @@ class Tally:
         self._exits: Counter[str] = Counter()
 
     def add(self, batch: "pa.RecordBatch") -> None:
-        columns = (values(batch, name) for name in ("instance_id", "repeat", "status", "flags"))
-        for instance_id, repeat, status, flags in zip(*columns, strict=True):
+        names = ("instance_id", "repeat", "repo", "status", "reward", "flags")
+        columns = (values(batch, name) for name in names)
+        for instance_id, repeat, repo, status, reward, flags in zip(*columns, strict=True):
             if flags:
                 self._flagged += 1
                 self._flagged_passes += status == "resolved"
                 self._flags.update(flags)
             self._counts[status] += 1
             self._outcomes[instance_id].append(status == "resolved")
+            self._rewards[instance_id].append(credit(status, reward))
+            if repo:
+                self._repos[instance_id] = repo
             if status == "error":
                 self._errors.append(Trial(instance_id, repeat))
         self._costs += [cost for cost in values(batch, "cost_usd") if cost is not None]
@@ -80,14 +112,21 @@ class Tally:
 
     def summary(self, manifest: Manifest) -> Summary:
         total = self._counts.total()
-        unflagged = self._counts["resolved"] - self._flagged_passes
+        resolved = self._counts["resolved"]
+        unflagged = resolved - self._flagged_passes
+        scores = [self._score(each) for each in self._outcomes]
+        cost = math.fsum(self._costs)
         return Summary(
             tasks=manifest.source.name,
             agent=manifest.agent.name if manifest.agent else None,
             total=total,
             counts={status: self._counts[status] for status in STATUSES},
-            resolve_rate=self._counts["resolved"] / total,
-            interval=interval(list(self._outcomes.values())),
+            resolve_rate=resolved / total,
+            interval=interval(scores),
+            pass_at_k=pass_at_k(scores),
+            pass_hat_k=pass_hat_k(scores),
+            mean_reward=self._reward(self._rewards) / total,
+            partial_credit=self._rewards != self._outcomes,
             flagged=self._flagged,
             flag_counts=dict(sorted(self._flags.items())),
             unflagged_resolved=unflagged,
@@ -96,26 +135,45 @@ class Tally:
             instances=len(self._outcomes),
             suite_size=manifest.source.size,
             cached_verdicts=self._cached,
-            cost_usd=math.fsum(self._costs) if self._costs else None,
+            cost_usd=cost if self._costs else None,
             trials_without_cost=total - len(self._costs),
+            cost_per_resolved_usd=cost / resolved
+            if resolved and len(self._costs) == total
+            else None,
             lost_cost_usd=self._lost_cost,
             errors=tuple(map(str, sorted(self._errors))),
             unchecked=manifest.unchecked,
+            by_repo=self._by_repo(),
         )
 
+    def _score(self, instance_id: str) -> Score:
+        return Score(sum(self._outcomes[instance_id]), len(self._outcomes[instance_id]))
 
-def interval(outcomes: Sequence[Sequence[bool]]) -> tuple[float, float]:
-    """The 95% Wilson interval of the resolve rate, from each instance's outcomes.
+    def _reward(self, ids: Iterable[str]) -> float:
+        return math.fsum(reward for each in ids for reward in self._rewards[each])
 
-    Repeats of an instance are not independent. The sample size is the one that gives the variance
-    seen between instances, held between the number of instances and the number of trials.
-    """
-    trials = sum(map(len, outcomes))
-    rate = sum(map(sum, outcomes)) / trials
-    variance = math.fsum((sum(each) - rate * len(each)) ** 2 for each in outcomes) / trials**2
-    size = rate * (1 - rate) / variance if variance else len(outcomes)
-    size = min(max(size, len(outcomes)), trials)
-    centre = rate + _Z**2 / (2 * size)
-    margin = _Z * math.sqrt(rate * (1 - rate) / size + _Z**2 / (4 * size**2))
-    low, high = ((centre + sign * margin) / (1 + _Z**2 / size) for sign in (-1, 1))
-    return (0.0 if rate == 0 else low), (1.0 if rate == 1 else high)
+    def _by_repo(self) -> tuple[RepoScore, ...]:
+        members = defaultdict(list)
+        for instance_id in self._outcomes:
+            members[self._repos.get(instance_id)].append(instance_id)
+        rows = []
+        for repo, ids in members.items():
+            scores = [self._score(each) for each in ids]
+            resolved, total = map(sum, zip(*scores, strict=True))
+            rows.append(
+                RepoScore(
+                    repo=repo,
+                    instances=len(ids),
+                    total=total,
+                    resolved=resolved,
+                    resolve_rate=resolved / total,
+                    interval=interval(scores),
+                    mean_reward=self._reward(ids) / total,
+                )
+            )
+        return tuple(sorted(rows, key=lambda row: (-row.instances, row.repo or "")))
+
+
+def credit(status: Status, reward: float | None) -> float:
+    """What a trial adds to the mean reward, also if its record has none."""
+    return float(status == "resolved") if reward is None else reward

@@ -1,0 +1,137 @@
+"""Compare two folders on the instances that both have."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from evoshard.comparing import doubts, power, wording
+from evoshard.comparing.judging import judge
+from evoshard.comparing.models import Comparison, Flip, RepoChange, Side
+from evoshard.comparing.permutation import Pair
+from evoshard.comparing.results import Results
+from evoshard.errors import Refused, listing
+from evoshard.runs.rates import interval
+
+
+def compare_folders(base: Path, new: Path) -> Comparison:
+    """Raises Refused if a folder cannot be read, or if the two share no instance."""
+    runs, problems = [], []
+    for path in (base, new):
+        try:
+            runs.append(Results(path))
+        except Refused as refusal:
+            problems += refusal.problems
+    if problems:
+        raise Refused(*dict.fromkeys(problems))
+    return _compared(*runs)
+
+
+def _compared(base: Results, new: Results) -> Comparison:
+    ids = sorted(base.by_id.keys() & new.by_id.keys())
+    if not ids:
+        has = (
+            f"{run.path} has {listing(sorted(run.by_id), 2)} of {run.manifest.source.name}"
+            for run in (base, new)
+        )
+        raise Refused(
+            f"No task has a result in both runs: {'; '.join(has)}. "
+            "Run both agents on the same tasks, or join parts of one run with `evoshard merge`."
+        )
+    pairs = {each: Pair(base.by_id[each].score, new.by_id[each].score) for each in ids}
+    repos = {each: new.by_id[each].repo or base.by_id[each].repo for each in ids}
+    alike = Counter(pairs.values())
+    judgement = judge(alike)
+    is_open = judgement.verdict == "inconclusive"
+    needed = power.needed(alike) if is_open else None
+    suite_size = max(run.manifest.source.size for run in (base, new))
+
+    costed = [each for each in ids if None not in (base.by_id[each].cost, new.by_id[each].cost)]
+    before, after = (_side(run, ids, costed) for run in (base, new))
+    cost_difference = None
+    if before.cost_per_trial_usd is not None and after.cost_per_trial_usd is not None:
+        cost_difference = after.cost_per_trial_usd - before.cost_per_trial_usd
+
+    flips = [_flip(each, repos[each], pair) for each, pair in pairs.items() if pair.difference]
+    gained = tuple(flip.instance_id for flip in flips if flip.difference > 0)
+    lost = tuple(flip.instance_id for flip in flips if flip.difference < 0)
+    results = [run.by_id[each] for run in (base, new) for each in ids]
+    return Comparison(
+        **judgement._asdict(),
+        sentence=wording.sentence(judgement, len(ids)),
+        paired=len(ids),
+        gained=len(gained),
+        lost=len(lost),
+        test="permutation" if any(each.trials > 1 for each in results) else "mcnemar",
+        cost_difference_usd=cost_difference,
+        costed=len(costed),
+        partial_credit=any(each.reward != each.resolved for each in results),
+        needed=needed,
+        advice=wording.advice(needed, len(ids), suite_size) if is_open else None,
+        warnings=tuple(doubts.warnings(base, new, ids, judgement.verdict)),
+        notes=tuple(doubts.notes(base, new, ids)),
+        base=before,
+        new=after,
+        by_repo=_by_repo(pairs, repos),
+        gained_ids=gained,
+        lost_ids=lost,
+        flips=tuple(flips),
+    )
+
+
+def _side(run: Results, ids: Sequence[str], costed: Sequence[str]) -> Side:
+    results = [run.by_id[each] for each in ids]
+    scores = [each.score for each in results]
+    resolved = sum(each.resolved for each in results)
+    costs = {each: cost for each in ids if (cost := run.by_id[each].cost) is not None}
+    per_trial = [costs[each] / run.by_id[each].trials for each in costed]
+    all_known = len(costs) == len(ids)
+    return Side(
+        folder=str(run.path),
+        agent=run.manifest.agent.name if run.manifest.agent else None,
+        tasks=run.manifest.source.name,
+        finished=run.finished,
+        trials=sum(each.trials for each in results),
+        resolved=resolved,
+        resolve_rate=statistics.fmean(each.rate for each in scores),
+        interval=interval(scores),
+        mean_reward=statistics.fmean(each.reward / each.trials for each in results),
+        errors=sum(each.errors for each in results),
+        flagged=sum(each.flagged for each in results),
+        cost_per_trial_usd=statistics.fmean(per_trial) if per_trial else None,
+        cost_per_resolved_usd=math.fsum(costs.values()) / resolved
+        if resolved and all_known
+        else None,
+        left_out=tuple(sorted(run.by_id.keys() - ids)),
+    )
+
+
+def _flip(instance_id: str, repo: str | None, pair: Pair) -> Flip:
+    return Flip(
+        instance_id=instance_id,
+        repo=repo,
+        base_resolved=pair.base.resolved,
+        base_trials=pair.base.trials,
+        new_resolved=pair.new.resolved,
+        new_trials=pair.new.trials,
+        difference=float(pair.difference),
+    )
+
+
+def _by_repo(pairs: Mapping[str, Pair], repos: Mapping[str, str | None]) -> tuple[RepoChange, ...]:
+    members = defaultdict(list)
+    for instance_id, pair in pairs.items():
+        members[repos[instance_id]].append(pair)
+    rows = (
+        RepoChange(
+            repo=repo,
+            paired=len(own),
+            gained=sum(new.rate > base.rate for base, new in own),
+            lost=sum(new.rate < base.rate for base, new in own),
+            base_rate=statistics.fmean(base.rate for base, _ in own),
+            new_rate=statistics.fmean(new.rate for _, new in own),
+        )
+        for repo, own in members.items()
+    )
+    return tuple(sorted(rows, key=lambda row: (-row.paired, row.repo or "")))

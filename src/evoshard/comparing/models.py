@@ -1,0 +1,110 @@
+"""The result of a comparison, which `compare --json` prints. See docs/comparing.md."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from evoshard.files.stored import Stored
+
+Verdict = Literal["improved", "inconclusive", "worse"]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Side(_Part):
+    """One of the two runs. Its figures cover the paired instances only, each with equal weight."""
+
+    folder: str
+    agent: str | None
+    tasks: str
+    finished: bool
+    trials: int
+    resolved: int
+    resolve_rate: float
+    interval: tuple[float, float]
+    mean_reward: float
+    errors: int
+    """Trials that ended in an error of ours. They count as not resolved."""
+    flagged: int
+    """Resolved trials with an integrity flag. They count as resolved."""
+    cost_per_trial_usd: float | None
+    """Over the instances whose costs both runs know."""
+    cost_per_resolved_usd: float | None
+    """None unless every cost is known."""
+    left_out: tuple[str, ...]
+    """Its instances that the other run lacks."""
+
+
+class Flip(_Part):
+    """An instance that one run resolves more often than the other."""
+
+    instance_id: str
+    repo: str | None
+    base_resolved: int
+    base_trials: int
+    new_resolved: int
+    new_trials: int
+    difference: float
+
+
+class RepoChange(_Part):
+    repo: str | None
+    paired: int
+    gained: int
+    lost: int
+    base_rate: float
+    new_rate: float
+
+
+class Needed(_Part):
+    """Two ways to a verdict 4 times in 5, if the true difference is the one that was seen."""
+
+    tasks: int
+    """Paired instances in all, with the repeats as they are."""
+    more_trials: int
+    """What the added instances take, over both runs."""
+    repeats: int | None
+    """Or this many repeats of the same instances in each run; None if repeats cannot do it."""
+    noise_measured: bool
+    """Whether both runs have repeats. If not, `repeats` is the best case."""
+
+
+class Comparison(Stored):
+    """Differences are the new run's figure minus the base's."""
+
+    verdict: Verdict
+    sentence: str
+    """The verdict in plain words, with its figures."""
+    paired: int
+    """Instances that have a result in both runs."""
+    gained: int
+    lost: int
+    difference: float
+    interval: tuple[float, float]
+    """95%. It holds 0 exactly when the verdict is inconclusive."""
+    p_value: float
+    """Two-sided. It is 0.05 or more exactly when the verdict is inconclusive."""
+    test: Literal["mcnemar", "permutation"]
+    cost_difference_usd: float | None
+    """For a trial, over the instances whose costs both runs know."""
+    costed: int
+    """How many those are."""
+    partial_credit: bool
+    """Whether the mean rewards say more than the rates do. The verdict is about the rates."""
+    needed: Needed | None
+    """None if there is a verdict, or no difference at all."""
+    advice: str | None
+    """When inconclusive: what would settle it, in plain words."""
+    warnings: tuple[str, ...]
+    """Reasons to doubt the verdict."""
+    notes: tuple[str, ...]
+    """What was left out, or could not be checked."""
+    base: Side
+    new: Side
+    by_repo: tuple[RepoChange, ...]
+    gained_ids: tuple[str, ...]
+    lost_ids: tuple[str, ...]
+    flips: tuple[Flip, ...]
+    """The gained and the lost instances, by id."""

@@ -1,0 +1,77 @@
+"""A comparison in plain words, the same in the terminal, the report and the Prefect page."""
+
+from evoshard.comparing.judging import Judgement
+from evoshard.comparing.models import Comparison, Needed, Side
+from evoshard.comparing.power import FEWEST_TASKS, MOST_REPEATS
+from evoshard.errors import counted
+from evoshard.runs.wording import dollars
+
+_OPENINGS = {
+    "improved": "The new run is better",
+    "worse": "The new run is worse",
+    "inconclusive": "These runs do not show which is better",
+}
+
+
+def sentence(judgement: Judgement, paired: int) -> str:
+    difference, (low, high), p_value, verdict = judgement
+    chance = "p < 0.0001" if p_value < 0.0001 else f"p = {p_value:.3g}"
+    return (
+        f"{_OPENINGS[verdict]}: {points(difference)} points on {counted(paired, 'task')} "
+        f"(95% interval {points(low)} to {points(high)}, {chance})."
+    )
+
+
+def advice(needed: Needed | None, paired: int, suite_size: int) -> str:
+    if needed is None:
+        return (
+            "The scores are equal, so there is no difference to size a larger run by. "
+            "Four times the tasks would at least halve the interval."
+        )
+    text = (
+        f"If the true difference is the one seen, about {needed.tasks:,} tasks would show it "
+        f"4 times in 5, which is {counted(needed.more_trials, 'more trial')}"
+    )
+    text += f"; the benchmark has {suite_size:,}. " if needed.tasks > suite_size else ". "
+    if paired < FEWEST_TASKS:
+        return text + f"Repeats cannot settle it on fewer than {FEWEST_TASKS} tasks."
+    if needed.repeats is None:
+        return text + f"Repeats of these tasks are unlikely to settle it, even {MOST_REPEATS}."
+    runs = f"{needed.repeats} repeats in both runs ({2 * needed.repeats * paired:,} trials in all)"
+    if needed.noise_measured:
+        return text + f"So would about {runs}."
+    return text + (
+        f"On these tasks it takes at least {runs}, and no number may do if the agents are good "
+        "at different tasks. Two repeats of each would tell more."
+    )
+
+
+def side(run: Side, partial_credit: bool) -> str:
+    name = f"{run.folder} ({run.agent})" if run.agent else run.folder
+    text = f"{name} resolved {run.resolved:,} of {run.trials:,}, {run.resolve_rate:.1%}"
+    if partial_credit:
+        text += f"; mean reward {run.mean_reward:.1%}"
+    if run.errors:
+        text += f"; {counted(run.errors, 'error')}"
+    if run.cost_per_resolved_usd:
+        text += f"; {dollars(run.cost_per_resolved_usd)} for each resolved task"
+    return text
+
+
+def cost_change(comparison: Comparison) -> str | None:
+    before, after = comparison.base.cost_per_trial_usd, comparison.new.cost_per_trial_usd
+    if before is None or after is None:
+        return None
+    text = f"{dollars(abs(after - before))} {'less' if after < before else 'more'} a trial"
+    if after == before:
+        text = "the same"
+    elif before:
+        text += f" ({after / before - 1:+.0%})"
+    if comparison.costed < comparison.paired:
+        text += f", on the {counted(comparison.costed, 'task')} whose costs both runs know"
+    return text
+
+
+def points(share: float) -> str:
+    """With a second decimal where the first would hide the side of 0 that it is on."""
+    return f"{100 * share:+.{2 if 0 < abs(share) < 0.0005 else 1}f}"

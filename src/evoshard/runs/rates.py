@@ -1,0 +1,67 @@
+"""What the repeated outcomes of instances say about an agent."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+Z = statistics.NormalDist().inv_cdf(0.975)
+# Beyond these, a value for every k would bury the summary.
+_KS = (*range(1, 11), 16, 20, 25, 32, 50, 64, 100, 128, 200, 256, 500, 1000)
+
+
+class Score(NamedTuple):
+    """The outcome of one instance."""
+
+    resolved: int
+    trials: int
+
+    @property
+    def rate(self) -> float:
+        return self.resolved / self.trials
+
+
+def interval(scores: Collection[Score]) -> tuple[float, float]:
+    """The 95% Wilson interval of the resolve rate, in which instances have equal weight.
+
+    Repeats of an instance are not independent. The sample size is the one that gives the variance
+    seen between instances, held between the number of instances and the number of trials.
+    """
+    trials = sum(each.trials for each in scores)
+    rates = [each.rate for each in scores]
+    rate = statistics.fmean(rates)
+    variance = math.fsum((each - rate) ** 2 for each in rates) / len(rates) ** 2
+    size = rate * (1 - rate) / variance if len(set(rates)) > 1 else len(scores)
+    size = min(max(size, len(scores)), trials)
+    centre = rate + Z**2 / (2 * size)
+    margin = Z * math.sqrt(rate * (1 - rate) / size + Z**2 / (4 * size**2))
+    low, high = ((centre + sign * margin) / (1 + Z**2 / size) for sign in (-1, 1))
+    return (0.0 if rate == 0 else low), (1.0 if rate == 1 else high)
+
+
+def pass_at_k(scores: Collection[Score]) -> dict[int, float]:
+    """By k, the chance that at least one of k attempts at an instance resolves it."""
+    failures = [Score(each.trials - each.resolved, each.trials) for each in scores]
+    return {k: (len(scores) - total) / len(scores) for k, total in _all_of_k(failures).items()}
+
+
+def pass_hat_k(scores: Collection[Score]) -> dict[int, float]:
+    """By k, the chance that all of k attempts at an instance resolve it: pass^k."""
+    return {k: total / len(scores) for k, total in _all_of_k(scores).items()}
+
+
+def _all_of_k(scores: Collection[Score]) -> dict[int, float]:
+    """The sum over instances of the share of their k-subsets of trials that hold only passes.
+
+    That is unbiased, where the k-th power of a rate is not. It needs k trials of every instance.
+    """
+    alike = Counter(scores)
+    fewest = min(each.trials for each in alike)
+    return {
+        k: math.fsum(
+            count * (math.comb(each.resolved, k) / math.comb(each.trials, k))
+            for each, count in alike.items()
+        )
+        for k in (*(k for k in _KS if k < fewest), fewest)
+    }
