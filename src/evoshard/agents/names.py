@@ -15,8 +15,9 @@ SOLVERS = {
 """Each short form, with the setting that follows its colon."""
 
 CHOICES = (
-    "gold, empty, a predictions file, mini:MODEL, cmd:COMMAND, host:COMMAND, claude-code, codex, "
-    "python:MODULE:FUNCTION, repair, seed, or an agent or workflow file"
+    "gold, empty, a predictions file or mini-swe-agent's output folder, mini:MODEL, cmd:COMMAND, "
+    "host:COMMAND, claude-code, codex, python:MODULE:FUNCTION, repair, seed, "
+    "or an agent or workflow file"
 )
 NAMES = (*BASELINES, *SOLVERS, "seed")
 

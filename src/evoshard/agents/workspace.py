@@ -229,7 +229,7 @@ class Workspace:
 def open_workspace(provider: Provider, spec: Spec, instance: Instance) -> Iterator[Workspace]:
     """The instance's repository as the work starts, with no trace of what came later."""
     with provider.open(spec) as sandbox:
-        instance.prepare(sandbox)
+        instance.prepare_for_agent(sandbox)
         sandbox.chore("take the future out of the git history", _FORGET_FUTURE)
         yield Workspace(provider, sandbox)
 

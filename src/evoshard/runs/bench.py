@@ -24,7 +24,7 @@ class Bench:
         """Raises Refused if the instances cannot be scored here."""
         imaged = any(each.image for each in instances)
         kind: Kind = config.sandbox or ("docker" if imaged else "local")
-        self.notices: list[str] = []
+        self.notices = list(suite.notices)
         """What the user should know before the work starts."""
         if kind == "local" and not config.sandbox and suite.name != "demo":
             self.notices.append(
@@ -86,6 +86,7 @@ class Bench:
             cpus=self.config.cpus,
             memory_bytes=self.config.memory,
             capabilities=instance.capabilities,
+            shm_bytes=instance.shm_bytes,
         )
 
     def notice(self, message: str) -> None:

@@ -81,15 +81,17 @@ class RunConfig(BenchConfig):
 
     tasks: Annotated[str, BeforeValidator(_text)] = Field(
         min_length=1,
-        description="demo, verified, lite, a hub data set, a Parquet, JSON or JSONL file, "
-        "or a folder of tasks.",
+        description="demo, verified, lite, multilingual, featurebench, a hub data set (NAME or "
+        "NAME@REVISION), a Parquet, JSON or JSONL file, or a folder of Harbor's or your own tasks.",
     )
     agent: Annotated[str, BeforeValidator(_text)] = Field(min_length=1, description=f"{CHOICES}.")
     model: Annotated[str | None, BeforeValidator(_text)] = Field(
         None, description="The agent for a workflow's nodes that name no model, such as mini:MODEL."
     )
     out: Path = Field(description="The run's folder. If it holds this run, the run resumes.")
-    split: str | None = Field(None, description="The split of a hub data set; test by default.")
+    split: str | None = Field(
+        None, description="The split of a hub data set; by default test, or fast for FeatureBench."
+    )
     ids: Path | None = Field(None, description="A file of the ids to take, one a line.")
     shards: int = Field(
         1, ge=1, le=MAX_SHARDS, description="How many shards to split the tasks into."

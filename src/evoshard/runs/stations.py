@@ -45,7 +45,7 @@ class Charter:
         return cls(
             token=token,
             config=bench.config.model_copy(update={"scheduler": None}),
-            tasks=str(Path(suite.name).resolve()) if is_path(suite.name) else suite.name,
+            tasks=str(Path(suite.name).resolve()) if is_path(suite.address) else suite.address,
             split=suite.split,
             versions=_versions(bench),
         )

@@ -36,6 +36,7 @@ class Spec:
     cpus: float | None = None
     memory_bytes: int | None = None
     capabilities: tuple[str, ...] = ()
+    shm_bytes: int | None = None
 
 
 @dataclass(frozen=True)

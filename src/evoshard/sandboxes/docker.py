@@ -89,6 +89,7 @@ class DockerSandbox(Sandbox):
                 nano_cpus=int(spec.cpus * 1e9) if spec.cpus else None,
                 mem_limit=spec.memory_bytes,
                 memswap_limit=spec.memory_bytes,
+                shm_size=spec.shm_bytes,
             ),
         )
         self._api.start(self._id)

@@ -33,9 +33,10 @@ exit {_REJECTED}
 """
 
 
-def apply(sandbox: Sandbox, patch: bytes) -> tuple[bool, bytes]:
-    """Try each way of applying the patch. Returns whether one worked, and what they printed."""
-    done = sandbox.run(_APPLY, timeout=CHORE_SECONDS, stdin=patch)
+def apply(sandbox: Sandbox, patch: bytes, command: str | None = None) -> tuple[bool, bytes]:
+    """Try each way, or only `command`. Returns whether one worked, and what they printed."""
+    script = f"{command} || exit {_REJECTED}" if command else _APPLY
+    done = sandbox.run(script, timeout=CHORE_SECONDS, stdin=patch)
     if done.exit_code not in (0, _REJECTED):
         raise Fault(f"Could not try the patch, which takes git and a repository: {done.cause}")
     return done.exit_code == 0, done.output

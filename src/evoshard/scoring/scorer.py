@@ -55,13 +55,14 @@ class Scorer:
 
     def _judge(self, instance: Instance, patch: bytes, sandbox: Sandbox) -> Verdict:
         instance.prepare(sandbox)
-        applied, log = patches.apply(sandbox, patch)
+        applied, log = patches.apply(sandbox, patch, instance.apply_command)
         if not applied:
             return Verdict(status="patch_failed", detail="The patch does not apply.", log=log)
         tests = instance.test(sandbox, self.timeout)
         if tests.timed_out:
             return Verdict(
                 status="timeout",
+                reward=instance.reward_so_far(tests),
                 detail=f"The tests were stopped after {self.timeout:g} s.",
                 test_seconds=self.timeout,
                 output_truncated=tests.truncated,

@@ -40,6 +40,19 @@ class Instance(ABC):
     workdir: str = "/testbed"
     capabilities: tuple[str, ...] = ()
     """Linux capabilities that its tests need."""
+    shm_bytes: int | None = None
+    """The size of /dev/shm, if Docker's default is too small."""
+    apply_command: str | None = None
+    """The one way to apply a patch, given on standard input, if not SWE-bench's chain."""
+
+    @property
+    def group(self) -> tuple[str, ...]:
+        """Instances of one group share an environment, and so a shard."""
+        return self.repo, self.version
+
+    @property
+    def has_gold(self) -> bool:
+        return bool(self.gold_patch)
 
     @property
     @abstractmethod
@@ -59,6 +72,10 @@ class Instance(ABC):
     def prepare(self, sandbox: Sandbox) -> None:
         """Bring a fresh sandbox to the state that the work starts from: a git work tree."""
 
+    def prepare_for_agent(self, sandbox: Sandbox) -> None:
+        """As `prepare`, and take away whatever would give the answer away."""
+        self.prepare(sandbox)
+
     @abstractmethod
     def test(self, sandbox: Sandbox, timeout: float) -> Completed:
         """Add the hidden tests and run them."""
@@ -66,6 +83,14 @@ class Instance(ABC):
     @abstractmethod
     def grade(self, tests: Completed) -> Grade:
         """Judge tests that ended in time."""
+
+    def reward_so_far(self, tests: Completed) -> float | None:
+        """The partial credit of tests that ran out of time."""
+        return None
+
+    def borrows_answer(self, line: str) -> bool:
+        """Whether an added line reaches for a solution that is at hand when the tests run."""
+        return False
 
     @property
     def added_tests(self) -> Collection[str]:
@@ -92,6 +117,8 @@ class Source(BaseModel):
     split: str | None = None
     revision: str | None = None
     """The commit of a hub data set."""
+    ref: str | None = None
+    """The branch, tag or commit that was asked for."""
 
 
 class Suite:
@@ -102,6 +129,10 @@ class Suite:
     ) -> None:
         """Each instance comes with its place in the user's files, for messages."""
         self.name, self.split = name, split
+        self.revision: str | None = None
+        self.ref: str | None = None
+        self.notices: list[str] = []
+        """What the user should know about how it was loaded."""
         self.instances: dict[str, Instance] = {}
         self.answer_paths: set[Path] = set()
         """Files and folders on this machine that hold solutions or hidden tests."""
@@ -130,7 +161,19 @@ class Suite:
             (each.id, each.statement, each.gold_patch or b"", each.image or "", each.fingerprint)
             for each in self.instances.values()
         )
-        return Source(name=self.name, digest=digest(content), size=len(content), split=self.split)
+        return Source(
+            name=self.name,
+            digest=digest(content),
+            size=len(content),
+            split=self.split,
+            revision=self.revision,
+            ref=self.ref,
+        )
+
+    @property
+    def address(self) -> str:
+        """The `--tasks` that loads the same instances again."""
+        return f"{self.name}@{self.revision}" if self.revision else self.name
 
     def select(self, ids: Sequence[str] | None, origin: object = "") -> list[Instance]:
         """The instances with these ids, or all. Ids from `origin` that are unknown are refused."""
