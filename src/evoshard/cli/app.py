@@ -30,7 +30,7 @@ def _about(
 ) -> None:
     """Benchmark coding agents, and evolve their workflows.
 
-    Exit status: 0 done, whatever the score; 1 work remains; 2 refused.
+    Exit status: 0 done, whatever the score; 1 work remains, or --fail-if-worse; 2 refused.
     """
 
 
