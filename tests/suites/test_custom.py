@@ -7,7 +7,7 @@ import pytest
 from evoshard import Refused
 from evoshard.errors import Fault
 from evoshard.suites.load import load_suite
-from tests.support import BASE_IMAGE, BROKEN, records, run_plainly, statuses, write
+from tests.support import BASE_IMAGE, BROKEN, FIX, records, run_plainly, statuses, write
 
 
 @pytest.mark.parametrize(
@@ -21,6 +21,7 @@ from tests.support import BASE_IMAGE, BROKEN, records, run_plainly, statuses, wr
         ({"tasks": [{"id": "a"}, {"id": "a"}]}, "task 2: a is also at .*task 1"),
         ({"tasks": [{"id": "a b"}]}, "cannot be an id"),
         ({"tasks": "a"}, "lists no tasks"),
+        ({"tasks": None, "taks": [{"id": "a"}]}, "did you mean tasks"),
     ],
 )
 def test_a_bad_task_file_is_refused(project, settings, message):
@@ -46,7 +47,9 @@ def test_a_repository_that_changes_during_a_run_is_noticed(project):
         instance.files.archive()
 
 
-def test_the_fix_can_be_taken_out_of_a_repository_that_has_it(project):
+@pytest.mark.parametrize("patch", [FIX.encode(), FIX.replace("\n", "\r\n").encode("utf-16")])
+def test_the_fix_can_be_taken_out_of_a_repository_that_has_it(project, patch):
+    write(project.path / "fix.patch", patch)
     write(project.path / "repo/calc.py", BROKEN.replace("-", "+"))
     run_plainly(tasks=project.tasks(repo_has_fix=True), agent="gold", out="o")
     assert statuses("o") == {"a": "resolved"}

@@ -2,13 +2,16 @@
 
 import codecs
 import os
+import re
 from pathlib import Path
 
 from evoshard.errors import Refused
-
-MAX_FILE_BYTES = 2**30
+from evoshard.files.limits import MAX_FILE_BYTES, MAX_PATCH_BYTES, size
 
 StrPath = str | os.PathLike[str]
+
+PARQUET_MARK = b"PAR1"
+_CHUNK = 1 << 20
 
 # UTF-32's little-endian mark begins with UTF-16's, so it has to come first.
 _MARKS = (
@@ -17,31 +20,70 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+# What is often given in place of the file that was meant.
+_OTHER_KINDS = {
+    (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh91AY&SY"): "is compressed. Unpack it.",
+    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): (
+        "is a zip archive or an office document. Unpack it, or save it as plain text."
+    ),
+    (b"{\\rtf", b"%PDF-"): "is a formatted document. Save it as plain text.",
+    (PARQUET_MARK + b"\x15",): "is a Parquet table, where a text file is expected. Check the path.",
+    (b"version https://git-lfs",): "is a Git LFS pointer, not the file. Run `git lfs pull`.",
+}
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
-    """Read a whole file, or refuse with the cause."""
+    """Read a whole file or pipe, or refuse with the cause."""
     try:
-        if path.stat().st_size > limit:
-            raise Refused(f"{path} is larger than the limit of {limit >> 20} MiB. Split it up.")
-        return path.read_bytes()
+        with path.open("rb") as file:
+            length = os.fstat(file.fileno()).st_size
+            chunks = [file.read(length)] if length <= limit else []
+            # A pipe has no size, and may have no end.
+            while length <= limit and (chunk := file.read(_CHUNK)):
+                chunks.append(chunk)
+                length += len(chunk)
     except FileNotFoundError:
         raise Refused(f"{path} does not exist. Check the path.") from None
     except IsADirectoryError:
         raise Refused(f"{path} is a folder. Give the path of a file.") from None
     except OSError as error:
         raise Refused(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    if length > limit:
+        raise Refused(
+            f"{path} is larger than the limit of {size(limit)}. Check the path, or split the file."
+        )
+    return b"".join(chunks)
 
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     """Read UTF-8, UTF-16 or UTF-32, with or without a byte order mark. Lines end in "\\n"."""
-    data = read_bytes(path, limit)
+    return text_of(read_bytes(path, limit), path)
+
+
+def text_of(data: bytes, path: Path) -> str:
+    """As `read_text`, for what has been read already."""
+    return _decoded(data, path).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_patch(path: Path) -> bytes:
+    """The bytes as they are, unless a byte order mark shows that a shell or editor recoded them."""
+    data = read_bytes(path, MAX_PATCH_BYTES)
+    if _encoding(data) == "utf-8-sig":
+        return data.removeprefix(codecs.BOM_UTF8)
+    return _decoded(data, path).encode()
+
+
+def _decoded(data: bytes, path: Path) -> str:
+    for marks, cause in _OTHER_KINDS.items():
+        if data.startswith(marks):
+            raise Refused(f"{path} {cause}")
+    encoding = _encoding(data)
     try:
-        text = data.decode(_encoding(data))
+        return data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Refused(f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        name = encoding.upper().removesuffix("-SIG")
+        raise Refused(f"{path}, line {line}: this is not {name} text. Save it as UTF-8.") from None
 
 
 def _encoding(data: bytes) -> str:
@@ -55,6 +97,17 @@ def _encoding(data: bytes) -> str:
     return "utf-8-sig"
 
 
+def plain_name(key: str) -> str:
+    """A key or a heading as our code spells it: `Instance ID` is `instance_id`."""
+    return re.sub(r"[\s-]+", "_", key.strip().lower())
+
+
 def anchored(folder: Path, path: str | Path) -> Path:
     """A user's path, which starts at `folder` unless it is absolute or begins with `~`."""
     return folder / os.path.expanduser(path)  # noqa: PTH111 (Path's raises for an unknown user.)
+
+
+def anchored_text(folder: Path, path: str) -> str:
+    """As `anchored`, for a setting that also takes names: `./demo` must not become `demo`."""
+    text = str(anchored(folder, path))
+    return f"./{text}" if path.startswith("./") and "/" not in text else text

@@ -6,9 +6,10 @@ it: a note goes only with the last node that wrote it, and any other break fails
 
 from itertools import pairwise
 
-from evoshard.search.mutations.draft import CONDITIONS, Draft, Impossible
+from evoshard.search.mutations.draft import Draft, Impossible
 from evoshard.workflows.canonical import runs_a_program
 from evoshard.workflows.nodes import AgentNode, ForkNode, GateNode, JoinNode, Node
+from evoshard.workflows.workflow import CONDITIONS
 
 REVIEWING_ROLES = ("health_checker", "code_reviewer", "adversarial_tester", "skill_reviewer", "ceo")
 """They judge a change, so they belong after a node that edits."""

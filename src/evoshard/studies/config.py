@@ -1,5 +1,6 @@
 """The settings of a study, from its file and from flags. See docs/evolving.md."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,9 +11,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, Strict, model_valid
 from evoshard.agents.names import is_model_file
 from evoshard.data import DEMO
 from evoshard.errors import Refused, listing
+from evoshard.files import rows
 from evoshard.files.settings import plain_keys, read_yaml, validated
-from evoshard.runs.config import Conditions, Seconds
-from evoshard.sandboxes.base import Kind
+from evoshard.files.text import anchored, anchored_text
+from evoshard.runs.config import BenchConfig
 from evoshard.search.proposal import MutationSpace
 from evoshard.search.settings import SearchSettings
 from evoshard.studies.budget import Budget, caps_from_text
@@ -24,7 +26,8 @@ from evoshard.workflows.workflow import MAX_NODES
 DEMO_STUDY = DEMO.parent / "studies" / "demo.yaml"
 SPLITS = ("training_instances", "holdout_instances")
 _HOLDOUT = {"holdout_instances", "holdout_fraction"}
-_RUN = {name: field.default for name, field in Conditions.model_fields.items()}
+_EXAMPLES = {"out": "--out DIR", "budget": "--budget 2000, or budget: {rollouts: 2000}"}
+_ID_FILES = (".txt", ".csv", ".tsv", *rows.SUFFIXES)
 
 Ids = Annotated[
     tuple[Annotated[str, Field(min_length=1)], ...],
@@ -38,7 +41,7 @@ Text = Annotated[
 ]
 
 
-class StudyConfig(SearchSettings):
+class StudyConfig(SearchSettings, BenchConfig):
     """Everything that `evolve` takes. Each field is a key of the study's file."""
 
     out: File
@@ -67,19 +70,6 @@ class StudyConfig(SearchSettings):
     folder: File = Path()
     """Where the modules that the study names are looked for. A file's own, by default."""
 
-    workers: int = Field(default=4, ge=1, le=1024)
-    retries: int = Field(default=3, ge=0, le=12)
-    retry_delay: float = Field(default=2, ge=0)
-    timeout: Seconds = _RUN["timeout"]
-    agent_timeout: Seconds = _RUN["agent_timeout"]
-    sandbox: Kind | None = None
-    image: str = _RUN["image"]
-    cpus: float | None = None
-    memory: str | int | None = None
-    disk_budget: str | int | None = None
-    scheduler: str | None = None
-    network: bool = _RUN["network"]
-
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         training, holdout = self.training_instances or (), self.holdout_instances or ()
@@ -94,6 +84,8 @@ class StudyConfig(SearchSettings):
             self.evaluator and training and (holdout or self.holdout_fraction)
         ):
             raise ValueError("tasks is missing. Add it, or give --tasks.")
+        if self.repeats != 1:
+            raise ValueError("the search decides what it repeats. Use audit_repeats, not repeats.")
         if self.scheduler and self.evaluator:
             raise ValueError("an evaluator runs on this machine, not on a scheduler. Keep one.")
         if self.models and self.mutations.models:
@@ -132,17 +124,17 @@ def load_study(base: StudyConfig | Path | None, flags: Mapping[str, Any]) -> Stu
     if given.keys() & _HOLDOUT:
         values = {name: value for name, value in values.items() if name not in _HOLDOUT}
     values |= given
-    examples = {"out": "--out DIR", "budget": "--budget 2000, or budget: {rollouts: 2000}"}
-    if missing := [name for name in examples if name not in values]:
-        raise Refused(*(f"{name} is missing. Give it like {examples[name]}." for name in missing))
     try:
         return validated(StudyConfig, values, "", strict=False)
     except Refused as refusal:
-        # What a flag got wrong is not to be looked for in the file.
-        problems = (
-            each if not place or re.split(r"\W", each)[0] in given else f"{place}: {each}"
-            for each in refusal.problems
-        )
+        problems = []
+        for each in refusal.problems:
+            name = re.split(r"\W", each)[0]
+            if name in _EXAMPLES and name not in values:
+                problems.append(f"{name} is missing. Give it like {_EXAMPLES[name]}.")
+            else:
+                # What a flag got wrong is not to be looked for in the file.
+                problems.append(each if not place or name in given else f"{place}: {each}")
         raise Refused(*problems) from None
 
 
@@ -156,7 +148,7 @@ def _spelled_out(values: dict[str, Any], folder: Path, place: str) -> dict[str, 
     }
     for name, test in is_a_path.items():
         if isinstance(value := values.get(name), str | Path) and test(str(value)):
-            values[name] = str(folder / Path(value).expanduser())
+            values[name] = anchored_text(folder, str(value))
     for name in SPLITS:
         if isinstance(value := values.get(name), str | Path):
             values[name] = _ids(value, folder)
@@ -173,9 +165,9 @@ def _spelled_out(values: dict[str, Any], folder: Path, place: str) -> dict[str, 
 
 def _ids(given: str | Path, folder: Path) -> list[str]:
     """A file of ids, or the ids themselves with commas between."""
-    ids = re.findall(r"[^\s,]+", str(given))
-    if isinstance(given, Path) or (len(ids) == 1 and len(given) < 255):
-        path = folder / Path(given).expanduser()
-        if isinstance(given, Path) or path.is_file() or path.suffix in (".txt", ".json", ".csv"):
-            return read_ids(path)
-    return ids
+    path = anchored(folder, given)
+    is_named_like_a_file = "," not in str(given) and path.suffix.lower() in _ID_FILES
+    # Path.is_file raises on a long name.
+    if isinstance(given, Path) or is_named_like_a_file or os.path.isfile(path):  # noqa: PTH113
+        return read_ids(path)
+    return re.findall(r"[^\s,]+", given)

@@ -12,9 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from evoshard.errors import Refused, suggestion
 from evoshard.files.diffs import mended
+from evoshard.files.limits import MAX_SETTINGS_BYTES
 from evoshard.files.settings import plain_keys, read_yaml, validated
 from evoshard.files.stored import digest
-from evoshard.files.text import anchored, read_bytes, read_text
+from evoshard.files.text import anchored, read_patch, read_text
 from evoshard.sandboxes.base import Completed, Kind, Sandbox
 from evoshard.suites.base import Grade, Instance, Suite
 from evoshard.suites.tree import Tree
@@ -34,6 +35,13 @@ tar -xf "$tests" --no-same-owner || {
 }
 """
 _TEST_FILE = re.compile(r"(^|/)(tests?/|test_[^/]*$|[^/]*[._](test|spec)\.\w+$)")
+# An image's history would still hold the fix.
+_REMOVE_FIX = """\
+fix=$EVOSHARD_SCRATCH/fix.patch
+cat >"$fix"
+git apply -R "$fix" || tr -d '\\r' <"$fix" | git apply -R
+rm -rf .git "$fix"
+"""
 _COMMIT = """\
 [ -n "$(ls -A)" ] || { echo "the work folder $PWD is empty; set workdir or repo"; exit 1; }
 if [ ! -e .git ]; then
@@ -99,10 +107,7 @@ class CustomInstance(Instance):
             sandbox.chore("unpack the repository", _UNPACK, stdin=self.files.archive())
         if self.fix_to_remove:
             purpose = "take the gold patch out of the repository (repo_has_fix)"
-            # An image's history would still hold the fix.
-            sandbox.chore(
-                purpose, "git apply -R\nrm -rf .git\n" + _COMMIT, stdin=self.fix_to_remove
-            )
+            sandbox.chore(purpose, _REMOVE_FIX + _COMMIT, stdin=self.fix_to_remove)
         else:
             sandbox.chore("start the repository", _COMMIT)
 
@@ -151,8 +156,9 @@ def custom_suite(name: str, paths: Sequence[Path]) -> Suite:
     trees = functools.cache(functools.partial(Tree, withheld=frozenset(answers)))
 
     def instance(entry: _Entry) -> CustomInstance:
-        gold = read_bytes(entry.gold_patch) if entry.gold_patch else None
-        statement = read_text(entry.statement_file) if entry.statement_file else entry.statement
+        gold = read_patch(entry.gold_patch) if entry.gold_patch else None
+        file = entry.statement_file
+        statement = read_text(file, MAX_SETTINGS_BYTES) if file else entry.statement
         return CustomInstance(
             id=entry.id,
             repo=_repo_name(entry),
@@ -177,14 +183,16 @@ def _listed(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each task's settings, over those at the top of the file."""
     shared = plain_keys(read_yaml(path), str(path))
     tasks = shared.pop("tasks", None)
+    for key in shared:
+        if key not in _Entry.model_fields:
+            hint = suggestion(key, [*_Entry.model_fields, "tasks"])
+            raise Refused(f"{path}: {key} is not a setting{hint}. Correct or remove it.")
     if not isinstance(tasks, list) or not all(isinstance(task, dict) for task in tasks):
         raise Refused(f"{path} lists no tasks. Add `tasks:`, and under it `- id: ...` for each.")
-    for key in shared.keys() - _Entry.model_fields:
-        hint = suggestion(key, _Entry.model_fields)
-        raise Refused(f"{path}: {key} is not a setting{hint}. Correct or remove it.")
     for number, task in enumerate(tasks, 1):
         place = f"{path}, task {number}"
-        yield place, shared | plain_keys(task, place)
+        values = shared | plain_keys(task, place)
+        yield place, {key: value for key, value in values.items() if value is not None}
 
 
 def _located(entry: _Entry, file: Path, place: str) -> _Entry:
@@ -197,7 +205,8 @@ def _located(entry: _Entry, file: Path, place: str) -> _Entry:
     }
     for field, kind in kinds.items():
         if given := getattr(entry, field):
-            path = anchored(file.parent, given).resolve()
+            # Path.resolve raises on a loop of links.
+            path = Path(os.path.realpath(anchored(file.parent, given)))
             if not (os.path.isdir if kind == "folder" else os.path.isfile)(path):
                 raise Refused(f"{place}: {field} {path} is not a {kind}. Correct the path.")
             setattr(entry, field, path)

@@ -1,28 +1,31 @@
-"""Lists of instance ids."""
+"""Lists of instance ids, in the forms of docs/files.md."""
 
+import csv
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
-from evoshard.errors import Refused
-from evoshard.files.rows import read_json
-from evoshard.files.text import read_text
+from evoshard.errors import Refused, listing
+from evoshard.files.json_text import Cursor
+from evoshard.files.rows import ID, Row, is_parquet, json_rows, parquet_rows
+from evoshard.files.text import plain_name, read_bytes, text_of
 from evoshard.suites.base import Instance, Suite
+
+_HEADINGS = {ID, "instance_ids", "instanceid", "id", "ids", "task_id", "task_ids"}
+_DELIMITERS = ",;\t"
+_WORD = re.compile(r"[^\s,;\"'\u2018\u2019\u201c\u201d\u200b\ufeff]+")
+_MOST_TITLES = 20
 
 
 def read_ids(path: Path) -> list[str]:
-    """Read a JSON list, or ids set apart by lines, spaces or commas. Repeats count once.
-
-    In text, `#` starts a comment, and a first word `instance_id` or `id` is a header.
-    """
-    text = read_text(path)
-    if text.lstrip().startswith("["):
-        ids = read_json(path)
-        if not all(isinstance(each, str) for each in ids):
-            raise Refused(f'{path} is not a list of ids. Write it as ["a", "b"], or one id a line.')
+    """Read a list in text or JSON, or the id column of a table. Repeats count once."""
+    data = read_bytes(path)
+    if is_parquet(data, path):
+        ids = _of_rows(parquet_rows(data, path, [ID]), path)
     else:
-        ids = re.findall(r"[^\s,;\"'\ufeff]+", re.sub(r"#.*", "", text))
-        if ids and ids[0].lower() in ("instance_id", "id"):
-            del ids[0]
+        # Emptied and not removed, so that the lines after them keep their numbers.
+        text = re.sub(r"\A(?:\s*#(?![,;\t]).*)+", _emptied, text_of(data, path))
+        ids = _of_json(text, path) if text.lstrip().startswith(("[", "{")) else _of_text(text, path)
     if not ids:
         raise Refused(f"{path} holds no ids. List one a line, or leave out --ids to take all.")
     return list(dict.fromkeys(ids))
@@ -31,3 +34,116 @@ def read_ids(path: Path) -> list[str]:
 def chosen(suite: Suite, ids: Path | None) -> list[Instance]:
     """The instances that an id file names, or all of them if there is no file."""
     return suite.select(read_ids(ids) if ids else None, ids)
+
+
+def _emptied(comments: re.Match[str]) -> str:
+    return "\n" * comments[0].count("\n")
+
+
+def _of_json(text: str, path: Path) -> list[str]:
+    # A list as Python prints it, or with comments in it.
+    if (loose := re.fullmatch(r"\s*\[([^][{}\\]*)\]\s*", text)) and "null" not in text:
+        return _words(loose[1])
+    cursor = Cursor(text, path)
+    value = cursor.value()
+    if cursor.at_end() and isinstance(value, dict) and ID not in map(plain_name, value):
+        lists = [key for key, each in value.items() if isinstance(each, list)]
+        if len(lists) > 1:
+            raise Refused(
+                f"{path} has several lists ({listing(lists)}). Give one of them by itself, "
+                f"as in `jq .{lists[0]}`."
+            )
+        value = value[lists[0]] if lists else value
+    if not (cursor.at_end() and isinstance(value, list)):
+        return _of_rows(json_rows(text, path, [ID]), path)
+    items = (each if isinstance(each, dict) else {ID: each} for each in value)
+    return _of_rows([Row(f"item {n}", each) for n, each in enumerate(items, 1)], path)
+
+
+def _of_rows(rows: list[Row], path: Path) -> list[str]:
+    ids = []
+    for place, fields in rows:
+        given = next((each for key, each in fields.items() if plain_name(key) == ID), None)
+        if not isinstance(given, str | int | float) or isinstance(given, bool):
+            raise Refused(f'{path}, {place}: there is no {ID}. Write ids as ["a", "b"].')
+        ids.append(str(given).strip())
+    return ids
+
+
+def _of_text(text: str, path: Path) -> list[str]:
+    lines = text.split("\n")
+    filled = [number for number, line in enumerate(lines) if _words(line)]
+    for number in filled[:_MOST_TITLES]:
+        line = lines[number]
+        delimiter = max(_DELIMITERS, key=line.count)
+        headings = [_heading(cell) for cell in line.partition(" #")[0].split(delimiter)]
+        if _HEADINGS.intersection(headings):
+            if len(headings) == 1:
+                return [
+                    each for each in _words("\n".join(lines[number + 1 :])) if not _is_heading(each)
+                ]
+            return list(_column(_cells(lines, number, delimiter, path), path))
+        # Only a title may stand above a header: a line that could be an id must not be dropped.
+        if not re.match(r"sep=|\W*\w\S* +[^\s#]", line):
+            break
+    listed = [_words(lines[number]) for number in filled]
+    if len(listed) > 1 and min(map(len, listed)) == max(map(len, listed)) > 1:
+        raise Refused(
+            f"{path} has {len(listed[0])} columns, and none is headed {ID}. "
+            "Add that header, or list one id a line."
+        )
+    return [word for words in listed for word in words if not _is_heading(word)]
+
+
+def _cells(
+    lines: list[str], header: int, delimiter: str, path: Path
+) -> Iterator[tuple[int, list[str]]]:
+    """The rows from the header on, each with its line."""
+    table = [line.rstrip(" ") + "\n" for line in lines[header:]]
+    # Another column may hold whole patches.
+    csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, table))))
+    # A quote that is never closed would swallow the rest, if not for `strict`.
+    reader = csv.reader(table, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            yield header + reader.line_num, row
+    except csv.Error as error:
+        line = min(header + reader.line_num, len(lines) - (not lines[-1]))
+        raise Refused(f"{path}, line {line}: not valid CSV ({error}). Check its quotes.") from None
+
+
+def _column(rows: Iterator[tuple[int, list[str]]], path: Path) -> Iterator[str]:
+    headings = [_heading(cell) for cell in next(rows)[1]]
+    found = [n for n, each in enumerate(headings) if each == ID] or [
+        n for n, each in enumerate(headings) if each in _HEADINGS
+    ]
+    if len(found) != 1:
+        raise Refused(
+            f"{path} has {len(found)} columns that may hold the ids. Head just one of them {ID}."
+        )
+    for line, row in rows:
+        if not any(map(str.strip, row)) or row[0].lstrip().startswith("#"):
+            continue
+        words = _words("".join(row[found[0] :][:1]))
+        if _is_heading(" ".join(words)):
+            continue
+        if len(words) != 1:
+            raise Refused(
+                f"{path}, line {line}: the column {headings[found[0]]} does "
+                "not hold one id. Mend or remove that line."
+            )
+        yield words[0]
+
+
+def _is_heading(text: str) -> bool:
+    """Files that were joined have their header more than once."""
+    return plain_name(text) in _HEADINGS
+
+
+def _heading(cell: str) -> str:
+    return plain_name(" ".join(_words(cell)))
+
+
+def _words(text: str) -> list[str]:
+    """Without comments, and without the dashes of a list in YAML or Markdown."""
+    return [word for word in _WORD.findall(re.sub(r"#.*", "", text)) if word not in ("-", "*")]

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from evoshard.errors import Fault, Refused
+from evoshard.files.limits import MAX_FILE_BYTES, size
 from evoshard.files.stored import digest
 
-MAX_TREE_BYTES = 2**30
 _LEFT_OUT = {".git", "__pycache__"}
 # Any fixed time will do, but zip files, and so wheels, cannot hold one before 1980.
 _MODIFIED = 1_577_836_800
@@ -44,9 +44,13 @@ class Tree:
         return packed
 
     def _pack(self) -> bytes:
-        buffer = io.BytesIO()
+        paths, buffer = self._paths(), io.BytesIO()
+        if sum(path.lstat().st_size for path in paths) > MAX_FILE_BYTES:
+            raise Refused(
+                f"{self.root} holds over {size(MAX_FILE_BYTES)}. Put it in an image instead."
+            )
         with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
-            for path in self._paths():
+            for path in paths:
                 entry = tarfile.TarInfo(str(path.relative_to(self.root)))
                 entry.mtime, entry.mode = _MODIFIED, 0o755
                 if path.is_symlink():
@@ -59,8 +63,6 @@ class Tree:
                     status = path.stat()
                     entry.size = status.st_size
                     entry.mode = 0o755 if status.st_mode & 0o100 else 0o644
-                    if buffer.tell() + entry.size > MAX_TREE_BYTES:
-                        raise Refused(f"{self.root} holds over 1 GiB. Put it in an image instead.")
                     with path.open("rb") as file:
                         archive.addfile(entry, file)
         return buffer.getvalue()

@@ -14,11 +14,10 @@ from evoshard.files.stored import digest
 from evoshard.workflows.graph import Graph
 from evoshard.workflows.nodes import AgentNode, FnNode, ForkNode, GateNode, JoinNode, Node
 from evoshard.workflows.roles import GATE_PROMPT, PROMPTS
-from evoshard.workflows.workflow import Condition, Workflow
+from evoshard.workflows.workflow import CONDITIONS, Condition, Workflow
 
 Traits = dict[str, Any]
 
-_CONDITIONS: tuple[Condition, ...] = ("proceed", "reloop", "halt")
 _WIRING = frozenset({"id", "reads", "writes", "post_checks", "targets", "sources"})
 
 
@@ -163,7 +162,7 @@ class _Walk:
             if isinstance(node, ForkNode):
                 waiting += reversed(self._branches(node))
             else:
-                ahead = [way for each in _CONDITIONS for way in self._graph.ways(name, each)]
+                ahead = [way for each in CONDITIONS for way in self._graph.ways(name, each)]
                 waiting += reversed(ahead)
 
     def _branches(self, fork: ForkNode) -> list[str]:

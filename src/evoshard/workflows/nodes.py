@@ -114,7 +114,7 @@ class AgentNode(BaseNode):
     timeout: Seconds | None = None
     max_iterations: int = Field(default=1, ge=1, le=100)
     """Attempts, until one finishes and passes the post checks."""
-    post_checks: Annotated[tuple[PostCheck, ...], Strict(False)] = ()
+    post_checks: Annotated[tuple[PostCheck, ...], Strict(False), LISTED] = ()
     max_steps: int | None = Field(default=None, ge=1)
     edits: bool | None = None
     """By default the role decides."""

@@ -8,19 +8,37 @@ from pydantic import BeforeValidator, Field, Strict, model_validator
 
 from evoshard.errors import suggestion
 from evoshard.files.settings import read_yaml, typed, unstamped, validated, write_yaml
+from evoshard.files.text import plain_name
 from evoshard.workflows.nodes import LISTED, NODE_TYPES, Id, Node, Part
 
 MAX_NODES = 200
 MAX_EDGES = 1000
 
 Condition = Literal["proceed", "reloop", "halt"]
+CONDITIONS: tuple[Condition, ...] = ("proceed", "reloop", "halt")
 
+_SPELLED = ("arguments", "command", "env", "model", "program")
 _NOT_RUN = {
     "Study": "an AgentNode with the role researcher",
     "LLMNode": "an AgentNode",
     "SubgraphForkNode": "a ForkNode with a branch for each copy",
     "SelectionNode": "a JoinNode with strategy: pick",
 }
+
+
+def _agents(models: object) -> object:
+    """Settings get their types, but for those that reach a command line, where 3.10 is not 3.1."""
+    if not isinstance(models, dict):
+        return {} if models is None else models
+    return {
+        name: {
+            str(key): typed(value, exact=plain_name(str(key)) in _SPELLED)
+            for key, value in agent.items()
+        }
+        if isinstance(agent, dict)
+        else agent
+        for name, agent in models.items()
+    }
 
 
 class Edge(Part):
@@ -41,7 +59,7 @@ class Workflow(Part):
     edges: Annotated[tuple[Edge, ...], Strict(False), LISTED] = ()
     terminal: bool = False
     """remote-factory's mark for a workflow that starts no other. Ours never do."""
-    models: Annotated[dict[str, str | dict[str, Any]], BeforeValidator(typed)] = Field({})
+    models: Annotated[dict[str, str | dict[str, Any]], BeforeValidator(_agents)] = Field({})
     """Agents by the names that nodes use: a short form, or what an agent file would hold."""
 
     @model_validator(mode="before")
@@ -86,6 +104,8 @@ def _known(key: str, node: object) -> object:
     if kind not in names:
         hint = suggestion(kind, names)
         raise ValueError(f"{key} has the _type {kind}{hint}. Use one of {', '.join(names)}.")
+    if "_type" not in node and (near := [k for k in node if suggestion(str(k), ["_type"])]):
+        raise ValueError(f"{key} has {near[0]} (did you mean _type?). Correct it.")
     if "_type" not in node and "role" in node:
         raise ValueError(f"{key} has a role but no _type. Add `_type: AgentNode`.")
     return {"id": key, **node}

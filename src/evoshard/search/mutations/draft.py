@@ -8,9 +8,7 @@ from typing import NamedTuple, Self
 from evoshard.workflows.canonical import mentions, runs_a_program
 from evoshard.workflows.graph import Graph
 from evoshard.workflows.nodes import ForkNode, GateNode, JoinNode, Node
-from evoshard.workflows.workflow import Condition, Edge, Workflow
-
-CONDITIONS: tuple[Condition, ...] = ("proceed", "reloop", "halt")
+from evoshard.workflows.workflow import CONDITIONS, Condition, Edge, Workflow
 
 
 class Impossible(Exception):
