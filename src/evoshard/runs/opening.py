@@ -5,7 +5,7 @@ from typing import Any
 
 from evoshard.agents.base import Agent
 from evoshard.agents.load import load_agent
-from evoshard.agents.names import is_file
+from evoshard.agents.predictions import Predictions
 from evoshard.errors import Refused, listing
 from evoshard.files import atomic
 from evoshard.files.settings import validated
@@ -29,7 +29,8 @@ def open_run(config: RunConfig, *, retry: bool = False) -> Run:
     With `retry`, the plan is the folder's own, and the shards are those that it was given.
     """
     folder = RunFolder(config.out)
-    suite = load_suite(config.tasks, config.split)
+    begun = folder.manifest.source if folder.manifest_path.exists() else None
+    suite = load_suite(config.tasks, config.split, resuming=begun)
     if retry:
         plan = folder.manifest.plan
         instances = suite.select(plan.ids, folder.manifest_path)
@@ -94,8 +95,8 @@ def _settings(config: RunConfig, agent: Agent, folder: RunFolder) -> dict[str, A
         settings["tasks"] = folder.keep_input(Path(config.tasks), "tasks")
     if agent.definition:
         settings["agent"] = folder.keep_agent(agent.definition)
-    elif is_file(config.agent):
-        settings["agent"] = folder.keep_input(Path(config.agent), "predictions")
+    elif isinstance(agent, Predictions):
+        settings["agent"] = folder.keep_predictions(agent.lines())
     return settings
 
 

@@ -68,8 +68,8 @@ def make_plan(
             f"Give --shards from 1 to {len(instances)}."
         )
     by_environment = defaultdict(list)
-    for instance in sorted(instances, key=lambda each: (each.repo, each.version, each.id)):
-        by_environment[instance.repo, instance.version].append(instance.id)
+    for instance in sorted(instances, key=lambda each: (each.group, each.id)):
+        by_environment[instance.group].append(instance.id)
     groups = list(by_environment.values())
     if history is None:
         weights = {instance.id: 1.0 for instance in instances}

@@ -5,16 +5,15 @@ import importlib.metadata
 import json
 import re
 import tempfile
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from evoshard.errors import Fault, Refused, suggestion
 from evoshard.files.diffs import file_changes
-from evoshard.files.rows import Row
 from evoshard.files.stored import digest
 from evoshard.sandboxes.base import Completed, Kind, Sandbox
-from evoshard.suites.base import Grade, Instance, Suite
+from evoshard.suites.base import Grade, Instance
 
 _TEST_LISTS = ("FAIL_TO_PASS", "PASS_TO_PASS")
 _VERSION_5_COLUMNS = ("image", "eval_script", "log_parser", "eval_type")
@@ -113,22 +112,17 @@ class SweBenchInstance(Instance):
         return make_test_spec(self.row)
 
 
-def swebench_suite(name: str, rows: Iterable[Row], split: str | None = None) -> Suite:
-    placed = ((f"{name}, {row.place}", row.fields) for row in rows)
-    return Suite(name, ((place, _instance(fields, place)) for place, fields in placed), split)
-
-
-def _instance(fields: dict[str, Any], place: str) -> SweBenchInstance:
+def swebench_instance(fields: dict[str, Any], place: str) -> SweBenchInstance:
     if "model_patch" in fields and "FAIL_TO_PASS" not in fields:
         raise Refused(f"{place}: this is a prediction, not a task. Give the file as --agent.")
     row: dict[str, Any] = {
-        column: _text(fields, column, place)
+        column: text_in(fields, column, place)
         for column in ("instance_id", *_TEXT_COLUMNS, *_VERSION_5_COLUMNS)
     }
     if not row["instance_id"]:
         raise Refused(f"{place}: there is no instance_id. Give rows in SWE-bench's format.")
-    row |= {column: _test_list(fields, column, place) for column in _TEST_LISTS}
-    assets = _decoded(fields.get("image_assets"))
+    row |= {column: list_in(fields, column, place) for column in _TEST_LISTS}
+    assets = decoded(fields.get("image_assets"))
     row["has_assets"] = isinstance(assets, dict) and any(map(assets.get, ("patch", "test_patch")))
     return SweBenchInstance(
         id=row["instance_id"],
@@ -137,29 +131,30 @@ def _instance(fields: dict[str, Any], place: str) -> SweBenchInstance:
         statement=row["problem_statement"],
         gold_patch=row["patch"].encode(errors="replace") or None,
         image=row["image"] or None,
-        difficulty=_text(fields, "difficulty", place),
+        difficulty=text_in(fields, "difficulty", place),
         # The official harness grants it, for the sandboxes of browsers under test.
         capabilities=("SYS_ADMIN",),
         row=row,
     )
 
 
-def _text(fields: dict[str, Any], column: str, place: str) -> str:
+def text_in(fields: dict[str, Any], column: str, place: str) -> str:
     value = fields.get(column)
     if isinstance(value, list | dict | bytes):
-        raise Refused(f"{place}: {column} is not text. Give rows in SWE-bench's format.")
+        raise Refused(f"{place}: {column} is not text. Give it as a string.")
     return "" if value is None else str(value)
 
 
-def _test_list(fields: dict[str, Any], column: str, place: str) -> list[str]:
+def list_in(fields: dict[str, Any], column: str, place: str) -> list[str]:
     """Verified holds test lists as JSON text, and Multilingual as lists."""
-    tests = _decoded(fields.get(column) or [])
+    tests = decoded(fields.get(column) or [])
     if not isinstance(tests, list) or not all(isinstance(test, str) for test in tests):
         raise Refused(f'{place}: {column} is not a list of test names. Write it as ["a", "b"].')
     return tests
 
 
-def _decoded(value: Any) -> Any:
+def decoded(value: Any) -> Any:
+    """The value, or what it spells if it is JSON text."""
     try:
         return json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):

@@ -1,0 +1,251 @@
+"""FeatureBench rows, set up, tested and graded as featurebench 0.2.3 does it.
+
+At level 1 the agent puts a feature back into a project. At level 2 it writes a package of its own
+in an empty folder, which the project's tests then import.
+"""
+
+import functools
+import math
+import posixpath
+import re
+import shlex
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from evoshard.errors import Refused
+from evoshard.files.diffs import file_changes, mended
+from evoshard.files.settings import validated
+from evoshard.files.stored import digest
+from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Kind, Sandbox
+from evoshard.suites import featurebench_logs as logs
+from evoshard.suites import featurebench_setup as setup
+from evoshard.suites.base import Grade, Instance
+from evoshard.suites.featurebench_gold import gold_patch
+from evoshard.suites.featurebench_settings import RepoSettings
+from evoshard.suites.swebench import decoded, list_in, text_in
+
+_LEVEL = re.compile(r"\.lv([12])$")
+_INSTALL_SECONDS = 600
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureBenchInstance(Instance):
+    level: int
+    mask: bytes
+    """The row's `patch`, which takes the feature out."""
+    test_patch: bytes
+    """At level 1 it deletes the hidden tests. At level 2 it points them at the agent's package."""
+    fail_to_pass: tuple[str, ...]
+    pass_to_pass: tuple[str, ...]
+    library: str
+    """The name under which the project is imported."""
+    settings: RepoSettings
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        tests = (self.test_patch, self.fail_to_pass, self.pass_to_pass)
+        return digest(self.repo, self.level, self.mask, tests, self.settings.model_dump())
+
+    @property
+    def grader(self) -> str:
+        return "the rules of featurebench 0.2.3"
+
+    @property
+    def group(self) -> tuple[str, ...]:
+        return (self.image or self.repo,)
+
+    def obstacle(self, sandbox: Kind) -> str | None:
+        if not self.image:
+            return "the rows have no image_name. Fill it in."
+        if sandbox != "docker":
+            return "FeatureBench tasks run in their own images. Use --sandbox docker."
+        if self.settings.needs_gpu:
+            return (
+                "the tests need a GPU, which evoshard does not give to containers. Use --split "
+                "fast, which needs none, or leave these tasks out with --ids."
+            )
+        if not self.fail_to_pass or not self.test_patch:
+            return "FAIL_TO_PASS or test_patch is empty, so there is no hidden test. Fill them."
+        if self.level == 1 and not self.mask:
+            return "patch is empty, so the feature stays in and any patch would pass. Fill it."
+        return None
+
+    def prepare(self, sandbox: Sandbox) -> None:
+        self._take_feature_out(sandbox)
+        sandbox.chore("start the repository", setup.FORGET_HISTORY + setup.COMMIT)
+
+    def prepare_for_agent(self, sandbox: Sandbox) -> None:
+        self._take_feature_out(sandbox)
+        changed = {path for each in file_changes(self.mask) for path in each.paths if path}
+        copies = setup.mask_copies(sorted(changed | set(self.fail_to_pass)))
+        script = setup.FORGET_HISTORY + copies + setup.REMOVE_LEFTOVERS + setup.COMMIT
+        sandbox.chore("remove the traces of the feature", script)
+        if variables := self.settings.variables:
+            lines = "".join(f"export {shlex.quote(f'{k}={v}')}\n" for k, v in variables.items())
+            command = 'both=$(cat - ~/.bashrc) && printf "%s\\n" "$both" >~/.bashrc'
+            sandbox.chore("set the task's variables", command, stdin=lines.encode())
+
+    def _take_feature_out(self, sandbox: Sandbox) -> None:
+        """Where the harness warns and goes on, this raises Fault: its verdict would be false."""
+        sandbox.chore(
+            "enter the image's conda environment, testbed",
+            f"cat >>~/.bashrc\n{setup.activated('true')}",
+            stdin=f"\n{self.settings.exports}".encode(),
+        )
+        if self.level == 1:
+            removed = shlex.join([*self.fail_to_pass, *setup.SECOND_SOURCES.get(self.repo, ())])
+            command = f"{setup.REFILL}{setup.APPLY}\nrm -rf -- {removed}"
+            sandbox.chore("apply the patch that takes the feature out", command, stdin=self.mask)
+            check = f"{setup.APPLY} --check --reverse"
+        else:
+            check = f"(cd {setup.ORIGINAL} && {setup.APPLY} --check)\n{setup.EMPTY}"
+        sandbox.chore("fit the test patch to the image", check, stdin=self.test_patch)
+
+    def test(self, sandbox: Sandbox, timeout: float) -> Completed:
+        started, log, truncated = time.monotonic(), bytearray(), False
+        exit_code: int | None = 0
+        for stage, subject, command, limit in self._steps():
+            left = timeout - (time.monotonic() - started)
+            is_patching = stage == "HIDDEN_TESTS"
+            done = sandbox.run(
+                command,
+                timeout=max(min(left, limit), 0.001),
+                stdin=self.test_patch if is_patching else b"",
+                env=self.settings.variables,
+            )
+            log += logs.logged(stage, subject, done)
+            truncated |= done.truncated
+            if done.timed_out and left <= limit:
+                exit_code = None
+                break
+            # At level 2 the tests would now run against the project itself, and pass.
+            if is_patching and done.exit_code != 0 and self.level == 2:
+                break
+        return Completed(exit_code, bytes(log), truncated, time.monotonic() - started)
+
+    def _steps(self) -> Iterator[tuple[logs.Stage, str, str, float]]:
+        hidden = self.fail_to_pass[0]  # The harness runs no other.
+        if self.level == 1:
+            restore = f"rm -f -- {shlex.quote(hidden)}; {setup.APPLY} --reverse"
+        else:
+            yield "INSTALL", "pip install .", setup.activated("pip install ."), _INSTALL_SECONDS
+            restore = f"set -e\n{setup.REFILL}{setup.APPLY}"
+        yield "HIDDEN_TESTS", "test_patch", restore, CHORE_SECONDS
+        test, limit = self.settings.test_command(self.repo), self.settings.seconds_a_file
+        for number, path in enumerate([hidden, *self.pass_to_pass]):
+            command = setup.activated(f"{test} {shlex.quote(f'{self.workdir}/{path}')}")
+            yield "PASS_TO_PASS" if number else "FAIL_TO_PASS", path, command, limit or math.inf
+
+    def grade(self, tests: Completed) -> Grade:
+        steps = logs.steps(tests.text)
+        files = [step for step in steps if step.stage.endswith("_TO_PASS")]
+        if files and all(step.exit_code == 0 for step in files):
+            return Grade(True, broken_tests=0, reward=self._pass_rate(steps))
+        failed = [
+            (name, step.stage == "PASS_TO_PASS")
+            for step in files
+            if step.exit_code != 0
+            for name in _failures(step) or [step.subject]
+        ]
+        return Grade(
+            False,
+            tuple(dict.fromkeys(name for name, _ in failed)),
+            " ".join(filter(None, map(self._remark, steps))) or None,
+            broken_tests=sum(passed_before for _, passed_before in failed),
+            reward=self._pass_rate(steps),
+        )
+
+    def reward_so_far(self, tests: Completed) -> float:
+        return self._pass_rate(logs.steps(tests.text))
+
+    def _pass_rate(self, steps: list[logs.Step]) -> float:
+        text = "".join(step.text for step in steps if step.stage == "FAIL_TO_PASS")
+        return logs.pass_rate(self.repo, text)
+
+    def _remark(self, step: logs.Step) -> str | None:
+        """What went wrong, other than a test."""
+        if step.exit_code == 0:
+            return None
+        if step.stage == "INSTALL":
+            return "`pip install .` failed."
+        if step.stage == "HIDDEN_TESTS":
+            return "The patch is in the way of the hidden tests."
+        if step.exit_code is None:
+            return f"{step.subject} ran past its timeout_run of {self.settings.timeout_run:g} s."
+        return None if _failures(step) else f"{step.subject} exited with status {step.exit_code}."
+
+    def is_open_test(self, path: str) -> bool:
+        return path in self.pass_to_pass
+
+    def contradicts(self, log: bytes) -> bool:
+        """The verdict goes by exit status alone, which a patch can set, or get by skipping."""
+        for step in logs.steps(log.decode(errors="replace")):
+            if step.stage.endswith("_TO_PASS") and _failures(step):
+                return True
+            if step.stage == "FAIL_TO_PASS" and not re.search(r"PASSED |\d passed", step.text):
+                return True
+        return False
+
+    def borrows_answer(self, line: str) -> bool:
+        """While the tests run, the original is in the image, and at level 2 it can be imported."""
+        if posixpath.basename(setup.ORIGINAL) in re.findall(r"/(\w+)", line):
+            return True
+        name = rf"{re.escape(self.library)}\b"
+        imports = rf"^\s*(from|import)\s+{name}|(import_module|__import__)\(\s*[\"']{name}"
+        return self.level == 2 and bool(re.search(imports, line))
+
+
+def _failures(step: logs.Step) -> list[str]:
+    return [name for name, passed in logs.final_outcomes(step.text).items() if passed is False]
+
+
+def is_featurebench(fields: dict[str, Any]) -> bool:
+    has_level = _LEVEL.search(str(fields.get("instance_id")))
+    return fields.get("repo_settings") is not None or bool(has_level and fields.get("image_name"))
+
+
+def featurebench_instance(fields: dict[str, Any], place: str) -> FeatureBenchInstance:
+    text = functools.partial(text_in, fields, place=place)
+    if not (found := _LEVEL.search(text("instance_id"))):
+        raise Refused(
+            f"{place}: the instance_id of a FeatureBench row gives its level. "
+            "End it in .lv1 or .lv2."
+        )
+    level, repo = int(found[1]), text("repo")
+    given = decoded(fields.get("repo_settings") or {})
+    if not isinstance(given, dict):
+        raise Refused(f'{place}: repo_settings is not a JSON object. Write it as {{"key": 1}}.')
+    settings = validated(RepoSettings, given, f"{place}, repo_settings")
+    hidden = _files(fields, "FAIL_TO_PASS", place)
+    mask = text("patch") if level == 1 else ""
+    return FeatureBenchInstance(
+        id=text("instance_id"),
+        repo=repo,
+        version=text("base_commit")[:8],
+        statement=text("problem_statement"),
+        gold_patch=gold_patch(mask, hidden) or None,
+        image=text("image_name").strip().lower() or None,
+        difficulty=f"level {level}",
+        shm_bytes=settings.shm_bytes,
+        apply_command=f"{setup.APPLY} --verbose",
+        level=level,
+        mask=mended(mask.encode(errors="replace")),
+        test_patch=mended(text("test_patch").encode(errors="replace")),
+        fail_to_pass=hidden,
+        pass_to_pass=_files(fields, "PASS_TO_PASS", place) if level == 1 else (),
+        library=str(given.get("library_name") or repo.rpartition("/")[2]).replace("-", "_"),
+        settings=settings,
+    )
+
+
+def _files(fields: dict[str, Any], column: str, place: str) -> tuple[str, ...]:
+    """Paths from the work folder."""
+    paths = [
+        posixpath.normpath(e.removeprefix("/testbed/")) for e in list_in(fields, column, place)
+    ]
+    for path in paths:
+        if path.partition("/")[0] in ("", ".", "..") or not path.isprintable():
+            raise Refused(f"{place}: {column} has {path!r:.80}. Give test files in /testbed.")
+    return tuple(paths)
