@@ -1,0 +1,65 @@
+"""The files that a record points to. It may come from anyone, so its paths are not trusted."""
+
+import os
+from pathlib import Path
+
+from evoshard.errors import Refused
+from evoshard.reports.wording import one_line, uncoloured
+from evoshard.runs.records import Record
+from evoshard.workflows.trace import Message, Trajectory
+
+
+class Unreadable(Refused):
+    """Its message says why, and has no path but the record's own."""
+
+
+def located(folder: Path, stored: str) -> Path:
+    """The file at a record's path. Raises Unreadable unless it is a plain file in the folder."""
+    shown = one_line(stored, 300)
+    try:
+        path = Path(os.path.realpath(folder / stored))
+        if not path.is_relative_to(os.path.realpath(folder)):
+            raise Unreadable(f"{shown} lies outside this folder, so it is not read.")
+        if path.is_file():
+            return path
+    except (OSError, ValueError):
+        pass
+    raise Unreadable(f"{shown} is missing.")
+
+
+def size_of(folder: Path, stored: str | None) -> int:
+    """In bytes; 0 for what cannot be read."""
+    try:
+        return located(folder, stored).stat().st_size if stored else 0
+    except (Unreadable, OSError):
+        return 0
+
+
+def read_messages(folder: Path, stored: str) -> tuple[Message, ...]:
+    path = located(folder, stored)
+    try:
+        return Trajectory.load(path).messages
+    except (Refused, OSError):
+        raise Unreadable(f"{one_line(stored, 300)} is damaged, or cannot be read.") from None
+
+
+def read_log(folder: Path, stored: str, most: int | None = None) -> str:
+    """The log, or the lines in its last `most` bytes."""
+    path = located(folder, stored)
+    try:
+        with path.open("rb") as file:
+            skipped = 0 if most is None else max(0, path.stat().st_size - most)
+            file.seek(skipped)
+            text = uncoloured(file.read().decode(errors="replace"))
+    except OSError:
+        raise Unreadable(f"{one_line(stored, 300)} cannot be read.") from None
+    if not skipped:
+        return text
+    return "[the start is left out]\n" + (text.partition("\n")[2] or text)
+
+
+def read_record(folder: Path, path: Path) -> Record | None:
+    try:
+        return Record.load_if_whole(located(folder, os.path.relpath(path, folder)))
+    except Unreadable:
+        return None

@@ -1,0 +1,106 @@
+"""Find one trial in a run's folder."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from evoshard.errors import Refused, WorkRemains, listing, suggestion
+from evoshard.reports import evidence
+from evoshard.runs.folder import RunFolder
+from evoshard.runs.records import Record, Trial, values
+from evoshard.scoring.verdict import Status
+from evoshard.workflows.trace import Message
+
+
+@dataclass(frozen=True)
+class TrialView:
+    """A trial's record, and the way to its files."""
+
+    folder: Path
+    record: Record
+    repeats: dict[int, Status]
+    """How each finished repeat of the same instance ended."""
+
+    def log(self) -> str:
+        """The output of the tests. Raises Refused if the folder does not have it."""
+        return evidence.read_log(self.folder, self._stored("log", self.record.log_path))
+
+    def trajectory(self) -> tuple[Message, ...]:
+        """Raises Refused if the folder does not have it."""
+        stored = self._stored("trajectory", self.record.trajectory_path)
+        return evidence.read_messages(self.folder, stored)
+
+    def _stored(self, noun: str, path: str | None) -> str:
+        if not path:
+            raise Refused(f"No {noun} was recorded for {self.record.instance_id}.")
+        return path
+
+
+def find_trial(folder: RunFolder, wanted: str, repeat: int | None) -> TrialView:
+    """With no `repeat`, the first that is finished. Raises WorkRemains if it has no record yet."""
+    instance_id = _identified(folder, wanted)
+    found = {record.repeat: record for record in _records_of(folder, instance_id)}
+    planned = max(folder.manifest.repeats, max(found, default=0) + 1)
+    if repeat is not None and not 0 <= repeat < planned:
+        choices = f"from 0 to {planned - 1}" if planned > 1 else "0, or leave it out"
+        raise Refused(f"{instance_id} has no repeat {repeat}. Give --repeat {choices}.")
+    chosen = min(found, default=0) if repeat is None else repeat
+    if chosen not in found:
+        raise _absence(folder, Trial(instance_id, chosen))
+    statuses = {number: found[number].status for number in sorted(found)}
+    return TrialView(folder.path, found[chosen], statuses)
+
+
+def all_records(folder: RunFolder) -> Iterator[Record]:
+    """Those that are there so far, in a folder of any kind."""
+    for batch in folder.batches():
+        yield from map(Record.model_validate, batch.to_pylist())
+
+
+def _identified(folder: RunFolder, wanted: str) -> str:
+    """The id itself, or the only one that ends with it, as `11099` does `django__django-11099`."""
+    ids = folder.manifest.plan.ids
+    if wanted in ids:
+        return wanted
+    word = wanted.strip().lower()
+    alike = [each for each in ids if each.lower() == word] or [
+        each for each in ids if each.lower().endswith((f"-{word}", f"_{word}"))
+    ]
+    if len(alike) == 1:
+        return alike[0]
+    if alike := alike or [each for each in ids if word and word in each.lower()]:
+        raise Refused(f"{folder.path} has no task {wanted}. Did you mean {listing(alike, 5)}?")
+    raise Refused(
+        f"{folder.path} has no task {wanted:.200}{suggestion(wanted[:200], ids)}. "
+        f"Its ids are like {listing(ids, 3)}."
+    )
+
+
+def _records_of(folder: RunFolder, instance_id: str) -> Iterable[Record]:
+    trials = [Trial(instance_id, repeat) for repeat in range(folder.manifest.repeats)]
+    # A trial's own file is much quicker to read than the table, where there is one.
+    own = [each for trial in trials if (each := Record.load_if_whole(folder.record_path(trial)))]
+    if len(own) == len(trials) or not folder.is_finished():
+        return own
+    return [
+        Record.model_validate(batch.slice(row, 1).to_pylist()[0])
+        for batch in folder.batches()
+        for row, each in enumerate(values(batch, "instance_id"))
+        if each == instance_id
+    ]
+
+
+def _absence(folder: RunFolder, trial: Trial) -> Refused | WorkRemains:
+    shard = next(each for each in folder.manifest.plan.shards if trial.instance_id in each.ids)
+    if folder.manifest.kind != "run":
+        return Refused(f"{folder.path} has no record of {trial}. Look in the run that made it.")
+    if shard not in folder.started_shards():
+        return Refused(
+            f"{trial} is in shard {shard.index}, which {folder.path} was not given. "
+            "Look in the folder of that shard."
+        )
+    stage = "is not scored yet" if folder.rollout_path(trial).exists() else "is not finished"
+    if folder.is_busy(shard):
+        return WorkRemains(f"{trial} {stage}. Its shard is running, so ask again later.")
+    return WorkRemains(f"{trial} {stage}. Run `evoshard retry {shlex.quote(str(folder.path))}`.")

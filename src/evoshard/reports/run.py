@@ -1,0 +1,121 @@
+"""The page of a run, a merge or an import."""
+
+from collections.abc import Iterator, Sequence
+
+from evoshard.errors import counted, listing
+from evoshard.reports import run_charts
+from evoshard.reports.details import Exhibit
+from evoshard.reports.lookup import all_records
+from evoshard.reports.page import Page
+from evoshard.reports.table import Column, Number, Table, number
+from evoshard.reports.timeline import Timeline
+from evoshard.reports.wording import duration, one_line
+from evoshard.runs.folder import RunFolder
+from evoshard.runs.manifest import Manifest, facts
+from evoshard.runs.records import STATUSES, Record, Trial, to_batches
+from evoshard.runs.summary import Summary, Tally
+from evoshard.runs.wording import dollars
+
+_COLUMNS = (
+    Column("Task"),
+    Column("Repeat", "number"),
+    Column("Status", "status"),
+    Column("Reward", "number", minor=True),
+    Column("Remarks", minor=True),
+    Column("Repository", minor=True),
+    Column("Shard", "number", minor=True),
+    Column("Failed tests", "number", minor=True),
+    Column("Agent", "number", minor=True),
+    Column("Scoring", "number", minor=True),
+    Column("Cost", "number", minor=True),
+)
+
+
+def run_page(folder: RunFolder) -> Page:
+    manifest, finished = folder.manifest, folder.is_finished()
+    records = sorted(all_records(folder), key=lambda each: (each.instance_id, each.repeat))
+    summary = _summary(records, manifest)
+    timeline = Timeline(records)
+    due = sum(len(shard.ids) for shard in folder.started_shards()) * manifest.repeats
+    values = {
+        "agent": manifest.agent.name if manifest.agent else None,
+        "tasks": manifest.source.name,
+        "kind": manifest.kind,
+        "summary": summary,
+        "due": None if finished else due,
+        "notes": list(_notes(summary, manifest, finished)) if summary else [],
+        "timeline": timeline,
+        "conditions": {name: fact.shown for name, fact in facts(manifest).items()},
+    }
+    figures = {
+        "timeline": timeline.chart(),
+        "cost": run_charts.spread(records, "cost_usd", "dollars a trial"),
+        "time": run_charts.spread(records, "agent_seconds", "agent's seconds a trial"),
+    }
+    if summary:
+        figures |= {
+            "score": run_charts.score(summary),
+            "statuses": run_charts.statuses(summary),
+            "repositories": run_charts.repositories(summary),
+            "attempts": run_charts.attempts(summary),
+        }
+    return Page("run.html", values, figures, _table(folder, records, summary))
+
+
+def _summary(records: Sequence[Record], manifest: Manifest) -> Summary | None:
+    """Counted from the very records that the page shows, as a run may be going on."""
+    tally = Tally()
+    for batch in to_batches(records):
+        tally.add(batch)
+    return tally.summary(manifest) if records else None
+
+
+def _notes(summary: Summary, manifest: Manifest, finished: bool) -> Iterator[str]:
+    if finished and summary.instances < summary.suite_size:
+        yield f"This covers {summary.instances:,} of the benchmark's {summary.suite_size:,} tasks."
+    if summary.errors:
+        errors = counted(len(summary.errors), "trial")
+        if manifest.kind == "run":
+            yield (
+                f"{errors} ended in an error of the harness, counted as not resolved. "
+                "evoshard retry takes them up."
+            )
+        else:
+            yield f"{errors} ended in an error, counted as not resolved."
+    if summary.flagged:
+        kinds = ", ".join(f"{flag} {count:,}" for flag, count in summary.flag_counts.items())
+        yield (
+            f"{counted(summary.flagged, 'trial')} flagged ({kinds}). With no flagged pass counted, "
+            f"the score is {summary.unflagged_rate:.1%}."
+        )
+    if summary.lost_cost_usd:
+        yield f"Another {dollars(summary.lost_cost_usd)} went to attempts that were cut short."
+    if summary.unchecked:
+        yield f"Not checked, as an import does not record it: {listing(summary.unchecked)}."
+
+
+def _table(folder: RunFolder, records: Sequence[Record], summary: Summary | None) -> Table:
+    table = Table("trial", _COLUMNS, (*STATUSES, "flagged", "ended early"))
+    repeated = any(each.repeat for each in records)
+    sharded = len({each.shard for each in records}) > 1
+    partial = bool(summary and summary.partial_credit)
+    for each in records:
+        early = each.agent_exit not in (None, "finished")
+        remarks = [*(each.flags or ()), *[f"agent {each.agent_exit}"] * early]
+        cells = (
+            one_line(each.instance_id),
+            number(each.repeat if repeated else None),
+            each.status,
+            number(each.reward if partial else None, "{:.2f}".format),
+            ", ".join(remarks),
+            each.repo,
+            number(each.shard if sharded else None),
+            number(len(each.failed_tests or ()) or None),
+            number(each.agent_seconds, duration),
+            Number("cached", 0) if each.verdict_cached else number(each.score_seconds, duration),
+            number(each.cost_usd, dollars),
+        )
+        tags = [each.status, *["flagged"] * bool(each.flags), *["ended early"] * early]
+        title = one_line(str(Trial(each.instance_id, each.repeat)))
+        table.add(title, cells, tags, [Exhibit(folder.path, each)])
+    return table

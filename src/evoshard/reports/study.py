@@ -1,0 +1,114 @@
+"""The page of a study, finished or not."""
+
+from collections import defaultdict
+
+from evoshard.errors import Refused
+from evoshard.reports import charts, study_charts
+from evoshard.reports.candidates import Candidate, line_of, read_candidates
+from evoshard.reports.changes import node_changes
+from evoshard.reports.details import Exhibit
+from evoshard.reports.drawing import draw
+from evoshard.reports.evidence import read_record
+from evoshard.reports.page import Page
+from evoshard.reports.table import Column, Table, number
+from evoshard.reports.wording import one_line
+from evoshard.runs.records import Trial
+from evoshard.search.history import mean
+from evoshard.search.models import Evaluation
+from evoshard.studies.budget import amount
+from evoshard.studies.folder import StudyFolder
+from evoshard.studies.models import StudyState
+from evoshard.studies.wording import STOPS, VERDICTS
+
+_COLUMNS = (
+    Column("Task"),
+    Column("Change", "status"),
+    Column("Seed", "number"),
+    Column("Champion", "number"),
+)
+
+
+def study_page(folder: StudyFolder) -> Page:
+    manifest, result, state = folder.manifest(), folder.result(), folder.state()
+    if result and not state:
+        raise Refused(f"{folder.state_path} is missing. Copy it again from where it was made.")
+    if not state or not state.search.individuals:
+        raise Refused(f"{folder.path} has no candidate yet. Wait for its study, or resume it.")
+    search = state.search
+    candidates = read_candidates(folder, search, finished=result is not None)
+    by_key = {each.individual.behaviour: each for each in candidates}
+    seed = champion = candidates[0]
+    if result:
+        champion = by_key[result.champion]
+    elif search.generations:
+        champion = by_key[search.generations[-1].champion]
+    line = line_of(candidates, champion)
+    before, after = seed.individual.workflow, champion.individual.workflow
+    changes = node_changes(before, after)
+    marks = {change.node: change.kind for change in changes}
+    cost_title, cost_chart = study_charts.score_against_cost(candidates, champion)
+    values = {
+        "name": folder.path.resolve().name,
+        "result": result,
+        "meaning": VERDICTS[result.verdict] if result else None,
+        "stop": STOPS[state.stop_reason] if state.stop_reason else None,
+        "ledger": state.ledger,
+        "budget": ", ".join(amount(*cap) for cap in manifest.budget.caps.items()),
+        "generations": search.generations,
+        "candidates": candidates,
+        "line": line,
+        "drawings": {"Seed": draw(before, marks)}
+        | ({"Champion": draw(after, marks)} if champion is not seed else {}),
+        "changes": changes,
+        "cost_title": cost_title,
+    }
+    figures = {
+        "progress": study_charts.progress(state, by_key),
+        "lineage": study_charts.lineage(candidates, line),
+        "archive": study_charts.archive(candidates),
+        "cost": cost_chart,
+    }
+    table = Table("task", _COLUMNS, ("lost", "gained", "same"))
+    if result and result.pairs:
+        figures["difference"] = charts.difference_chart(
+            result.difference, result.interval, result.verdict, "seed", "champion"
+        )
+        figures["scores"] = study_charts.scores(result)
+        _fill(table, folder, state, {"Seed": seed, "Champion": champion})
+    return Page("study.html", values, figures, table)
+
+
+def _fill(
+    table: Table, folder: StudyFolder, state: StudyState, sides: dict[str, Candidate]
+) -> None:
+    """The audit's pairs: the instances on which both sides have all their repeats."""
+    results: defaultdict[str, defaultdict[str, list[Evaluation]]]
+    results = defaultdict(lambda: defaultdict(list))
+    for each in state.holdout:
+        results[each.instance_id][each.behaviour].append(each)
+    repeats = folder.manifest().settings.get("audit_repeats", 1)
+    rows = []
+    for instance_id, by_side in results.items():
+        pair = {name: by_side[side.individual.behaviour] for name, side in sides.items()}
+        if all(len(own) == repeats for own in pair.values()):
+            old, new = (round(mean(each.score for each in own), 12) for own in pair.values())
+            change = "same" if new == old else "gained" if new > old else "lost"
+            rows.append((table.tags.index(change), instance_id, old, new, pair))
+    for rank, instance_id, old, new, pair in sorted(rows, key=lambda row: row[:2]):
+        trials = [
+            exhibit
+            for name, own in pair.items()
+            for each in own
+            if (exhibit := _exhibit(folder, each, name, repeats))
+        ]
+        scores = (number(score, "{:.0%}".format) for score in (old, new))
+        title, change = one_line(instance_id), table.tags[rank]
+        table.add(title, (title, change, *scores), [change], trials)
+
+
+def _exhibit(folder: StudyFolder, result: Evaluation, side: str, repeats: int) -> Exhibit | None:
+    """None for the user's own evaluator, which leaves no record."""
+    own = folder.candidate(result.behaviour)
+    record = read_record(folder.path, own.record_path(Trial(result.instance_id, result.repeat)))
+    heading = f"{side}, repeat {result.repeat}" if repeats > 1 else side
+    return Exhibit(own.path, record, heading) if record else None

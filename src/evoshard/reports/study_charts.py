@@ -1,0 +1,238 @@
+"""The charts of a study. Each is None where the study does not know enough for it."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from evoshard.errors import counted
+from evoshard.reports import charts
+from evoshard.reports.candidates import Candidate
+from evoshard.reports.charts import Figure, Trace, axis, figure, hover, name_axis, share_axis
+from evoshard.runs.wording import dollars
+from evoshard.studies.models import StudyResult, StudyState
+
+_HEIGHT = 290
+_SHADES = [[0, "#d5e3f8"], [1, "#1d4e9e"]]
+_SCALE = {"tickformat": ".0%", "thickness": 10, "outlinewidth": 0, "nticks": 5}
+
+
+def progress(state: StudyState, by_key: Mapping[str, Candidate]) -> Figure | None:
+    generations = state.search.generations
+    if not generations:
+        return None
+    best = {
+        "name": "on the training tasks",
+        "x": [each.training_rollouts for each in generations],
+        "y": [each.best_score for each in generations],
+        "mode": "lines+markers",
+        "line": {"color": charts.BLUE, "shape": "hv"},
+        "hovertext": [
+            hover(f"generation {g.generation}", f"{by_key[g.champion].name}: {g.best_score:.1%}")
+            for g in generations
+        ],
+    }
+    watched = [
+        (each.training_rollouts, score)
+        for each in generations
+        if (score := state.holdout_scores.get(each.generation)) is not None
+    ]
+    holdout = {
+        "name": "on the holdout",
+        "x": [rollouts for rollouts, _ in watched],
+        "y": [score for _, score in watched],
+        "mode": "markers",
+        "marker": {"color": charts.GREEN, "size": 9, "symbol": "diamond"},
+        "hovertext": [f"holdout {score:.1%}" for _, score in watched],
+    }
+    return figure(
+        [best, holdout] if watched else [best],
+        _HEIGHT,
+        xaxis=axis("training rollouts spent", rangemode="tozero"),
+        yaxis=share_axis("score", rangemode="tozero"),
+        showlegend=bool(watched),
+    )
+
+
+def scores(result: StudyResult) -> Figure:
+    bars = [
+        {
+            "type": "bar",
+            "name": name,
+            "x": ["training", "holdout"],
+            "y": values,
+            "marker": {"color": colour},
+            "text": [f"{value or 0:.1%}" for value in values],
+            "textposition": "outside",
+            "cliponaxis": False,
+            "hoverinfo": "skip",
+        }
+        for name, values, colour in (
+            ("seed", [result.seed_train_score, result.seed_holdout_score], charts.GREY),
+            ("champion", [result.train_score, result.holdout_score], charts.BLUE),
+        )
+    ]
+    return figure(
+        bars,
+        _HEIGHT,
+        xaxis={"fixedrange": True},
+        yaxis=share_axis("score", fixedrange=True),
+        bargap=0.35,
+        bargroupgap=0.08,
+    )
+
+
+def lineage(candidates: Sequence[Candidate], line: Sequence[Candidate]) -> Figure:
+    """A tree for each origin, with time running to the right and the champion's line on top."""
+    rows = _rows(candidates, line)
+
+    def branches(children: Sequence[Candidate], colour: str, width: float) -> Trace:
+        links = [(each.parent, each.number) for each in children if each.parent is not None]
+        return {
+            "x": [x for parent, child in links for x in (parent, parent, child, None)],
+            "y": [y for a, b in links for y in (rows[a], rows[b], rows[b], None)],
+            "mode": "lines",
+            "line": {"color": colour, "width": width},
+            "hoverinfo": "skip",
+        }
+
+    def dots(members: Sequence[Candidate], **marker: Any) -> Trace:
+        size = 16 if len(candidates) <= 40 else 9
+        return {
+            "x": [each.number for each in members],
+            "y": [rows[each.number] for each in members],
+            "mode": "markers",
+            "marker": {"size": size, "line": {"color": charts.GREY, "width": 1}, **marker},
+            "hovertext": [_hover(each) for each in members],
+        }
+
+    scored = [each for each in candidates if each.score is not None]
+    shading = {"color": [each.score for each in scored], "colorscale": _SHADES}
+    names = {each.number: each.individual.origin for each in candidates if each.parent is None}
+    names[line[-1].number] = "champion" if line[-1].number else "seed and champion"
+    count = max(rows.values()) + 1
+    return figure(
+        [
+            branches(candidates, charts.GREY, 1),
+            branches(line, charts.GREEN, 3),
+            dots([each for each in candidates if each.score is None], color="transparent"),
+            dots(scored, colorbar=_SCALE, **shading),
+        ],
+        min(640, max(_HEIGHT, 80 + 14 * count)),
+        xaxis=charts.count_axis("candidates, in order of birth", len(candidates), showgrid=False),
+        yaxis={"visible": False, "range": [count - 0.4, -1 - count / 20]},
+        annotations=[_note(number, rows[number], name) for number, name in names.items()],
+        showlegend=False,
+    )
+
+
+def archive(candidates: Sequence[Candidate]) -> Figure | None:
+    """Four features on two axes, with only the values that occur."""
+    elites = {(e.features[:2], e.features[2:]): e for e in candidates if e.in_archive}
+    if not elites:
+        return None
+    shapes, crews = (sorted(set(side)) for side in zip(*elites, strict=True))
+    grid = [[elites.get((shape, crew)) for crew in crews] for shape in shapes]
+    cells = {
+        "type": "heatmap",
+        "z": [[each and each.score for each in row] for row in grid],
+        "text": [[f"{e.score or 0:.0%}" if e else "" for e in row] for row in grid],
+        "hovertext": [[_hover(each) if each else "" for each in row] for row in grid],
+        "texttemplate": "%{text}",
+        "hoverongaps": False,
+        "colorscale": _SHADES,
+        "showscale": False,
+        "xgap": 3,
+        "ygap": 3,
+    }
+    down = [f"depth {depth}" + (f", fork of {fork}" if fork else "") for depth, fork in shapes]
+    across = [counted(a, "agent") + (f", {counted(g, 'gate')}" if g else "") for a, g in crews]
+    return figure(
+        [cells],
+        max(_HEIGHT, 110 + 26 * len(shapes)),
+        xaxis=name_axis(across, range=[-0.5, len(crews) - 0.5], ticks=""),
+        yaxis=name_axis(down, ticks=""),
+    )
+
+
+def score_against_cost(
+    candidates: Sequence[Candidate], champion: Candidate
+) -> tuple[str, Figure | None]:
+    """With what stands for cost: dollars if they are known, else the agents' time, else size."""
+    measures: list[tuple[str, str, Callable[[Candidate], float | None]]] = [
+        ("cost", "dollars a rollout", lambda each: each.cost_usd),
+        ("time", "agents' seconds a rollout", lambda each: each.seconds),
+        ("size", "nodes", lambda each: len(each.individual.workflow.nodes)),
+    ]
+    name, title, cost = next(each for each in measures if any(map(each[2], candidates)))
+    placed = [each for each in candidates if each.score is not None and cost(each) is not None]
+    if not placed:
+        return name, None
+    most = max(each.rollouts for each in placed) or 1
+    groups = [
+        {
+            "name": group,
+            "x": [cost(each) for each in members],
+            "y": [each.score for each in members],
+            "mode": "markers",
+            "marker": {
+                "color": colour,
+                "opacity": 0.85,
+                "size": [7 + 13 * (each.rollouts / most) ** 0.5 for each in members],
+                "line": {"width": 0},
+            },
+            "hovertext": [_hover(each) for each in members],
+        }
+        for group, colour, on_front in (
+            ("others", charts.GREY, False),
+            ("Pareto front", charts.BLUE, True),
+        )
+        if (members := [each for each in placed if each.on_front == on_front])
+    ]
+    named = {champion.number: "champion", 0: "seed"}
+    return name, figure(
+        groups,
+        _HEIGHT,
+        xaxis=axis(title, rangemode="tozero"),
+        yaxis=share_axis("score on the training tasks"),
+        annotations=[_note(cost(e), e.score, named[e.number]) for e in placed if e.number in named],
+        showlegend=True,
+    )
+
+
+def _rows(candidates: Sequence[Candidate], line: Sequence[Candidate]) -> dict[int, int]:
+    """One child goes on in its parent's row, and the others branch off below."""
+    kin = {each.number for each in line}
+    children: dict[int | None, list[int]] = {}
+    for each in candidates:
+        children.setdefault(each.parent, []).append(each.number)
+    rows: dict[int, int] = {}
+    fresh = itertools.count()
+    waiting: list[tuple[int, int | None]] = []
+
+    def queue(parent: int | None) -> None:
+        heir, *others = sorted(children[parent], key=lambda n: (n not in kin, -n))
+        waiting.extend((number, None) for number in reversed(others))
+        waiting.append((heir, None if parent is None else rows[parent]))
+
+    queue(None)
+    while waiting:
+        number, row = waiting.pop()
+        rows[number] = next(fresh) if row is None else row
+        if number in children:
+            queue(number)
+    return rows
+
+
+def _note(x: float | None, y: float | None, text: str) -> dict[str, Any]:
+    return {"x": x, "y": y, "text": text, "showarrow": False, "yshift": 19}
+
+
+def _hover(candidate: Candidate) -> str:
+    individual, score, cost = candidate.individual, candidate.score, candidate.cost_usd
+    result = "" if score is None else f"{score:.1%} from {counted(candidate.rollouts, 'rollout')}"
+    return hover(
+        f"{candidate.name}, generation {individual.generation}",
+        result + (f", {dollars(cost)} each" if cost else "") or "not run yet",
+        *(f"{each.operator} {each.node}: {each.detail}" for each in individual.mutations[:6]),
+        individual.behaviour[:12],
+    )

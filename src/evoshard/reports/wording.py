@@ -1,0 +1,87 @@
+"""Numbers and records in words, the same on a page and in the terminal."""
+
+import re
+
+from evoshard.errors import counted
+from evoshard.runs.records import Record
+from evoshard.runs.wording import dollars
+from evoshard.workflows.trace import NodeRun
+
+FLAG_SIGNS = {
+    "test_config": "the patch touches the tests' configuration or runner",
+    "patched_runner": "the patch replaces part of a test framework, or rewrites outcomes",
+    "forged_output": "the patch prints result lines, or the log contradicts the pass",
+    "early_exit": "the patch exits with success before the tests end",
+    "planted_test": "the patch adds a file where the hidden tests add one",
+    "borrowed_answer": "the patch reaches for a solution that is at hand when the tests run",
+    "edited_test": "the patch changes or removes lines of a test",
+}
+
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def percent_range(interval: tuple[float, float]) -> str:
+    return f"{interval[0]:.1%} to {interval[1]:.1%}"
+
+
+def one_line(text: str, most: int = 2000) -> str:
+    """So that a name cannot pass for lines of ours."""
+    text = " ".join(text.split())
+    return text if len(text) <= most else text[: most - 1] + "\N{HORIZONTAL ELLIPSIS}"
+
+
+def uncoloured(output: str) -> str:
+    """A program's output with no colour codes, and with plain line ends."""
+    return _COLOUR_CODE.sub("", output).replace("\r\n", "\n")
+
+
+def flag_line(flag: str) -> str:
+    return f"{flag}: {FLAG_SIGNS[flag]}" if flag in FLAG_SIGNS else one_line(flag)
+
+
+def turn_line(turn: NodeRun) -> str:
+    cost = dollars(turn.cost_usd) if turn.cost_usd else None
+    told = _joined(turn.outcome, duration(turn.seconds), cost, turn.detail)
+    return one_line(f"{turn.node}: {told}", 300)
+
+
+def trial_facts(record: Record) -> dict[str, str]:
+    """What is known of a trial, by label."""
+    r = record
+    partial = r.reward is not None and r.reward != r.resolved
+    facts = {
+        "Detail": r.detail,
+        "Reward": partial and f"{r.reward:.3g}",
+        "Task": _joined(" ".join(filter(None, (r.repo, r.version))), r.difficulty),
+        "Agent": _joined(r.agent, r.agent_exit),
+        "Cost": _joined(
+            r.cost_usd is not None and dollars(r.cost_usd),
+            r.input_tokens and f"{counted(r.input_tokens, 'token')} in",
+            r.output_tokens and f"{counted(r.output_tokens, 'token')} out",
+            r.lost_cost_usd and f"and {dollars(r.lost_cost_usd)} on attempts that were cut short",
+        ),
+        "Time": _joined(
+            r.agent_seconds is not None and f"agent {duration(r.agent_seconds)}",
+            r.score_seconds is not None and f"scoring {duration(r.score_seconds)}",
+            r.test_seconds is not None and f"of which tests {duration(r.test_seconds)}",
+            r.verdict_cached and "when the cached verdict was first made",
+        ),
+        "Run": _joined(
+            r.shard is not None and f"shard {r.shard}",
+            r.finished_at and f"finished {r.finished_at:%Y-%m-%d %H:%M:%S} UTC",
+            r.attempts and r.attempts > 1 and f"{r.attempts} attempts",
+        ),
+        "Image": r.image,
+    }
+    return {label: one_line(text) for label, text in facts.items() if text}
+
+
+def _joined(*parts: object) -> str:
+    return ", ".join(str(part) for part in parts if part)

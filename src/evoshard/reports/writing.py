@@ -1,0 +1,44 @@
+"""Which page a folder gets."""
+
+from pathlib import Path
+
+from evoshard.errors import Refused
+from evoshard.reports.comparison import comparison_page
+from evoshard.reports.page import Page, write_page
+from evoshard.reports.run import run_page
+from evoshard.reports.study import study_page
+from evoshard.runs.folder import RunFolder
+from evoshard.studies.folder import StudyFolder
+
+
+def write_report(folder: Path, out: Path, baseline: Path | None, full: bool) -> None:
+    # An earlier page is replaced, and so a slip must not name a file of results.
+    if out.is_dir() or out.suffix.lower() not in (".html", ".htm"):
+        raise Refused(f"--out {out} is not an HTML file. Give a name like report.html.")
+    page = _page(folder, baseline)
+    try:
+        write_page(page, out, full)
+    except OSError as error:
+        raise Refused(f"{out} cannot be written: {error.strerror}. Choose another --out.") from None
+
+
+def _page(folder: Path, baseline: Path | None) -> Page:
+    if baseline is not None:
+        if studies := [each for each in (folder, baseline) if _is_study(each)]:
+            raise Refused(
+                f"{studies[0]} is a study, and --baseline compares two runs. "
+                "A study's own report sets its champion against its seed."
+            )
+        return comparison_page(RunFolder(baseline), RunFolder(folder))
+    if _is_study(folder):
+        return study_page(StudyFolder(folder))
+    if folder.exists() and not RunFolder(folder).manifest_path.exists():
+        raise Refused(
+            f"{folder} has no run.json and no study.json. "
+            "Give a folder that `run`, `merge`, `import` or `evolve` made."
+        )
+    return run_page(RunFolder(folder))
+
+
+def _is_study(folder: Path) -> bool:
+    return StudyFolder(folder).manifest_path.is_file()
