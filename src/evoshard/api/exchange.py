@@ -4,8 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from evoshard.exchange.exporting import Exported, export_folder
+from evoshard.exchange.importing import import_into
 from evoshard.files.text import StrPath
-from evoshard.runs import importing
 from evoshard.runs.merge import merge_folders
 from evoshard.runs.summary import Summary
 from evoshard.suites.ids import chosen, read_ids
@@ -31,13 +32,47 @@ def merge(
 
 
 def import_results(
-    report: StrPath,
+    results: StrPath | Sequence[StrPath],
     tasks: StrPath,
     out: StrPath,
     *,
     name: str | None = None,
+    ids: StrPath | None = None,
     split: str | None = None,
+    count_missing: bool = False,
+    as_repeats: bool = False,
 ) -> Summary:
-    """Turn a run report of the official harness into a new folder of records."""
+    """Turn reports, logs, predictions and trajectories of other tools into a folder of records.
+
+    With `count_missing`, a task with no result is an empty patch. With `as_repeats`, each of
+    `results` is a whole run of the same agent.
+    """
+    paths = [results] if isinstance(results, str | os.PathLike) else results
     suite = load_suite(os.fspath(tasks), split)
-    return importing.import_report(Path(report), suite, Path(out), name)
+    due = [instance.id for instance in chosen(suite, Path(ids))] if ids else None
+    return import_into(
+        Path(out),
+        [Path(each) for each in paths],
+        suite,
+        due,
+        name=name,
+        count_missing=count_missing,
+        as_repeats=as_repeats,
+    )
+
+
+def export(
+    folder: StrPath,
+    out: StrPath,
+    *,
+    leaderboard: bool = False,
+    name: str | None = None,
+    tasks: StrPath | None = None,
+    split: str | None = None,
+) -> Exported:
+    """Write a finished folder as the official harness would, with a CSV; or as a submission.
+
+    `tasks` lets each report list its tests, where the folder's own table is not at hand.
+    """
+    suite = load_suite(os.fspath(tasks), split) if tasks else None
+    return export_folder(Path(folder), Path(out), suite, name=name, leaderboard=leaderboard)

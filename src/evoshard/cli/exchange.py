@@ -7,9 +7,18 @@ import typer
 
 from evoshard.api import exchange
 from evoshard.cli import display
-from evoshard.cli.options import NewFolder, Split, Tasks
+from evoshard.cli.options import Folder, Ids, NewFolder, Split, Tasks
+from evoshard.errors import counted, listing
+from evoshard.runs.progress import Listener, listening
 
 commands = typer.Typer()
+
+Name = Annotated[str | None, typer.Option(metavar="AGENT", help="The agent's name.")]
+
+
+class _Notes(Listener):
+    def notice(self, message: str) -> None:
+        display.say(f"note: {message}", "yellow", aside=True)
 
 
 @commands.command()
@@ -29,11 +38,68 @@ def merge(
 
 @commands.command("import")
 def import_results(
-    report: Annotated[Path, typer.Argument(metavar="REPORT", help="An official run report.")],
+    results: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="REPORT_OR_LOGS...",
+            help="Run reports, log folders, a leaderboard submission or an export; with them, "
+            "predictions or mini-swe-agent's output folder.",
+        ),
+    ],
     tasks: Tasks,
     out: NewFolder,
-    name: Annotated[str | None, typer.Option(metavar="AGENT", help="The agent's name.")] = None,
+    name: Name = None,
+    ids: Ids = None,
+    split: Split = None,
+    count_missing: Annotated[
+        bool, typer.Option("--count-missing", help="Count a task with no result as empty_patch.")
+    ] = False,
+    as_repeats: Annotated[
+        bool, typer.Option("--as-repeats", help="Take each path for a whole run of one agent.")
+    ] = False,
+) -> None:
+    """Turn the results of other tools into records."""
+    with listening(_Notes()):
+        summary = exchange.import_results(
+            results,
+            tasks,
+            out,
+            name=name,
+            ids=ids,
+            split=split,
+            count_missing=count_missing,
+            as_repeats=as_repeats,
+        )
+    display.show_summary(summary, out)
+
+
+@commands.command()
+def export(
+    folder: Folder,
+    out: NewFolder,
+    leaderboard: Annotated[
+        bool, typer.Option("--leaderboard", help="Write a leaderboard submission instead.")
+    ] = False,
+    name: Name = None,
+    tasks: Annotated[
+        str | None,
+        typer.Option(metavar="T", help="The run's tasks, so that each report lists its tests."),
+    ] = None,
     split: Split = None,
 ) -> None:
-    """Turn a run report of the official harness into records."""
-    display.show_summary(exchange.import_results(report, tasks, out, name=name, split=split), out)
+    """Write the official harness's predictions, report and logs, and a CSV."""
+    with listening(_Notes()):
+        exported = exchange.export(
+            folder, out, leaderboard=leaderboard, name=name, tasks=tasks, split=split
+        )
+    display.say(f"Exported {counted(exported.trials, 'trial')} to {out}.", "bold")
+    for label, paths in (
+        ("Predictions", exported.predictions),
+        ("Report", exported.reports),
+        ("Logs", exported.logs),
+        ("Table", [exported.table] if exported.table else []),
+    ):
+        if paths:
+            display.say(f"{label}: {listing(paths, 3)}")
+    if leaderboard:
+        display.say("A submission also needs your own metadata.yaml and README.md.")

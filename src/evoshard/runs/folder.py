@@ -99,6 +99,12 @@ class RunFolder(TrialFolder):
             shutil.copyfileobj(original, copy)
         return f"./{kept}"
 
+    def keep_predictions(self, lines: Iterable[bytes]) -> str:
+        """As `keep_input`, for predictions that may come from many files."""
+        with atomic.replacing(self.path / "inputs/predictions.jsonl") as copy:
+            copy.writelines(lines)
+        return "./inputs/predictions.jsonl"
+
     def keep_agent(self, definition: dict[str, Any]) -> str:
         """As `keep_input`, for an agent's settings."""
         write_yaml(self.path / "inputs/agent.yaml", definition)

@@ -3,7 +3,7 @@
 import functools
 import importlib.metadata
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -27,6 +27,8 @@ class Manifest(Stored):
     source: Source
     agent: Identity | None = None
     conditions: Conditions | None = None
+    imported_repeats: int = 1
+    """Stands in for the conditions' own, where those are not known."""
     harness: str | None = None
     unchecked: tuple[str, ...] = ()
     settings: dict[str, Any] = Field(default_factory=dict)
@@ -35,7 +37,7 @@ class Manifest(Stored):
 
     @property
     def repeats(self) -> int:
-        return self.conditions.repeats if self.conditions else 1
+        return self.conditions.repeats if self.conditions else self.imported_repeats
 
     def trials(self, shard: Shard) -> list[Trial]:
         return [Trial(each, repeat) for each in shard.ids for repeat in range(self.repeats)]
@@ -56,15 +58,28 @@ def facts(manifest: Manifest) -> dict[str, Fact]:
     if source.revision:
         known["revision"] = Fact(source.revision, source.revision[:12])
     if agent:
-        known["agent"] = Fact(agent.name, agent.name)
+        # The official harness spells `org/model` as `org__model` in the names of its folders.
+        known["agent"] = Fact(agent.name.replace("/", "__"), agent.name)
         if agent.behaviour:
             known["agent configuration"] = Fact(agent.behaviour, agent.behaviour[:12])
     if manifest.harness:
         known["harness version"] = Fact(manifest.harness, manifest.harness)
-    for name, value in manifest.conditions or ():
+    for name, value in manifest.conditions or [("repeats", manifest.repeats)]:
         shown = f"{value:g}" if isinstance(value, float) else str(value).lower()
         known[f"--{name.replace('_', '-')}"] = Fact(value, shown)
     return known
+
+
+def unknowns(manifests: Iterable[Manifest]) -> list[str]:
+    """What cannot be compared among these, because one of them does not record it."""
+    witnesses = {
+        "agent": "agent",
+        "configuration": "--timeout",
+        "harness version": "harness version",
+        "image digests": "harness version",
+    }
+    known = [facts(manifest) for manifest in manifests]
+    return [name for name, fact in witnesses.items() if any(fact not in each for each in known)]
 
 
 def differences(manifests: Mapping[str, Manifest]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from evoshard.errors import Refused, counted, listing
 from evoshard.files import atomic
 from evoshard.files.stored import Damaged
 from evoshard.runs.folder import RunFolder
-from evoshard.runs.manifest import Manifest, differences, facts
+from evoshard.runs.manifest import Manifest, differences, unknowns
 from evoshard.runs.plan import Plan
 from evoshard.runs.records import Record, Trial, parquet_writer, read_batches, to_batches, values
 from evoshard.runs.summary import Summary, Tally
@@ -139,6 +139,7 @@ class _Ledger:
             source=next((m.source for m in manifests if m.source.split), manifests[0].source),
             agent=agent.model_copy(update={"answers": answers}) if agent else None,
             conditions=next((each.conditions for each in manifests if each.conditions), None),
+            imported_repeats=manifests[0].repeats,
             harness=next((each.harness for each in manifests if each.harness), None),
             unchecked=_unchecked(manifests),
             plan=Plan.whole(expected),
@@ -183,14 +184,7 @@ class _Ledger:
 def _unchecked(manifests: Sequence[Manifest]) -> tuple[str, ...]:
     unchecked = [each for manifest in manifests for each in manifest.unchecked]
     if len(manifests) > 1:
-        witnesses = {
-            "agent": "agent",
-            "configuration": "--timeout",
-            "harness version": "harness version",
-            "image digests": "harness version",
-        }
-        known = [facts(manifest) for manifest in manifests]
-        unchecked += [name for name, fact in witnesses.items() if any(fact not in k for k in known)]
+        unchecked += unknowns(manifests)
     return tuple(dict.fromkeys(unchecked))
 
 

@@ -1,0 +1,148 @@
+"""A folder of records, as the files that SWE-bench's tools and a spreadsheet read."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from evoshard.errors import Refused, counted, listing
+from evoshard.exchange import patches
+from evoshard.exchange.spreadsheet import write_csv
+from evoshard.exchange.writing import Writer
+from evoshard.files import atomic
+from evoshard.files.text import anchored
+from evoshard.runs.folder import RunFolder
+from evoshard.runs.progress import listener
+from evoshard.runs.records import Record, Trial
+from evoshard.suites.base import Suite
+from evoshard.suites.load import is_table, load_suite
+
+_NO_PATCH = "There is no prediction for {}, since the patch is not known: {}."
+_NO_LOG = "The test output of {} is not at hand, and the leaderboard needs it: {}."
+_NOT_TEXT = (
+    "In {}, the patch edits text that is not UTF-8. evoshard reads such a prediction back exactly, "
+    "but the official harness will call it an error: {}."
+)
+_FLAGGED = "{} resolved with a flag, which the official files do not show: {}."
+_FAULTS = "{} ended in an error, and will count as not resolved: {}."
+
+
+class Exported(BaseModel):
+    """What an export wrote. Each list has a path for each repeat that has such a file."""
+
+    trials: int
+    predictions: list[Path]
+    reports: list[Path]
+    logs: list[Path]
+    table: Path | None
+
+
+def export_folder(
+    path: Path, out: Path, suite: Suite | None, *, name: str | None, leaderboard: bool
+) -> Exported:
+    """Each repeat is a run of its own to the official tools, so several get a folder each."""
+    folder = RunFolder(path)
+    manifest = folder.manifest
+    if not folder.is_finished():
+        raise Refused(f"{path} is not finished. Wait for it, or run `evoshard retry {path}`.")
+    if suite and suite.source.digest != manifest.source.digest:
+        raise Refused(
+            f"{path} was not made with the tasks in {suite.name}, but with "
+            f"{manifest.source.name}. Give those as --tasks, or leave it out."
+        )
+    suite = suite or _tasks_at_hand(folder)
+    model = _model_name(name or (manifest.agent.name if manifest.agent else ""))
+    remarks: defaultdict[str, list[Trial]] = defaultdict(list)
+    writers: dict[int, Writer] = {}
+    trials = patched = graded = 0
+
+    with atomic.new_folder(out) as draft:
+        for record in _records(folder):
+            if record.repeat not in writers:
+                is_alone = manifest.repeats == 1 and not record.repeat
+                root = draft if is_alone else draft / f"repeat-{record.repeat}"
+                writers[record.repeat] = Writer(root, model, suite, leaderboard=leaderboard)
+            trial = Trial(record.instance_id, record.repeat)
+            log = _read(folder, record.log_path, folder.log_path(trial))
+            trajectory = _read(folder, record.trajectory_path, folder.trajectory_path(trial))
+            writers[record.repeat].add(record, log, trajectory)
+            trials += 1
+            patched += bool(record.patch)
+            graded += bool(record.patch) and record.broken_tests is not None
+            for remark in _remarks(record, log):
+                remarks[remark].append(trial)
+        if leaderboard and not patched:
+            raise Refused(
+                f"{path} holds no patches, which a submission needs. "
+                "Import the report together with its logs."
+            )
+        for writer in writers.values():
+            writer.finish(manifest.model_copy(update={"settings": {}}))
+        if not leaderboard:
+            write_csv(draft / "records.csv", _records(folder))
+
+        def written(kind: str) -> list[Path]:
+            paths = (getattr(writers[repeat], kind) for repeat in sorted(writers))
+            return [out / each.relative_to(draft) for each in paths if each.exists()]
+
+        exported = Exported(
+            trials=trials,
+            predictions=written("predictions"),
+            reports=written("report"),
+            logs=written("logs"),
+            table=None if leaderboard else out / "records.csv",
+        )
+    for remark, some in remarks.items():
+        listener().notice(remark.format(counted(len(some), "trial"), listing(some, 5)))
+    if graded and not suite:
+        listener().notice("With --tasks, each report.json would list the tests of its task too.")
+    return exported
+
+
+def _records(folder: RunFolder) -> Iterator[Record]:
+    for batch in folder.batches():
+        for row in batch.to_pylist():
+            yield Record(**{name: value for name, value in row.items() if value is not None})
+
+
+def _remarks(record: Record, log: bytes | None) -> Iterator[str]:
+    if record.status != "empty_patch" and not (record.patch or b"").strip():
+        yield _NO_PATCH
+    elif record.status in ("resolved", "unresolved") and log is None and record.log_path:
+        yield _NO_LOG
+    if record.patch and not patches.is_utf8(patches.portable(record.patch)):
+        yield _NOT_TEXT
+    if record.resolved and record.flags:
+        yield _FLAGGED
+    if record.status == "error":
+        yield _FAULTS
+
+
+def _read(folder: RunFolder, stored: str | None, usual: Path) -> bytes | None:
+    """A folder may come from anyone, and its records must not put other files into an export."""
+    try:
+        path = (folder.path / stored).resolve() if stored else None
+        return path.read_bytes() if path and path.name == usual.name and path.is_file() else None
+    except (OSError, ValueError):
+        return None
+
+
+def _tasks_at_hand(folder: RunFolder) -> Suite | None:
+    """The run's own copy of its task table, or the table that it names if that is unchanged."""
+    manifest = folder.manifest
+    copy = manifest.settings.get("tasks")
+    for tasks in (str(anchored(folder.path, copy)) if copy else None, manifest.source.name):
+        try:
+            suite = load_suite(tasks) if tasks and is_table(tasks) else None
+        except Refused:
+            continue
+        if suite and suite.source.digest == manifest.source.digest:
+            return suite
+    return None
+
+
+def _model_name(agent: str) -> str:
+    """The harness makes a folder and a file name of it, and an agent's name may be a command."""
+    return re.sub(r"[^A-Za-z0-9_.+@:/=-]+", "-", agent)[:100].strip(".-") or "agent"

@@ -1,0 +1,200 @@
+"""A folder of records from the results of other tools."""
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from evoshard.agents.base import Identity
+from evoshard.errors import Refused, counted, listing
+from evoshard.exchange.finding import Found
+from evoshard.exchange.joining import Joined, Remarks, join
+from evoshard.files import atomic
+from evoshard.runs.folder import RunFolder
+from evoshard.runs.manifest import Manifest, differences, unknowns
+from evoshard.runs.plan import Plan
+from evoshard.runs.progress import listener
+from evoshard.runs.records import Record, Trial
+from evoshard.runs.summary import Summary
+from evoshard.suites.base import Suite
+from evoshard.workflows.trace import Trajectory
+
+UNKNOWN_CAUSES = "the cause of its errors"
+
+
+def import_into(
+    out: Path,
+    paths: Sequence[Path],
+    suite: Suite,
+    due: Sequence[str] | None,
+    *,
+    name: str | None = None,
+    count_missing: bool = False,
+    as_repeats: bool = False,
+) -> Summary:
+    """Make a record of each trial that has a result. `due` narrows the suite to some ids."""
+    if atomic.is_taken(out):
+        raise atomic.FolderTaken(out)
+    wanted = list(suite.instances if due is None else due)
+    groups = _repeats(paths, as_repeats)
+    repeats = [Found(group, suite, wanted) for group in groups]
+    for group, found in zip(groups, repeats, strict=True):
+        _check(found, group, suite, due)
+    covered = [_covered(found, wanted) for found in repeats]
+    ids = wanted if count_missing else [i for i in wanted if any(i in each for each in covered)]
+    for group, held in zip(groups, covered, strict=True):
+        if not held:
+            raise Refused(f"{listing(group)} has no result for any of --ids. Check them.")
+        if not count_missing and (lacking := [each for each in ids if each not in held]):
+            raise Refused(
+                f"{listing(group)} has no result for {listing(lacking)}, and another repeat has. "
+                "Add --count-missing, or narrow the set with --ids."
+            )
+    ids = sorted(ids)
+    exported = _exported(repeats, ids, suite)
+    agent = _agent(name, exported, repeats, ids)
+
+    remarks = Remarks()
+    with atomic.new_folder(out) as draft:
+        folder = RunFolder(draft)
+        records = [
+            _stored(join(suite.instances[each], found, remarks), folder, repeat, agent)
+            for each in ids
+            for repeat, found in enumerate(repeats)
+        ]
+        if problems := remarks.problems():
+            raise Refused(*problems[:20])
+        manifest = Manifest(
+            kind="import",
+            source=suite.source,
+            agent=agent,
+            imported_repeats=len(repeats),
+            unchecked=(UNKNOWN_CAUSES,) if remarks.unexplained or remarks.unscored else (),
+            plan=Plan.whole(ids),
+        )
+        if exported and not remarks.changed:
+            manifest = _with_conditions(manifest, exported)
+        if any(len({*s.origins.values()}) > 1 for found in repeats for s in found.verdicts):
+            # Batches were joined, so this was a merge too.
+            unchecked = dict.fromkeys([*manifest.unchecked, *unknowns([manifest])])
+            manifest = manifest.model_copy(update={"unchecked": tuple(unchecked)})
+        folder.save_manifest(manifest)
+        summary = folder.save_result(records)
+    for notice in (*_coverage(repeats, ids, wanted, summary), *remarks.notices()):
+        listener().notice(notice)
+    return summary
+
+
+def _repeats(paths: Sequence[Path], as_repeats: bool) -> list[list[Path]]:
+    """The paths of each repeat. An export of several has a folder for each."""
+    if not paths:
+        raise Refused("There is nothing to import. Name a report or a folder of logs.")
+    groups: defaultdict[tuple[int, int], list[Path]] = defaultdict(list)
+    for index, path in enumerate(paths):
+        if as_repeats and any(path.resolve() == each.resolve() for each in paths[:index]):
+            raise Refused(f"{path} is named twice, and is only one repeat. Name it once.")
+        inner = (re.fullmatch(r"repeat-(\d+)", each.name) for each in path.glob("repeat-*/"))
+        parts = {int(match[1]): path / match[0] for match in inner if match} or {0: path}
+        for repeat, part in parts.items():
+            groups[index if as_repeats else 0, repeat].append(part)
+    return [groups[key] for key in sorted(groups)]
+
+
+def _check(found: Found, paths: Sequence[Path], suite: Suite, due: Sequence[str] | None) -> None:
+    if not any(found.verdicts):
+        source = next(iter(found.predictions.origins.values()), paths[0])
+        command = ["--tasks", suite.name, "--agent", str(source)]
+        raise Refused(
+            f"{listing(paths)} has patches, but no verdicts. Name the harness's report or logs as "
+            f"well, or score them with `evoshard run {shlex.join(command)} --out DIR`. "
+            "Either way the costs in mini-swe-agent's trajectories are kept."
+        )
+    if due is None:
+        for shelf in found.verdicts:
+            if strangers := [each for each in shelf if each not in suite.instances]:
+                suite.select(strangers, listing({shelf.origins[i]: 0 for i in strangers}, 3))
+    ids = set(suite.instances if due is None else due)
+    if problems := [each for shelf in found.shelves for each in shelf.problems(ids)]:
+        raise Refused(*problems[:20])
+
+
+def _covered(found: Found, wanted: Sequence[str]) -> set[str]:
+    """A report says which trials there were. Logs do not: an empty patch leaves none."""
+    has_report = found.reports or found.results or found.details
+    shelves = found.verdicts if has_report else found.shelves
+    return {each for each in wanted if any(each in shelf for shelf in shelves)}
+
+
+def _exported(repeats: Sequence[Found], ids: Sequence[str], suite: Suite) -> Manifest | None:
+    """The manifest behind the exports, if all trials come from exports of these very tasks."""
+    manifests = {place: each for found in repeats for place, each in found.manifests.items()}
+    if problems := [f"{each} Import only parts of one run." for each in differences(manifests)]:
+        raise Refused(*problems)
+    parts = list(manifests.values())
+    if (
+        not all(each in found.extras for found in repeats for each in ids)
+        or parts[0].source.digest != suite.source.digest
+    ):
+        return None
+    # The part that knows least speaks for all, so that nothing is claimed for it.
+    least = min(parts, key=lambda each: (bool(each.conditions), bool(each.harness)))
+    unchecked = dict.fromkeys(told for each in parts for told in each.unchecked)
+    return least.model_copy(update={"unchecked": tuple(unchecked)})
+
+
+def _with_conditions(manifest: Manifest, exported: Manifest) -> Manifest:
+    conditions = exported.conditions
+    known = {
+        "conditions": conditions and conditions.model_copy(update={"repeats": manifest.repeats}),
+        "harness": exported.harness,
+        "unchecked": tuple(dict.fromkeys(manifest.unchecked + exported.unchecked)),
+    }
+    return manifest.model_copy(update=known)
+
+
+def _agent(
+    name: str | None, exported: Manifest | None, repeats: Sequence[Found], ids: Sequence[str]
+) -> Identity | None:
+    if exported and exported.agent:
+        return exported.agent.model_copy(update={"name": name or exported.agent.name})
+    if name:
+        return Identity(name=name)
+    models = {} if exported else {m.replace("/", "__"): m for f in repeats for m in f.models(ids)}
+    if len(models) > 1:
+        raise Refused(
+            f"These results are of {len(models)} agents: {listing(sorted(models.values()))}. "
+            "Import each alone, or give --name if they are one."
+        )
+    return Identity(name=models.popitem()[1]) if models else None
+
+
+def _stored(joined: Joined, folder: RunFolder, repeat: int, agent: Identity | None) -> Record:
+    """Copy the log and the trajectory in, so that the folder needs nothing outside."""
+    trial = Trial(joined.record.instance_id, repeat)
+    known: dict[str, object] = {"repeat": repeat, "agent": agent.name if agent else None}
+    if joined.log:
+        atomic.write(folder.log_path(trial), joined.log)
+        known["log_path"] = folder.relative(folder.log_path(trial))
+    if joined.messages:
+        Trajectory(messages=joined.messages).save(folder.trajectory_path(trial), indent=1)
+        known["trajectory_path"] = folder.relative(folder.trajectory_path(trial))
+    return joined.record.model_copy(update=known)
+
+
+def _coverage(
+    repeats: Sequence[Found], ids: Sequence[str], wanted: Sequence[str], summary: Summary
+) -> Iterator[str]:
+    kinds = zip(*(found.shelves for found in repeats), strict=True)
+    sources = {shelves[0].noun: sum(each.sources for each in shelves) for shelves in kinds}
+    yield f"Read {listing(counted(count, noun) for noun, count in sources.items() if count)}."
+    if any(found.results for found in repeats):
+        yield "The leaderboard lists no failures, so each task that it does not name is unresolved."
+    if absent := len(wanted) - len(ids):
+        rate = summary.counts["resolved"] / (len(wanted) * len(repeats))
+        logs_alone = not any(found.reports or found.predictions for found in repeats)
+        yield (
+            f"Left out: {counted(absent, 'task')} with no result"
+            f"{', as when the patch was empty' * logs_alone}. With --count-missing they count as "
+            f"empty_patch, as on the leaderboard, and the score is {rate:.1%}."
+        )

@@ -1,0 +1,155 @@
+"""One instance's log folder of the official harness, or of a leaderboard submission."""
+
+import contextlib
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from evoshard.errors import Fault, Refused
+from evoshard.exchange import official
+from evoshard.files.rows import read_json
+from evoshard.files.text import read_bytes
+from evoshard.sandboxes.base import Completed
+from evoshard.sandboxes.output import BoundedOutput
+from evoshard.scoring.verdict import Verdict
+from evoshard.suites.base import Instance
+from evoshard.suites.swebench import SweBenchInstance
+
+FILES = (official.REPORT, official.PATCH, official.TEST_OUTPUT, official.HARNESS_LOG)
+
+# The harness's log quotes the agent's diff, so only what starts a line is the harness's own word.
+_TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3}"
+_ENTRY = rf"^(?:{_TIME} - \w+ - )?"
+_APPLY_FAILED = re.compile(_ENTRY + official.APPLY_FAILED, re.M)
+_TIMED_OUT = re.compile(
+    r"^(?:[\w.]*EvaluationError: .*)?Test timed out after (\d+(?:\.\d+)?) ", re.M
+)
+_RUNTIME = re.compile(_ENTRY + r"Test runtime: (\d+(?:_\d+)*\.\d+) seconds", re.M)
+_STARTED = re.compile(rf"^({_TIME}) - INFO - Container for \S+ started", re.M)
+_STAMP = re.compile(rf"^({_TIME}) - ", re.M)
+_EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Timeout|NotFound): .*", re.M)
+_CUT_OFF = re.compile(rb"\nTimeout error: (\d+) seconds exceeded\.\s*$")
+
+
+@dataclass(frozen=True)
+class Logged:
+    patch: bytes | None
+    verdict: Verdict
+    """Its status is `error` if the folder does not tell how the trial ended."""
+    stored: bool | None
+    """Whether the harness took it for resolved, if it said."""
+    regraded: bool
+    obstacle: str | None
+    """Why a log with markers could not be regraded."""
+
+
+def read_logs(files: dict[str, Path], instance: Instance) -> Logged:
+    """`files` has those of `FILES` that the folder holds."""
+    patch = read_bytes(files[official.PATCH]) if official.PATCH in files else None
+    output, truncated = _bounded(files.get(official.TEST_OUTPUT))
+    harness_log, _ = _bounded(files.get(official.HARNESS_LOG))
+    story = harness_log.decode("utf-8-sig", errors="replace")
+    verdict = _stored(files.get(official.REPORT), instance.id) or _ending(story, output, patch)
+    stored = None if verdict.status == "error" else verdict.status == "resolved"
+
+    regraded, obstacle = False, None
+    # Logs from before the markers cannot be regraded: today's grader fails them all.
+    if official.START in output and official.END in output and verdict.status != "timeout":
+        try:
+            verdict, regraded = _regraded(instance, output, truncated), True
+        except Fault as fault:
+            obstacle = str(fault)
+    runtime = _RUNTIME.search(story)
+    measured = {
+        "log": output or harness_log,
+        "output_truncated": truncated,
+        "score_seconds": _container_seconds(story),
+        "test_seconds": verdict.test_seconds or (float(runtime[1]) if runtime else None),
+    }
+    return Logged(patch, verdict.model_copy(update=measured), stored, regraded, obstacle)
+
+
+def _regraded(instance: Instance, output: bytes, truncated: bool) -> Verdict:
+    if not isinstance(instance, SweBenchInstance):
+        raise Fault("the tasks are not SWE-bench's")
+    if instance.obstacle("docker"):
+        raise Fault("the tasks cannot be scored here, as with rows from before swebench 5")
+    grade = instance.grade(Completed(0, output, truncated, 0))
+    return Verdict(
+        status="resolved" if grade.resolved else "unresolved",
+        failed_tests=grade.failed_tests,
+        broken_tests=grade.broken_tests,
+        detail=grade.detail,
+    )
+
+
+def _stored(path: Path | None, instance_id: str) -> Verdict | None:
+    """The harness keys its report by id, and the leaderboard does not."""
+    try:
+        content = read_json(path) if path else None
+    except Refused:  # The harness was stopped as it wrote, and itself counts that as an error.
+        content = None
+    if content is None:
+        return None
+    report = content.get(instance_id, content) if isinstance(content, dict) else None
+    if not isinstance(report, dict) or not isinstance(report.get("resolved"), bool):
+        raise Refused(
+            f"{path} does not say whether {instance_id} is resolved. "
+            "Keep each report in the folder that is named for its instance."
+        )
+    if not report["resolved"] and report.get("patch_exists") is False:
+        return Verdict(status="empty_patch")
+    status = "resolved" if report["resolved"] else "unresolved"
+    fixes, others = (_failures(report.get("tests_status"), name) for name in official.TEST_LISTS)
+    if fixes is None or others is None:
+        untested = report.get("patch_successfully_applied") is False
+        detail = "The grader found no valid test results in the output." if untested else None
+        return Verdict(status=status, detail=detail)
+    return Verdict(status=status, failed_tests=(*fixes, *others), broken_tests=len(others))
+
+
+def _failures(tests: Any, name: str) -> list[str] | None:
+    try:
+        return [test.encode(errors="replace").decode() for test in tests[name]["failure"]]
+    except (TypeError, KeyError, AttributeError):
+        return None
+
+
+def _ending(story: str, output: bytes, patch: bytes | None) -> Verdict:
+    """Tell apart what the harness's report calls an error."""
+    if limit := _TIMED_OUT.search(story) or _CUT_OFF.search(output[-200:]):
+        seconds = float(limit[1])
+        detail = f"The tests were stopped after {seconds:g} s."
+        return Verdict(status="timeout", detail=detail, test_seconds=seconds)
+    if _APPLY_FAILED.search(story):
+        detail = "The patch does not apply."
+        if patch and not patch.endswith(b"\n"):
+            detail += " It lacks its last newline, which `evoshard run` would add."
+        return Verdict(status="patch_failed", detail=detail)
+    if exceptions := _EXCEPTION.findall(story):
+        return Verdict(status="error", detail=f"The harness failed: {exceptions[-1].strip():.300}")
+    return Verdict(status="error")
+
+
+def _container_seconds(story: str) -> float | None:
+    if started := _STARTED.search(story):
+        with contextlib.suppress(ValueError):
+            first, last = map(datetime.fromisoformat, (started[1], _STAMP.findall(story)[-1]))
+            # The stamps are in local time, which may have been put back.
+            return (last - first).total_seconds() if last > first else None
+    return None
+
+
+def _bounded(path: Path | None) -> tuple[bytes, bool]:
+    """As much of a log as a run of ours would keep, and whether that is not all."""
+    output = BoundedOutput()
+    if path:
+        try:
+            with path.open("rb") as file:
+                while chunk := file.read(1 << 16):
+                    output.write(chunk)
+        except OSError as error:
+            raise Refused(f"{path} cannot be read: {error.strerror}. Copy it again.") from None
+    return output.value(), output.truncated

@@ -1,0 +1,135 @@
+"""Outcomes from the reports of the official harness, sb-cli and the leaderboard."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from evoshard.errors import Refused, listing
+from evoshard.exchange import official
+from evoshard.scoring.verdict import Status
+
+UNEXPLAINED = (
+    "The report lists it as an error, which may be the agent's (a bad patch, a timeout) or the "
+    "harness's."
+)
+
+
+class Stated(NamedTuple):
+    """What a report says of an instance."""
+
+    status: Status
+    detail: str | None = None
+    cost_usd: float | None = None
+
+
+_RUN_LISTS = {
+    "resolved": Stated("resolved"),
+    "unresolved": Stated("unresolved"),
+    "empty_patch": Stated("empty_patch"),
+    "error": Stated("error", UNEXPLAINED),
+    # sb-cli's own.
+    "failed": Stated("error", UNEXPLAINED),
+    "pending": Stated("error", "It was still being scored. Fetch the report again."),
+}
+# The first list that has an id decides. Only old results have more than three of them.
+_LEADERBOARD_LISTS = {
+    "resolved": Stated("resolved"),
+    "no_generation": Stated("empty_patch"),
+    "no_apply": Stated("patch_failed", "The patch does not apply."),
+    "test_timeout": Stated("timeout"),
+    "no_logs": Stated("error", UNEXPLAINED),
+    "install_fail": Stated("error", UNEXPLAINED),
+    "reset_failed": Stated("error", UNEXPLAINED),
+    "generated": Stated("unresolved"),
+}
+
+
+def is_run_report(content: object) -> bool:
+    return isinstance(content, dict) and "resolved_ids" in content
+
+
+def is_results(content: object) -> bool:
+    """Whether this is the `results/results.json` of a leaderboard submission."""
+    return isinstance(content, dict) and isinstance(content.get("resolved"), list)
+
+
+def is_details(content: object) -> bool:
+    """Whether this is a submission's `per_instance_details.json`, or an instance's own report."""
+    return (
+        isinstance(content, dict)
+        and bool(content)
+        and all(isinstance(each, dict) and "resolved" in each for each in content.values())
+    )
+
+
+def run_report(report: dict[str, Any], path: Path) -> dict[str, Stated]:
+    """Refuses a report that contradicts itself."""
+    version = report.get("schema_version")
+    if isinstance(version, int) and version > official.SCHEMA_VERSION:
+        raise Refused(
+            f"{path} has schema_version {version}, and this evoshard reads up to "
+            f"{official.SCHEMA_VERSION}. Upgrade evoshard."
+        )
+    names = (*_RUN_LISTS, "completed", "submitted", "incomplete")
+    lists = {name: _ids(report, f"{name}_ids", path) for name in names}
+    stated: dict[str, Stated] = {}
+    problems = list(_miscounts(report, lists))
+    for name, said in _RUN_LISTS.items():
+        if clashing := [i for i in lists[name] if stated.setdefault(i, said).status != said.status]:
+            problems.append(
+                f"{listing(clashing)} cannot be both {name} and {stated[clashing[0]].status}"
+            )
+    if lost := [each for each in lists["completed"] if each not in stated]:
+        problems.append(f"completed_ids has ids with no outcome: {listing(lost)}")
+    if both := sorted({*lists["resolved"], *lists["unresolved"]} & {*lists["incomplete"]}):
+        problems.append(f"{listing(both)} cannot be both graded and incomplete")
+    for name in ("total_instances", "submitted_instances"):
+        if isinstance(most := report.get(name), int) and most < len(stated):
+            problems.append(f"{name} is {most}, but {len(stated)} ids have an outcome")
+    if not stated and not problems:
+        problems.append("no instance has an outcome")
+    if problems:
+        raise Refused(
+            *(f"{path}: {each}. Have the harness write the report again." for each in problems)
+        )
+    reasons = report.get("failure_reasons")
+    for instance_id, reason in reasons.items() if isinstance(reasons, dict) else ():
+        if known := stated.get(instance_id):
+            guess = f"The harness suspects {reason!a:.80}."
+            stated[instance_id] = known._replace(detail=f"{known.detail or ''} {guess}".lstrip())
+    return stated
+
+
+def _miscounts(report: dict[str, Any], lists: dict[str, list[str]]) -> Iterator[str]:
+    for name, ids in lists.items():
+        count = report.get(f"{name}_instances", len(ids))
+        if count != len(ids) and (name in _RUN_LISTS or f"{name}_ids" in report):
+            yield f"{name}_instances is {count!r:.20}, but {name}_ids has {len(ids)}"
+
+
+def results(content: dict[str, Any], path: Path, due: Sequence[str]) -> dict[str, Stated]:
+    """A submission is for the whole benchmark, and may list nothing but what is not unresolved."""
+    stated: dict[str, Stated] = {}
+    for name, said in _LEADERBOARD_LISTS.items():
+        stated = dict.fromkeys(_ids(content, name, path), said) | stated
+    return stated if "generated" in content else dict.fromkeys(due, Stated("unresolved")) | stated
+
+
+def details(content: dict[str, dict[str, Any]], path: Path) -> dict[str, Stated]:
+    stated = {}
+    for instance_id, told in content.items():
+        if not isinstance(told["resolved"], bool):
+            raise Refused(f"{path}: resolved is neither true nor false for {instance_id}. Mend it.")
+        cost = told.get("cost")
+        priced = isinstance(cost, int | float) and 0 < cost < math.inf
+        status: Status = "resolved" if told["resolved"] else "unresolved"
+        stated[instance_id] = Stated(status, cost_usd=cost if priced else None)
+    return stated
+
+
+def _ids(content: dict[str, Any], key: str, path: Path) -> list[str]:
+    ids = content.get(key, [])
+    if not isinstance(ids, list) or not all(isinstance(each, str) for each in ids):
+        raise Refused(f'{path}: {key} is not a list of ids. Write it as ["a", "b"].')
+    return list(dict.fromkeys(each.strip() for each in ids))

@@ -1,0 +1,132 @@
+"""One repeat's trials, in the files of the official harness or of a leaderboard submission."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from evoshard.exchange import extras, official, patches
+from evoshard.exchange.extras import Extra, Extras
+from evoshard.runs.manifest import Manifest
+from evoshard.runs.records import Record
+from evoshard.suites.base import Suite
+from evoshard.suites.swebench import SweBenchInstance
+
+RUN_ID = "evoshard"
+
+
+class Writer:
+    """Writes each trial as it comes, and keeps neither patches nor logs in memory."""
+
+    def __init__(self, root: Path, model: str, suite: Suite | None, *, leaderboard: bool) -> None:
+        self._root, self._model, self._suite, self._leaderboard = root, model, suite, leaderboard
+        self._folder_name = model.replace("/", "__")
+        run = Path(official.RUNS, RUN_ID, self._folder_name)
+        self.logs = root / "logs" if leaderboard else root / "logs" / run
+        self.predictions = root / ("all_preds.jsonl" if leaderboard else "predictions.jsonl")
+        self.report = root / f"{self._folder_name}.{RUN_ID}.json"
+        self._trials: list[Extra] = []
+        root.mkdir(exist_ok=True)
+
+    def add(self, record: Record, log: bytes | None, trajectory: bytes | None) -> None:
+        self._trials.append(Extra.of(record))
+        name = official.folder_name(record.instance_id)
+        if trajectory:
+            _write(self._root / extras.TRAJECTORIES / f"{name}.json", trajectory)
+        if record.status == "empty_patch":
+            self._predict(record.instance_id, b"")
+            return
+        # A null patch would read as an empty one, so an unknown patch gets no prediction.
+        has_patch = bool(record.patch and record.patch.strip())
+        if record.patch and has_patch:
+            self._predict(record.instance_id, patches.portable(record.patch))
+            _write(self.logs / name / official.PATCH, record.patch)
+        if has_patch or log:
+            for file, content in self._scoring(record, log).items():
+                _write(self.logs / name / file, content.encode())
+
+    def finish(self, manifest: Manifest) -> None:
+        """A submission is public, so it gets no extras: they name machines and paths."""
+        if not self._leaderboard:
+            records = [each.record for each in self._trials]
+            _write(self.report, _json(_run_report(records, manifest, self._suite)).encode())
+            Extras(manifest=manifest, trials=tuple(self._trials)).save(self._root / extras.NAME)
+
+    def _predict(self, instance_id: str, patch: bytes) -> None:
+        row = {
+            "instance_id": instance_id,
+            "model_name_or_path": self._model,
+            "model_patch": patch.decode(errors="surrogateescape"),
+        }
+        with self.predictions.open("a") as file:
+            print(json.dumps(row), file=file)
+
+    def _scoring(self, record: Record, log: bytes | None) -> dict[str, str]:
+        """As the harness does, this leaves no report of what it calls an error."""
+        # The official grader fails on bytes that are not UTF-8.
+        output = (log or b"").decode(errors="replace")
+        files = {official.TEST_OUTPUT: output} if output else {}
+        if record.status == "patch_failed":
+            told = "" if official.APPLY_FAILED in output else f"{official.APPLY_FAILED}:\n"
+            return {official.HARNESS_LOG: told + output}
+        if record.status == "timeout":
+            limit = f"Test timed out after {record.test_seconds or 0:g} seconds.\n"
+            return files | {official.HARNESS_LOG: limit}
+        if record.status == "error":
+            return {official.HARNESS_LOG: f"Error: {' '.join((record.detail or '').split())}\n"}
+        report = self._instance_report(record, log or b"")
+        keyed = report if self._leaderboard else {record.instance_id: report}
+        return files | {official.REPORT: _json(keyed)}
+
+    def _instance_report(self, record: Record, log: bytes) -> dict[str, Any]:
+        has_results = record.broken_tests is not None
+        report: dict[str, Any] = {
+            "patch_is_None": False,
+            "patch_exists": True,
+            # The grader's word for a log in which it found results.
+            "patch_successfully_applied": record.resolved
+            or has_results
+            or official.START not in log,
+            "resolved": record.resolved,
+        }
+        instance = self._suite.instances.get(record.instance_id) if self._suite else None
+        if has_results and isinstance(instance, SweBenchInstance):
+            failed = set(record.failed_tests or ())
+            graded = {name: instance.row[name] for name in official.TEST_LISTS}
+            report["tests_status"] = {
+                name: {
+                    "success": [test for test in tests if test not in failed],
+                    "failure": [test for test in tests if test in failed],
+                }
+                for name, tests in (graded | {"FAIL_TO_FAIL": [], "PASS_TO_FAIL": []}).items()
+            }
+        return report
+
+
+def _run_report(
+    records: Sequence[Record], manifest: Manifest, suite: Suite | None
+) -> dict[str, object]:
+    lists: dict[str, list[str]] = {
+        name: [each.instance_id for each in records if official.outcome(each.status) == name]
+        for name in official.OUTCOMES
+    }
+    submitted = [each.instance_id for each in records]
+    lists = {"submitted": submitted, "completed": lists["resolved"] + lists["unresolved"], **lists}
+    return {
+        "total_instances": manifest.source.size,
+        **{f"{name}_instances": len(ids) for name, ids in lists.items()},
+        **{f"{name}_ids": sorted(ids) for name, ids in lists.items()},
+        "incomplete_ids": sorted(
+            set(suite.instances if suite else manifest.plan.ids) - {*submitted}
+        ),
+        "schema_version": official.SCHEMA_VERSION,
+    }
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, indent=4) + "\n"
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
