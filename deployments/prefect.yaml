@@ -32,6 +32,7 @@ deployments:
     # The demo costs nothing. Put your tasks and agent here, with a max_cost.
     parameters:
       label: nightly
+      baseline: previous
       tasks: demo
       agent: seed
       model: repair

@@ -13,9 +13,11 @@ from prefect.context import FlowRunContext
 from prefect.states import Cancelled, Completed, Failed
 
 from evoshard.agents.secrets import Secrets
+from evoshard.comparing.folders import compare_folders
 from evoshard.errors import EvoshardError, Refused
 from evoshard.flows import evolve as evolving
 from evoshard.flows.benchmark import SHARD_THREADS, complete
+from evoshard.flows.service.baseline import Baseline
 from evoshard.flows.service.config import LABEL
 from evoshard.flows.service.page import Page, RunPage, StudyPage
 from evoshard.flows.service.stopping import STOPPED, stoppable
@@ -45,6 +47,8 @@ def benchmark(
     workers: int = _RUN["workers"],
     repeats: int = _RUN["repeats"],
     max_cost: float = 0,
+    baseline: str = "",
+    fail_if_worse: bool = False,
     label: str = "benchmark",
     out: str = "",
     ids: str = "",
@@ -74,6 +78,8 @@ def benchmark(
         workers: Trials at once, over all shards.
         repeats: Attempts at each task.
         max_cost: Dollars after which no new trial starts. 0 is no cap.
+        baseline: A run's folder to compare with, or previous for the last run with this label.
+        fail_if_worse: End as Failed if the verdict against the baseline is worse.
         label: The start of the new folder's name.
         out: A folder to use or resume, in place of a new one under runs/.
         ids: A file of the ids to take, one a line. Blank takes all.
@@ -94,14 +100,13 @@ def benchmark(
         scheduler: The address of a Dask cluster for the trials. Blank runs them on this machine.
     """
     form = _filled(locals(), "max_cost", "cpus")
-    del form["label"]
+    del form["label"], form["baseline"], form["fail_if_worse"]
 
     def work() -> str:
         page = _open(RunPage, out, label)
         chosen = {"out": page.folder, "sandbox": None if sandbox == "auto" else sandbox}
-        with page.live():
-            summary = complete(shard(load_config(None, form | chosen)))
-        return page.conclude(summary)
+        config = load_config(None, form | chosen)
+        return _measure(page, config, Baseline.named(baseline, fail_if_worse))
 
     return _outcome(work)
 
@@ -119,6 +124,8 @@ def retry(
     max_cost: float = 0,
     disk_budget: str = "",
     rescore_timeouts: bool = False,
+    baseline: str = "",
+    fail_if_worse: bool = False,
 ) -> State[Any]:
     """run -> score -> merge, for the trials that remain
 
@@ -129,17 +136,19 @@ def retry(
         max_cost: A new cap in dollars. 0 keeps the run's own.
         disk_budget: Room for the images that evoshard pulls, such as 100g. Blank keeps it.
         rescore_timeouts: Score again what timed out before.
+        baseline: A run's folder to compare with, or previous for the run before with its label.
+        fail_if_worse: End as Failed if the verdict against the baseline is worse.
     """
     changes = _filled(locals(), "workers", "timeout", "max_cost")
-    del changes["folder"]
+    del changes["folder"], changes["baseline"], changes["fail_if_worse"]
 
     def work() -> str:
         if not (chosen := Path(folder.strip()).expanduser() if folder.strip() else _unfinished()):
             return f"No run in {RUNS.absolute()} has work left."
-        page = RunPage(chosen)
-        with page.live():
-            summary = complete(shard(stored_config(RunFolder(chosen), changes), retry=True))
-        return page.conclude(summary)
+        config = stored_config(RunFolder(chosen), changes)
+        return _measure(
+            RunPage(chosen), config, Baseline.named(baseline, fail_if_worse), retry=True
+        )
 
     return _outcome(work)
 
@@ -185,6 +194,31 @@ def evolve(
         return page.conclude(result)
 
     return _outcome(work)
+
+
+def _measure(
+    page: RunPage, config: RunConfig, baseline: Baseline | None, *, retry: bool = False
+) -> str:
+    if baseline:
+        baseline.check(config)
+    with page.live():
+        summary = complete(shard(config, retry=retry))
+    headline = page.conclude(summary)
+    if not baseline:
+        return headline
+    try:
+        base = baseline.folder_for(page.folder)
+        comparison = compare_folders(base, page.folder) if base else None
+    except Exception as error:  # Whatever it is, the run has its result, and its page must say so.
+        told, passed = page.not_compared(str(error)), False
+    else:
+        if comparison:
+            told, passed = page.compared(comparison), comparison.verdict != "worse"
+        else:
+            told, passed = page.not_compared("No earlier run with this label has finished."), True
+    if baseline.fail_if_worse and not passed:
+        raise EvoshardError(f"{headline}. {told}")
+    return f"{headline}. {told}"
 
 
 def _filled(form: dict[str, Any], *unset_at_zero: str) -> dict[str, Any]:

@@ -22,11 +22,16 @@ class Schedule(BaseModel):
     """A run's file, or its keys."""
     evolve: Path | None = None
     """A study's file."""
+    baseline: str = ""
+    """A run's folder to compare with, or `previous`."""
+    fail_if_worse: bool = False
 
     @model_validator(mode="after")
     def _has_one_job(self) -> Self:
         if (self.benchmark is None) == (self.evolve is None):
             raise ValueError("give either benchmark or evolve.")
+        if self.evolve and (self.baseline or self.fail_if_worse):
+            raise ValueError("a study is compared with its own seed. Remove the baseline.")
         return self
 
 

@@ -19,7 +19,10 @@ from prefect.exceptions import PrefectException
 from prefect.runtime import flow_run
 
 from evoshard.agents.secrets import Secrets
+from evoshard.comparing.models import Comparison
+from evoshard.comparing.wording import cost_change, points, side
 from evoshard.errors import EvoshardError, counted
+from evoshard.runs import wording
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.progress import listening
 from evoshard.runs.records import STATUSES
@@ -32,6 +35,7 @@ from evoshard.studies.progress import Progress, StudyListener
 _REFRESH_SECONDS = 3
 _LAST_REFRESH_SECONDS = 60
 _STOPPING_SECONDS = 0.5
+_MOST_ROWS = 500
 # The page is only a view, so no run fails for its sake.
 _VIEW_ERRORS = (httpx.HTTPError, PrefectException, EvoshardError, OSError)
 
@@ -96,13 +100,22 @@ class Page(StudyListener):
 
     def _conclude(self, brief: str, headline: str, facts: dict[str, str]) -> str:
         """`brief` has to fit on the artifact's card."""
+        return self._tell(
+            "summary", brief, headline, [*facts.items(), ("Folder", str(self.folder))]
+        )
+
+    def _tell(self, key: str, brief: str, headline: str, facts: list[tuple[str, str]]) -> str:
         headline = self._secrets.hidden(headline)
-        lines = [f"- **{name}:** {_literal(value)}" for name, value in facts.items()]
-        lines.append(f"- **Folder:** {_literal(str(self.folder))}")
-        text = "\n".join([_literal(headline), "", *lines])
+        lines = [f"- **{name}:** {_literal(self._secrets.hidden(value))}" for name, value in facts]
         with contextlib.suppress(*_VIEW_ERRORS):
-            self._show("summary", "markdown", text, brief)
+            self._show(key, "markdown", "\n".join([_literal(headline), "", *lines]), brief)
         return headline
+
+    def _list(self, key: str, rows: list[dict[str, str]], description: str) -> None:
+        if len(rows) > _MOST_ROWS:
+            description += f"; the first {_MOST_ROWS} are listed"
+        with contextlib.suppress(*_VIEW_ERRORS):
+            self._show(key, "table", json.dumps(rows[:_MOST_ROWS]), description)
 
     def _show(self, key: str, kind: str, data: Any, description: str) -> None:
         if self._shown.get(key) == (data, description):
@@ -152,16 +165,20 @@ class RunPage(Page):
     def conclude(self, summary: Summary) -> str:
         """Show the summary, and return its headline."""
         facts: dict[str, str] = {name: f"{n:,}" for name, n in summary.counts.items() if n}
+        if summary.partial_credit:
+            facts["Mean reward, with partial credit"] = f"{summary.mean_reward:.1%}"
+        facts |= wording.attempts(summary)
         if summary.flagged:
             kinds = ", ".join(f"{flag} {count:,}" for flag, count in summary.flag_counts.items())
             facts["Flagged"] = f"{kinds}; {summary.unflagged_rate:.1%} with no flagged pass counted"
         facts["Tasks"] = f"{summary.instances:,} of {summary.suite_size:,}"
         facts["Verdicts from the cache"] = f"{summary.cached_verdicts:,}"
-        facts["Cost"] = _known(summary.cost_usd, "${:,.2f}")
-        if summary.cost_usd is not None and summary.trials_without_cost:
-            facts["Cost"] += f", and unknown for {counted(summary.trials_without_cost, 'trial')}"
+        facts["Cost"] = wording.cost(summary) or "unknown"
         if summary.lost_cost_usd:
             facts["Lost to attempts cut short"] = f"${summary.lost_cost_usd:,.2f}"
+        if len(summary.by_repo) > 1:
+            told = f"{len(summary.by_repo):,} repositories"
+            self._list("repositories", wording.repos(summary), told)
         low, high = summary.interval
         score = f"resolved {summary.counts['resolved']:,} of {summary.total:,}"
         return self._conclude(
@@ -170,6 +187,41 @@ class RunPage(Page):
             f"(95% interval {low:.1%} to {high:.1%})",
             facts,
         )
+
+    def compared(self, comparison: Comparison) -> str:
+        """Show the comparison with the baseline, and return its headline."""
+        facts = [("Warning", each) for each in comparison.warnings]
+        facts += [
+            ("Baseline", side(comparison.base, comparison.partial_credit)),
+            ("This run", side(comparison.new, comparison.partial_credit)),
+            ("Tasks", f"{comparison.gained:,} gained, {comparison.lost:,} lost"),
+            ("Cost", cost_change(comparison) or "unknown"),
+        ]
+        facts += [("Note", each) for each in comparison.notes]
+        if comparison.advice:
+            facts.append(("To settle it", comparison.advice))
+        for warning in comparison.warnings:
+            self.notice(warning)
+        rows = [
+            {
+                "task": each.instance_id,
+                "change": "gained" if each.difference > 0 else "lost",
+                "baseline": f"{each.base_resolved}/{each.base_trials}",
+                "this run": f"{each.new_resolved}/{each.new_trials}",
+            }
+            for each in sorted(comparison.flips, key=lambda each: each.difference)
+        ]
+        if rows:
+            self._list("flips", rows, f"{comparison.gained:,} gained, {comparison.lost:,} lost")
+        brief = f"{comparison.verdict}: {points(comparison.difference)} points"
+        headline = f"Verdict: {comparison.verdict}. {comparison.sentence}"
+        headline = self._tell("comparison", brief, headline, facts)
+        doubts = len(comparison.warnings)
+        return f"{headline} See {counted(doubts, 'warning')} in the log." if doubts else headline
+
+    def not_compared(self, cause: str) -> str:
+        self.notice(told := f"Not compared with a baseline. {cause}")
+        return self._tell("comparison", "not compared", told, [])
 
 
 class StudyPage(Page):

@@ -13,6 +13,7 @@ from prefect.types.entrypoint import EntrypointType
 from evoshard.errors import Refused, listing, suggestion
 from evoshard.files.settings import plain_keys, validated
 from evoshard.flows import deployed
+from evoshard.flows.service.baseline import PREVIOUS, Baseline
 from evoshard.flows.service.config import Schedule
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.opening import open_run
@@ -76,10 +77,18 @@ def _rehearse(schedule: Schedule, folder: Path, out: Path) -> dict[str, Any]:
         keys = plain_keys(schedule.benchmark or {}, "benchmark")
         if "out" in keys:
             raise Refused("each scheduled run gets a folder of its own. Remove out.")
+        if misplaced := sorted(keys.keys() & {"baseline", "fail_if_worse"}):
+            raise Refused(f"put {listing(misplaced)} beside benchmark, not inside it.")
         config = validated(RunConfig, keys | {"out": out}, "benchmark").with_paths_from(folder)
     values = config.model_dump(mode="json", exclude={"out"}, exclude_none=True)
     form = deployed.benchmark.parameters.properties
     if unknown := sorted(values.keys() - form.keys()):
         raise Refused(f"{listing(unknown)} cannot be scheduled. Remove it.")
+    if baseline := Baseline.named(schedule.baseline, schedule.fail_if_worse, folder):
+        if (
+            baseline.path
+        ):  # Each scheduled run is named by its label, so `previous` is always sound.
+            baseline.check(config)
+        values |= {"baseline": baseline.path or PREVIOUS, "fail_if_worse": baseline.fail_if_worse}
     open_run(config)
     return {k: str(v) if form[k]["type"] == "string" else v for k, v in values.items()}

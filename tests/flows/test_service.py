@@ -15,9 +15,11 @@ from prefect.settings import PREFECT_API_URL, PREFECT_SERVER_API_AUTH_STRING, te
 import evoshard
 from evoshard import Refused, RunConfig
 from evoshard.flows import deployed
+from evoshard.flows.service.baseline import Baseline
 from evoshard.flows.service.config import load_serve_config
 from evoshard.flows.service.runner import drop_missed
 from evoshard.flows.service.schedules import deployments
+from tests.comparing.stored import stored
 from tests.studies.scripted import SETTINGS, SOLO
 from tests.support import FIXING, ROOT, statuses, write_yaml
 
@@ -49,7 +51,8 @@ def test_every_field_of_a_form_is_flat_described_and_has_a_default(flow):
 
 def test_the_form_offers_every_setting_of_a_run_but_only_shard():
     form = deployed.benchmark.parameters.properties
-    assert form.keys() ^ RunConfig.model_fields.keys() == {"label", "only_shard"}
+    own = {"label", "baseline", "fail_if_worse"}
+    assert form.keys() ^ RunConfig.model_fields.keys() == own | {"only_shard"}
 
 
 def test_the_defaults_run_the_demo(server):
@@ -78,12 +81,51 @@ def test_the_retry_deployment_finishes_the_latest_run_that_has_work_left(server,
     ]
     mended.touch()
     log.unlink()
-    done = deployed.retry(return_state=True)
+    stored("base", {"a": "-", "b": "+"})
+    done = deployed.retry(baseline="base", return_state=True)
+    assert "1 gained, 0 lost" in artifacts(server, done)["comparison"]
     assert log.read_text() == "b\n"
     [folder] = Path("runs").iterdir()
     assert statuses(folder) == {"a": "resolved", "b": "resolved"}
     summary = artifacts(server, done)["summary"]
     assert "resolved 2 of 2" in summary and "<b>" not in summary
+
+
+def test_a_run_is_compared_with_the_previous_one_and_can_fail_for_being_worse(server, project):
+    form = {"tasks": project.tasks(*"abcdef"), "baseline": "previous", "fail_if_worse": True}
+    first = deployed.benchmark(**form, agent="gold", return_state=True)
+    assert first.is_completed() and "No earlier run" in artifacts(server, first)["comparison"]
+    second = deployed.benchmark(**form, agent="empty", return_state=True)
+    assert second.is_failed() and "Verdict: worse" in second.message
+    page = artifacts(server, second)
+    assert "resolved 0 of 6" in page["summary"] and "0 gained, 6 lost" in page["comparison"]
+    assert [row["task"] for row in json.loads(page["flips"])] == list("abcdef")
+
+
+def test_previous_is_the_latest_finished_run_with_the_label_and_a_shared_task():
+    def made(label, day, tasks="a"):
+        path = Path(f"runs/{label}-202601{day:02}-0200-0123abcd")
+        stored(path, dict.fromkeys(tasks, "+"))
+        return path
+
+    wanted, own = made("nightly", 2), made("nightly", 8, "ab")
+    for other in [("nightly", 1), ("nightly", 3, "c"), ("nightly-2", 4), ("nightly", 9)]:
+        made(*other)
+    (made("nightly", 5) / "records.parquet").unlink()
+    (made("nightly", 6) / "records.parquet").write_text("damaged")
+    (made("nightly", 7) / "run.json").unlink()
+    assert Baseline.named("previous", False).folder_for(own) == wanted
+
+
+def test_a_baseline_that_is_lost_during_the_run_costs_only_the_comparison(
+    server, project, tmp_path
+):
+    stored("base", {"a": "+"})
+    agent = f"cmd:rm {tmp_path}/base/run.json; {FIXING}"
+    state = deployed.benchmark(project.tasks(), agent, baseline="base", return_state=True)
+    page = artifacts(server, state)
+    assert state.is_completed() and "resolved 1 of 1" in page["summary"]
+    assert "base has no run.json" in page["comparison"]
 
 
 def test_the_evolve_deployment_shows_generations_and_the_verdict(server):
@@ -101,9 +143,16 @@ def test_the_evolve_deployment_shows_generations_and_the_verdict(server):
 
 @pytest.mark.parametrize(
     ("form", "cause"),
-    [({"agent": "glod"}, "did you mean gold"), ({"label": "../x"}, "cannot name a folder")],
+    [
+        ({"agent": "glod"}, "did you mean gold"),
+        ({"label": "../x"}, "cannot name a folder"),
+        ({"baseline": "absent"}, "baseline: absent does not exist"),
+        ({"baseline": "other"}, "none of this run's tasks"),
+        ({"baseline": "previous", "out": "runs/mine"}, "has no previous run"),
+    ],
 )
 def test_a_bad_form_fails_with_its_cause_and_makes_no_folder(server, form, cause):
+    stored("other", "+")
     state = deployed.benchmark(**form, return_state=True)
     assert state.is_failed() and cause in state.message
     assert not list(Path().glob("runs/*"))
@@ -114,10 +163,12 @@ def test_a_schedule_carries_its_files_settings_with_absolute_paths(project, tmp_
     write_yaml(
         "config/run.yaml", {"tasks": "../project", "agent": "gold", "out": "o", "repeats": 2}
     )
-    [cron] = scheduled(benchmark="run.yaml", timezone="Asia/Tokyo")[0].schedules
+    stored("config/base", {"a": "+"})
+    [cron] = scheduled(benchmark="run.yaml", timezone="Asia/Tokyo", baseline="base")[0].schedules
     form = deployed.benchmark.validate_parameters(cron.parameters)
     assert (form["label"], form["repeats"], cron.schedule.timezone) == ("n", 2, "Asia/Tokyo")
     assert Path(form["tasks"]).is_absolute() and Path(form["tasks"]).samefile(project.path)
+    assert form["baseline"] == str(tmp_path / "config/base")
     assert "out" not in cron.parameters and not Path("config/o").exists()
 
 
@@ -135,6 +186,10 @@ GOLD = {"tasks": "demo", "agent": "gold"}
         ({"benchmark": GOLD | {"shard": 2}}, "did you mean shards"),
         ({"benchmark": GOLD | {"agent": "absent.jsonl"}}, "absent.jsonl does not exist"),
         ({"evolve": "absent.yaml"}, "absent.yaml"),
+        ({"benchmark": GOLD, "baseline": "absent"}, "absent does not exist"),
+        ({"benchmark": GOLD, "fail_if_worse": True}, "needs a baseline"),
+        ({"benchmark": GOLD | {"baseline": "previous"}}, "beside benchmark"),
+        ({"evolve": "absent.yaml", "baseline": "previous"}, "Remove the baseline"),
     ],
 )
 def test_a_schedule_that_could_not_run_is_refused_at_the_start(schedule, cause):

@@ -1,0 +1,80 @@
+"""The run that a deployed run is compared with."""
+
+import contextlib
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from evoshard.comparing.results import Results
+from evoshard.errors import Refused, listing
+from evoshard.runs.config import RunConfig
+from evoshard.runs.folder import RunFolder
+from evoshard.suites.ids import chosen
+from evoshard.suites.load import load_suite
+
+PREVIOUS = "previous"
+_NAME = re.compile(r"(?P<label>.+)-(?P<time>\d{8}-\d{4})-[0-9a-f]{8}")
+
+
+@dataclass(frozen=True)
+class Baseline:
+    path: Path | None
+    """None stands for the previous run with the same label."""
+    fail_if_worse: bool
+
+    @classmethod
+    def named(cls, name: str, fail_if_worse: bool, start: Path = Path()) -> "Baseline | None":
+        if not (name := name.strip()):
+            if fail_if_worse:
+                raise Refused(f"fail_if_worse needs a baseline. Name a folder, or {PREVIOUS}.")
+            return None
+        path = None if name.lower() == PREVIOUS else start / Path(name).expanduser()
+        return cls(path, fail_if_worse)
+
+    def check(self, config: RunConfig) -> None:
+        """Refuse, while nothing is spent, a baseline that this run could not be compared with."""
+        if not self.path:
+            if not _NAME.fullmatch(config.out.name):
+                raise Refused(
+                    f"{config.out} is not named by a label, so it has no {PREVIOUS} run. "
+                    "Give the baseline's folder."
+                )
+            return
+        if self.path.resolve() == config.out.resolve():
+            raise Refused(f"The baseline {self.path} is this run's own folder. Name another.")
+        try:
+            theirs = Results(self.path).by_id
+        except Refused as refusal:
+            raise Refused(*(f"baseline: {each}" for each in refusal.problems)) from None
+        if (folder := RunFolder(config.out)).manifest_path.exists():
+            ids: Collection[str] = folder.manifest.plan.ids
+        else:
+            ids = [each.id for each in chosen(load_suite(config.tasks, config.split), config.ids)]
+        if theirs.keys().isdisjoint(ids):
+            raise Refused(
+                f"The baseline {self.path} has none of this run's tasks: it has "
+                f"{listing(sorted(theirs), 2)}. Name a run of {config.tasks}."
+            )
+
+    def folder_for(self, run: Path) -> Path | None:
+        """None if the baseline is the previous run, and there is none yet."""
+        return self.path or _previous(run)
+
+
+def _previous(run: Path) -> Path | None:
+    """The latest finished run beside it that has its label, began no later and shares a task."""
+    own = _NAME.fullmatch(run.name)
+    assert own
+    ids = set(RunFolder(run).manifest.plan.ids)
+    earlier = [
+        (name["time"], path.stat().st_mtime, path)
+        for path in run.parent.glob("*/")
+        if (name := _NAME.fullmatch(path.name)) and path.name != run.name
+        if name["label"] == own["label"] and name["time"] <= own["time"]
+    ]
+    for *_, path in sorted(earlier, reverse=True):
+        with contextlib.suppress(Refused):  # It is a study, or it is damaged.
+            if RunFolder(path).is_finished() and not ids.isdisjoint(Results(path).by_id):
+                return path
+    return None
