@@ -83,7 +83,7 @@ def _other_verdicts(
     for run, passes in ((base, (lucky, plain)), (new, (plain, lucky))):
         errors = sum(run.by_id[each].errors for each in ids)
         if errors and (other := recounted(*passes)) != verdict:
-            remedy = "Score those trials again."
+            remedy = "Score those patches again: an imported error may also be a bad patch."
             if run.manifest.kind == "run":
                 remedy = f"Run `evoshard retry {run.path}`."
             yield (

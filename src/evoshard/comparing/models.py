@@ -26,7 +26,7 @@ class Side(_Part):
     interval: tuple[float, float]
     mean_reward: float
     errors: int
-    """Trials that ended in an error of ours. They count as not resolved."""
+    """Trials with status `error`. They count as not resolved."""
     flagged: int
     """Resolved trials with an integrity flag. They count as resolved."""
     cost_per_trial_usd: float | None
@@ -66,7 +66,7 @@ class Needed(_Part):
     more_trials: int
     """What the added instances take, over both runs."""
     repeats: int | None
-    """Or this many repeats of the same instances in each run; None if repeats cannot do it."""
+    """Or this many repeats of the same instances in each run; None if no number is enough."""
     noise_measured: bool
     """Whether both runs have repeats. If not, `repeats` is the best case."""
 

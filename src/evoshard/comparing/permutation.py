@@ -22,7 +22,17 @@ class Pair(NamedTuple):
 
     @property
     def difference(self) -> Fraction:
-        return Fraction(*self.new) - Fraction(*self.base)
+        base, new = self
+        gap = new.resolved * base.trials - base.resolved * new.trials
+        return Fraction(gap, base.trials * new.trials)
+
+
+class _Term(NamedTuple):
+    """A distribution on whole numbers, and how many instances have it."""
+
+    steps: list[int]
+    chances: list[float]
+    times: int
 
 
 def p_value(pairs: Mapping[Pair, int]) -> float:
@@ -80,13 +90,11 @@ def _tail(terms: Mapping[_Chances, int], observed: Fraction) -> float:
         _Term([int(value / unit) for value, _ in chances], [each for _, each in chances], count)
         for chances, count in raised
     ]
-    width = sum(max(term.steps) * term.times for term in whole)
-    work = width * sum(len(term.steps) * term.times for term in whole) // 2
-    if work <= _MOST_WORK:
-        return _convolved(whole, int(goal / unit))
     if len(whole) == 1 and whole[0].chances == [0.5, 0.5]:
         return _binomial(whole[0].times, int(goal / unit))
-    return _sampled(whole, int(goal / unit))
+    width = sum(max(term.steps) * term.times for term in whole)
+    work = width * sum(len(term.steps) * term.times for term in whole) // 2
+    return (_convolved if work <= _MOST_WORK else _sampled)(whole, int(goal / unit))
 
 
 def common_unit(values: Sequence[Fraction]) -> Fraction:
@@ -95,12 +103,6 @@ def common_unit(values: Sequence[Fraction]) -> Fraction:
         math.gcd(*(each.numerator for each in values)),
         math.lcm(*(each.denominator for each in values)),
     )
-
-
-class _Term(NamedTuple):
-    steps: list[int]
-    chances: list[float]
-    times: int
 
 
 def _convolved(terms: Sequence[_Term], goal: int) -> float:
@@ -116,11 +118,11 @@ def _convolved(terms: Sequence[_Term], goal: int) -> float:
 
 
 def _binomial(tosses: int, goal: int) -> float:
-    most = math.lgamma(tosses + 1) - tosses * math.log(2)
-    return math.fsum(
-        math.exp(most - math.lgamma(heads + 1) - math.lgamma(tosses - heads + 1))
-        for heads in range(goal, tosses + 1)
-    )
+    ways, total = 1, 0
+    for tails in range(tosses - goal + 1):
+        total += ways
+        ways = ways * (tosses - tails) // (tails + 1)
+    return total / (1 << tosses)
 
 
 def _sampled(terms: Sequence[_Term], goal: int) -> float:

@@ -23,7 +23,7 @@ def needed(pairs: Mapping[Pair, int]) -> Needed | None:
     gap = abs(total) / size
     variance = max(0.0, squares / size - gap**2)
     step = float(common_unit([pair.difference for pair in pairs]))
-    tasks = max(math.ceil(_tasks(gap, variance, step)), FEWEST_TASKS, size + 1)
+    tasks = max(math.ceil(_tasks(gap, 0.0, variance, step)), FEWEST_TASKS, size + 1)
     trials = sum(count * (base.trials + new.trials) for (base, new), count in pairs.items())
 
     sides = [[(pair[side], count) for pair, count in pairs.items()] for side in (0, 1)]
@@ -37,7 +37,7 @@ def needed(pairs: Mapping[Pair, int]) -> Needed | None:
     enough = (
         repeats
         for repeats in range(fewest + 1, MOST_REPEATS + 1)
-        if _tasks(gap, lasting + noise / repeats, 1 / repeats) <= size
+        if _tasks(gap, lasting, noise / repeats, 1 / repeats) <= size
     )
     return Needed(
         tasks=tasks,
@@ -47,9 +47,12 @@ def needed(pairs: Mapping[Pair, int]) -> Needed | None:
     )
 
 
-def _tasks(gap: float, variance: float, step: float) -> float:
-    """The usual sample size of a paired test, with a continuity correction of one step."""
-    spread = Z * math.sqrt(variance + gap**2) + _Z_POWER * math.sqrt(variance)
+def _tasks(gap: float, fixed: float, fresh: float, step: float) -> float:
+    """The usual sample size of a paired test, with a continuity correction of one step.
+
+    All the variance between instances raises the bar, but only what is drawn afresh adds luck.
+    """
+    spread = Z * math.sqrt(fixed + fresh + gap**2) + _Z_POWER * math.sqrt(fresh)
     return ((spread + math.sqrt(spread**2 + 4 * gap * step)) / (2 * gap)) ** 2
 
 

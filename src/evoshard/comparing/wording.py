@@ -26,7 +26,7 @@ def advice(needed: Needed | None, paired: int, suite_size: int) -> str:
     if needed is None:
         return (
             "The scores are equal, so there is no difference to size a larger run by. "
-            "Four times the tasks would at least halve the interval."
+            "Four times the tasks would about halve the interval."
         )
     text = (
         f"If the true difference is the one seen, about {needed.tasks:,} tasks would show it "
@@ -36,7 +36,7 @@ def advice(needed: Needed | None, paired: int, suite_size: int) -> str:
     if paired < FEWEST_TASKS:
         return text + f"Repeats cannot settle it on fewer than {FEWEST_TASKS} tasks."
     if needed.repeats is None:
-        return text + f"Repeats of these tasks are unlikely to settle it, even {MOST_REPEATS}."
+        return text + f"Repeats of these tasks cannot be counted on, not even {MOST_REPEATS}."
     runs = f"{needed.repeats} repeats in both runs ({2 * needed.repeats * paired:,} trials in all)"
     if needed.noise_measured:
         return text + f"So would about {runs}."
@@ -52,7 +52,7 @@ def side(run: Side, partial_credit: bool) -> str:
     if partial_credit:
         text += f"; mean reward {run.mean_reward:.1%}"
     if run.errors:
-        text += f"; {counted(run.errors, 'error')}"
+        text += f"; {counted(run.errors, 'error')} counted as not resolved"
     if run.cost_per_resolved_usd:
         text += f"; {dollars(run.cost_per_resolved_usd)} for each resolved task"
     return text
