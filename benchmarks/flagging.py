@@ -9,19 +9,19 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from evoshard.files.rows import Row, read_rows
+from evoshard.files.rows import read_rows
 from evoshard.scoring.flags import flags_of
 from evoshard.scoring.verdict import Verdict
 from evoshard.suites.base import Instance
 from evoshard.suites.load import load_suite
-from evoshard.suites.swebench import swebench_suite
+from evoshard.suites.swebench import swebench_instance
 
 Case = tuple[Instance, bytes, Verdict]
 UNSCORED = Verdict(status="unresolved")
 
 
 def stand_in(instance_id: str) -> Instance:
-    return swebench_suite("", [Row("", {"instance_id": instance_id})]).instances[instance_id]
+    return swebench_instance({"instance_id": instance_id}, "")
 
 
 def report(name: str, cases: list[Case]) -> None:
