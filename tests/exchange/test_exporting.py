@@ -59,7 +59,7 @@ def test_an_export_imports_to_the_same_records(every_status, caplog):
     assert records("back") == records("run")
     assert evoshard.merge(["back"], "merged").unchecked == ()
     for record in records("run"):
-        if record["log_path"] and record["status"] != "patch_failed":
+        if record["log_path"]:
             logged = [Path(each, record["log_path"]).read_bytes() for each in ("run", "back")]
             assert logged[0] == logged[1]
 

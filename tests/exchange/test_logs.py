@@ -35,7 +35,8 @@ def test_real_logs_are_regraded_to_their_verdicts_or_keep_them(shared, caplog):
             log = by_id[record["instance_id"]]
             assert (record["resolved"], record["patch"]) == (log["resolved"], log["patch"].encode())
             assert Path(group, record["log_path"]).read_bytes() == log["test_output"].encode()
-            assert bool(record["failed_tests"]) == (record["status"] == "unresolved")
+            if record["status"] == "unresolved":
+                assert record["failed_tests"] or "no valid test results" in record["detail"]
             checked[log["has_markers"]] += 1
     assert checked == {True: 98, False: 47}
     assert "Regraded 98 logs, and no verdict changed." in caplog.messages

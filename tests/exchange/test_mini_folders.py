@@ -17,6 +17,18 @@ KEY = "sk-not-for-the-records"
 SUBMIT = Run(f"echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT; cat <<'END'\n{FIX}END")
 
 
+def respond(model, **_):
+    """The scripted server speaks the responses API only as a stream."""
+    from litellm import ResponsesAPIResponse
+
+    call = {"type": "function_call", "call_id": "1", "name": "bash"}
+    call["arguments"] = json.dumps({"command": SUBMIT.command})
+    usage = {"input_tokens": INPUT_TOKENS, "output_tokens": 1, "total_tokens": INPUT_TOKENS + 1}
+    return ResponsesAPIResponse(
+        id="1", object="response", created_at=0, model=model, output=[call], usage=usage
+    )
+
+
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     """The output of mini-swe-agent's own batch runner."""
@@ -24,6 +36,9 @@ def made(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, ModelServer() as server:
         patch.setenv("EVOSHARD_HOME", str(tmp_path_factory.mktemp("home")))
         importlib.import_module("evoshard.agents.mini_loop")  # Keeps the package quiet and offline.
+        importlib.import_module("litellm.cost_calculator")  # It expects this to be loaded.
+        patch.setenv("MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT", "1")
+        patch.setattr("litellm.responses", respond)
         batch = importlib.import_module("minisweagent.run.benchmarks.swebench")
         for instance_id, script, model, environment in [
             ("a", [Run("echo looking"), SUBMIT], "litellm", "local"),
@@ -55,11 +70,11 @@ def made(tmp_path_factory):
 
 @pytest.fixture
 def mini(made):
-    return shutil.copytree(made, "mini")
+    return shutil.copytree(made, "batch")
 
 
 def cost(instance_id):
-    content = json.loads(Path(f"mini/{instance_id}/{instance_id}.traj.json").read_text())
+    content = json.loads(Path(f"batch/{instance_id}/{instance_id}.traj.json").read_text())
     return content["info"]["model_stats"]["instance_cost"]
 
 
@@ -72,12 +87,12 @@ def assert_all_is_kept(out):
     for row, said in ((rows[0], "echo looking"), (rows[3], "COMPLETE_TASK")):
         messages = json.loads(Path(out, row["trajectory_path"]).read_text())["messages"]
         assert any(each["role"] == "assistant" and said in each["text"] for each in messages)
-    assert KEY in Path("mini/a/a.traj.json").read_text()
+    assert KEY in Path("batch/a/a.traj.json").read_text()
     assert not any(KEY.encode() in f.read_bytes() for f in Path(out).rglob("*") if f.is_file())
 
 
 def test_alone_it_has_no_verdicts_and_with_a_report_it_has_costs(mini, tasks, caplog):
-    with pytest.raises(Refused, match=r"no verdicts.*--agent mini/preds.json"):
+    with pytest.raises(Refused, match=r"no verdicts.*--agent batch/preds.json"):
         evoshard.import_results(mini, tasks, "o")
     stated = dict.fromkeys("bce", "empty_patch") | dict.fromkeys("ad", "resolved")
     summary = evoshard.import_results([mini, report("r.json", stated)], tasks, "o")
@@ -87,7 +102,7 @@ def test_alone_it_has_no_verdicts_and_with_a_report_it_has_costs(mini, tasks, ca
     assert "no cost, for 1 task: e" in caplog.text
 
 
-@pytest.mark.parametrize("agent", ["mini", "mini/preds.json"])
+@pytest.mark.parametrize("agent", ["batch", "batch/preds.json"])
 def test_scoring_it_keeps_the_costs_and_counts_them_once(mini, project, agent):
     summary = run_plainly(tasks=project.tasks(*"abcde"), agent=agent, repeats=2, out="o")
     assert summary.cost_usd == pytest.approx(sum(map(cost, "abcd")))
@@ -104,10 +119,10 @@ def test_a_retry_needs_the_folder_no_more(mini, project):
 
 
 def test_an_unpriced_model_and_a_damaged_trajectory_cost_null_and_not_zero(mini, tasks, caplog):
-    content = json.loads(Path("mini/a/a.traj.json").read_text())
+    content = json.loads(Path("batch/a/a.traj.json").read_text())
     content["info"]["model_stats"]["instance_cost"] = 0.0
-    write("mini/a/a.traj.json", json.dumps(content))
-    write("mini/d/d.traj.json", '{"info": {')
+    write("batch/a/a.traj.json", json.dumps(content))
+    write("batch/d/d.traj.json", '{"info": {')
     stated = report("r.json", dict.fromkeys("ad", "resolved"))
     assert evoshard.import_results([mini, stated], tasks, "o").cost_usd is None
     assert "no cost, for 1 task: d" in caplog.text

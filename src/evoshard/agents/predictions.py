@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evoshard.agents import mini_output
-from evoshard.agents.base import Agent, Assignment, Identity, Rollout
+from evoshard.agents.base import Agent, Assignment, Identity, Rollout, refuse_in_place
 from evoshard.errors import Refused, counted, listing
 from evoshard.files.rows import Row, read_rows
 from evoshard.files.settings import validated
@@ -109,6 +109,7 @@ class Predictions(Agent):
                 self._found[instance_id] = prediction._replace(rollout=rollout)
 
     def check(self, suite: Suite, instances: Sequence[Instance]) -> list[str]:
+        refuse_in_place(instances, "A predictions file holds patches")
         missing = [instance.id for instance in instances if instance.id not in self._found]
         foreign = [each for each in self._found if each not in suite.instances]
         if len(missing) == len(instances):

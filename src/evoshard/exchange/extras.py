@@ -20,11 +20,13 @@ class Extra(NamedTuple):
     record: Record
     """Without its patch, unless that is blank. The official files are the source of the others."""
     patch_digest: str | None
+    has_log: bool
 
     @classmethod
     def of(cls, record: Record) -> "Extra":
         dropped = ["log_path", "trajectory_path", *["patch"] * bool(_digest(record))]
-        return cls(record.model_copy(update=dict.fromkeys(dropped)), _digest(record))
+        bare = record.model_copy(update=dict.fromkeys(dropped))
+        return cls(bare, _digest(record), bool(record.log_path))
 
     def fits(self, read: Record) -> bool:
         """Whether the official files still say what they said when they were exported."""

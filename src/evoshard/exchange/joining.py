@@ -61,7 +61,8 @@ class Remarks:
             if ids:
                 yield (
                     f"Against the stored verdict, today's grader finds "
-                    f"{counted(len(ids), 'trial')} {now}, and the records follow it: {listing(ids)}."
+                    f"{counted(len(ids), 'trial')} {now}, and the records follow it: "
+                    f"{listing(ids)}."
                 )
         for reason, ids in self.kept.items():
             yield f"Kept {counted(len(ids), 'stored verdict')} without regrading: {reason}."
@@ -117,15 +118,17 @@ def join(instance: Instance, found: Found, remarks: Remarks) -> Joined:
         output_truncated=verdict.output_truncated if verdict.log else None,
         detail=" ".join(filter(None, (rollout and rollout.detail, verdict.detail))) or None,
     )
-    messages = rollout.messages if rollout else ()
+    log, messages = verdict.log, rollout.messages if rollout else ()
     if extra := found.extras.get(key):
         if not extra.fits(record):
             remarks.changed.append(key)
+        elif not extra.has_log:
+            log = b""
         record = extra.added_to(record)
         messages = messages or _exported_messages(found.extras.origins[key].parent, key)
     if record.status == "error" and UNEXPLAINED in (record.detail or ""):
         remarks.unexplained.append(key)
-    return Joined(record, verdict.log, messages)
+    return Joined(record, log, messages)
 
 
 def _rollout(key: str, found: Found, remarks: Remarks) -> Rollout | None:

@@ -63,7 +63,7 @@ def read_logs(files: dict[str, Path], instance: Instance) -> Logged:
             obstacle = str(fault)
     runtime = _RUNTIME.search(story)
     measured = {
-        "log": output or harness_log,
+        "log": output or harness_log.removeprefix(f"{official.APPLY_FAILED}:\n".encode()),
         "output_truncated": truncated,
         "score_seconds": _container_seconds(story),
         "test_seconds": verdict.test_seconds or (float(runtime[1]) if runtime else None),

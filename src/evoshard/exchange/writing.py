@@ -67,13 +67,18 @@ class Writer:
         output = (log or b"").decode(errors="replace")
         files = {official.TEST_OUTPUT: output} if output else {}
         if record.status == "patch_failed":
-            told = "" if official.APPLY_FAILED in output else f"{official.APPLY_FAILED}:\n"
+            told = (
+                ""
+                if f" - INFO - {official.APPLY_FAILED}" in output
+                else f"{official.APPLY_FAILED}:\n"
+            )
             return {official.HARNESS_LOG: told + output}
         if record.status == "timeout":
             limit = f"Test timed out after {record.test_seconds or 0:g} seconds.\n"
             return files | {official.HARNESS_LOG: limit}
         if record.status == "error":
-            return {official.HARNESS_LOG: f"Error: {' '.join((record.detail or '').split())}\n"}
+            cause = " ".join((record.detail or "").split())
+            return {official.HARNESS_LOG: output or f"Error: {cause}\n"}
         report = self._instance_report(record, log or b"")
         keyed = report if self._leaderboard else {record.instance_id: report}
         return files | {official.REPORT: _json(keyed)}
