@@ -44,6 +44,7 @@ SAVINGS = {
     "UTF-16 without a mark": lambda text: text.encode("utf-16-le"),
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "blank lines and spaces": lambda text: ("\n" + text.replace("\n", "  \n\n")).encode(),
+    "in a code fence": lambda text: f"```text\n{text}\n```\n".encode(),
     "no last newline": lambda text: text.rstrip().encode(),
 }
 
@@ -118,6 +119,8 @@ def test_yaml_keeps_versions_as_written(saving):
         (read_yaml, b"a: 1\n\tb: 2\n", "Indent with spaces"),
         (read_yaml, "a:\n\xa0\xa0b: 2\n", "line 2.*no-break space"),
         (read_yaml, rb'a: "C:\Users"', "line 1.*backslashes in single quotes"),
+        (read_yaml, "a:\xa01\nb: 2\n", "no-break space after it"),
+        (read_rows, b'{"a": 1,\n}', "A comma has nothing after it"),
         (read_yaml, b"a: Fix: it\n", "quote a value"),
         (read_yaml, b"a: 1\n---\nb: 2\n", "several documents"),
         (read_yaml, b"a: !!int [1]\n", "not valid YAML"),
@@ -134,6 +137,7 @@ def test_yaml_keeps_versions_as_written(saving):
         (read_ids, "a\nb".encode("utf-16")[:-1], "line 2: this is not UTF-16"),
         (read_ids, b"# nothing\n", "holds no ids"),
         (read_ids, b"a,resolved\nb,resolved\n", "2 columns, and none is headed instance_id"),
+        (read_ids, b"a,ok\nid,status\nb,ok\n", "the header is on line 2"),
         (read_ids, b"id,task_id\n1,a\n", "2 columns that may hold the ids"),
         (read_ids, b"id,status\na,ok\n,ok\n", "line 3: the column id"),
         (read_ids, b'id,note\na,"open\nb,\n', "line 3: not valid CSV"),

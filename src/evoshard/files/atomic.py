@@ -49,7 +49,7 @@ def new_folder(path: Path) -> Iterator[Path]:
     if is_taken(path):
         raise FolderTaken(path)
     target = path.resolve()
-    if target == Path.cwd() or target.is_mount():
+    if target == Path.cwd() or os.path.ismount(target):
         raise Refused(
             f"{path} is in use as the current folder or a mount. Name a folder inside it."
         )

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from evoshard.errors import Refused
 from evoshard.files.limits import MAX_DEPTH, TOO_DEEP, is_too_deep
+from evoshard.files.text import unfenced
 
 # A byte order mark turns up in the middle of files that were joined with `cat`.
 _SPACE = re.compile(r"[\s\ufeff]*")
@@ -55,7 +56,7 @@ class Cursor:
     """A position in JSON text."""
 
     def __init__(self, text: str, path: Path) -> None:
-        self.text, self.path = text, path
+        self.text, self.path = unfenced(text), path
         self.position = 0
         self._counted, self._line = 0, 1
 
@@ -122,6 +123,8 @@ class Cursor:
             remedy = "It looks like Python's notation. Write it with json.dumps."
         elif self.text.startswith(("#", "//", "/*"), self.position):
             remedy = "JSON has no comments. Remove it."
+        elif self.text[: self.position + 1].rstrip("]} \t\n").endswith(","):
+            remedy = "A comma has nothing after it. Remove it, or copy the whole file again."
         return Refused(f"{self.path}, {self.place()}: not valid JSON ({cause}). {remedy}")
 
     def _too_deep(self) -> Refused:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from evoshard.errors import Refused
 from evoshard.files import atomic, yaml_text
@@ -16,7 +16,7 @@ from evoshard.files.json_text import Cursor
 from evoshard.files.limits import MAX_DEPTH, MAX_SETTINGS_BYTES, TOO_DEEP
 from evoshard.files.mistakes import mistakes
 from evoshard.files.stored import FORMAT_VERSION, check_version
-from evoshard.files.text import plain_name, read_text
+from evoshard.files.text import plain_name, read_text, unfenced
 from evoshard.files.yaml_text import EXPONENT, Bare
 
 _MOST_MISTAKES = 20
@@ -24,9 +24,15 @@ _MOST_MISTAKES = 20
 Model = TypeVar("Model", bound=BaseModel)
 
 
+class StrictModel(BaseModel):
+    """Immutable, with no unknown key. It converts text only if validated with `strict=False`."""
+
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     """Read a YAML or JSON mapping. Numbers are left as text, and in YAML truth values too."""
-    text = read_text(path, MAX_SETTINGS_BYTES)
+    text = unfenced(read_text(path, MAX_SETTINGS_BYTES))
     content = None
     # YAML is not quite a superset: it refuses some tabs, and escaped emoji.
     if path.suffix.lower() == ".json":

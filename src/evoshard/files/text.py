@@ -97,6 +97,13 @@ def _encoding(data: bytes) -> str:
     return "utf-8-sig"
 
 
+def unfenced(text: str) -> str:
+    """Without the code fence that comes along from a chat or a README. Lines keep their numbers."""
+    if not (opening := re.match(r"(\s*)```\w*[ \t]*(?=\n)", text)):
+        return text
+    return opening[1] + text[opening.end() :].rstrip().removesuffix("```")
+
+
 def plain_name(key: str) -> str:
     """A key or a heading as our code spells it: `Instance ID` is `instance_id`."""
     return re.sub(r"[\s-]+", "_", key.strip().lower())

@@ -44,6 +44,9 @@ class _Loader(SafeLoader):
             raise _error("it holds a NUL character", node)
         return super().construct_scalar(node)
 
+    def construct_bare(self, node: yaml.ScalarNode) -> Bare:
+        return Bare(self.construct_scalar(node))
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
         for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
@@ -64,11 +67,9 @@ def _error(problem: str, node: yaml.Node) -> yaml.MarkedYAMLError:
 # PyYAML takes 1e-05 for text.
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", EXPONENT, list("-+0123456789"))
 for _kind in ("bool", "int", "float"):
-    _Loader.add_constructor(
-        f"tag:yaml.org,2002:{_kind}", lambda it, n: Bare(it.construct_scalar(n))
-    )
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _Loader.construct_bare)
 for _kind in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda it, n: it.construct_scalar(n))
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _Loader.construct_yaml_str)
 
 
 def parsed(text: str, path: Path) -> Any:
@@ -77,11 +78,9 @@ def parsed(text: str, path: Path) -> Any:
         documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        remedy = next((v for k, v in _REMEDIES.items() if k in str(error.problem)), "Mend it.")
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, so it may be first.
             raise Refused(f"{path}, line {line + 1}: {TOO_DEEP}. Flatten it.") from None
-        if re.match(" *\t", text.split("\n", line + 1)[: line + 1][-1]):
-            remedy = "Indent with spaces, not tabs."
+        remedy = _remedy(str(error.problem), text.split("\n", line + 1)[: line + 1])
         raise Refused(
             f"{path}, line {line + 1}: not valid YAML ({error.problem}). {remedy}"
         ) from None
@@ -90,6 +89,15 @@ def parsed(text: str, path: Path) -> Any:
     if len(documents) > 1:
         raise Refused(f"{path} holds several documents. Keep one, with no `---` inside it.")
     return documents[0] if documents else None
+
+
+def _remedy(problem: str, lines: list[str]) -> str:
+    """`lines` end with the one at which the problem came to light."""
+    if re.match(" *\t", lines[-1]):
+        return "Indent with spaces, not tabs."
+    if any(":\xa0" in line for line in lines[-2:]):
+        return "A colon there or just above has a no-break space after it. Type a plain one."
+    return next((remedy for sign, remedy in _REMEDIES.items() if sign in problem), "Mend it.")
 
 
 def _check_size(text: str, path: Path) -> None:

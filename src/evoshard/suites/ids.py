@@ -8,12 +8,14 @@ from pathlib import Path
 from evoshard.errors import Refused, listing
 from evoshard.files.json_text import Cursor
 from evoshard.files.rows import ID, Row, is_parquet, json_rows, parquet_rows
-from evoshard.files.text import plain_name, read_bytes, text_of
+from evoshard.files.text import plain_name, read_bytes, text_of, unfenced
 from evoshard.suites.base import Instance, Suite
 
 _HEADINGS = {ID, "instance_ids", "instanceid", "id", "ids", "task_id", "task_ids"}
 _DELIMITERS = ",;\t"
 _WORD = re.compile(r"[^\s,;\"'\u2018\u2019\u201c\u201d\u200b\ufeff]+")
+_OPENING_COMMENTS = re.compile(r"\A(?:\s*(?:#(?![,;\t])|//).*)+")
+_TITLE = re.compile(r"sep=|\s*[^\s,;]+ +[^\s#]")
 _MOST_TITLES = 20
 
 
@@ -24,7 +26,7 @@ def read_ids(path: Path) -> list[str]:
         ids = _of_rows(parquet_rows(data, path, [ID]), path)
     else:
         # Emptied and not removed, so that the lines after them keep their numbers.
-        text = re.sub(r"\A(?:\s*#(?![,;\t]).*)+", _emptied, text_of(data, path))
+        text = _OPENING_COMMENTS.sub(_emptied, unfenced(text_of(data, path)))
         ids = _of_json(text, path) if text.lstrip().startswith(("[", "{")) else _of_text(text, path)
     if not ids:
         raise Refused(f"{path} holds no ids. List one a line, or leave out --ids to take all.")
@@ -73,19 +75,19 @@ def _of_rows(rows: list[Row], path: Path) -> list[str]:
 def _of_text(text: str, path: Path) -> list[str]:
     lines = text.split("\n")
     filled = [number for number, line in enumerate(lines) if _words(line)]
-    for number in filled[:_MOST_TITLES]:
-        line = lines[number]
-        delimiter = max(_DELIMITERS, key=line.count)
-        headings = [_heading(cell) for cell in line.partition(" #")[0].split(delimiter)]
-        if _HEADINGS.intersection(headings):
-            if len(headings) == 1:
-                return [
-                    each for each in _words("\n".join(lines[number + 1 :])) if not _is_heading(each)
-                ]
-            return list(_column(_cells(lines, number, delimiter, path), path))
-        # Only a title may stand above a header: a line that could be an id must not be dropped.
-        if not re.match(r"sep=|\W*\w\S* +[^\s#]", line):
+    for above, number in enumerate(filled[:_MOST_TITLES]):
+        delimiter = max(_DELIMITERS, key=lines[number].count)
+        cells = lines[number].partition(" #")[0].split(delimiter)
+        if not _HEADINGS.intersection(map(_heading, cells)):
+            continue
+        # Only a title may be passed over: a line that could be an id must not be dropped.
+        has_only_titles = all(_TITLE.match(lines[each]) for each in filled[:above])
+        if len(cells) == 1:
+            filled = filled[above + 1 :] if has_only_titles else filled
             break
+        if not has_only_titles:
+            raise Refused(f"{path}: the header is on line {number + 1}. Remove the rows above it.")
+        return list(_column(_cells(lines, number, delimiter, path), path))
     listed = [_words(lines[number]) for number in filled]
     if len(listed) > 1 and min(map(len, listed)) == max(map(len, listed)) > 1:
         raise Refused(
