@@ -18,6 +18,7 @@ class StudyOptions(TypedDict, total=False):
 
     out: str | Path | None
     tasks: str | Path | None
+    split: str | None
     budget: Budget | Mapping[str, Any] | int | str | None
     population: int | None
     target_score: float | None

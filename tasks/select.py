@@ -3,7 +3,7 @@
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from evoshard.studies.spending import Purchase
+from evoshard.studies.buying import Purchase
 from evoshard.studies.study import Study
 
 

@@ -46,12 +46,6 @@ def test_novelty_drops_duplicates_and_what_it_was_given():
     assert not novelty.admits(new)
 
 
-def test_novelty_can_ask_for_more_than_one_edit():
-    novelty = Novelty([SOLO], least=1)
-    assert not novelty.admits(edited(SOLO, "build", max_steps=5))
-    assert novelty.admits(SEED)
-
-
 def test_diversity_runs_from_clones_to_strangers():
     assert diversity([]) == diversity([SEED]) == diversity([SEED, SEED]) == 0
     assert diversity([SEED, edited(SEED, "builder", max_steps=5)]) == pytest.approx(0.2)

@@ -18,6 +18,7 @@ from evoshard.search.proposer import RandomProposer
 from evoshard.search.repair import idle
 from evoshard.workflows.canonical import behaviour
 from evoshard.workflows.nodes import AgentNode, GateNode
+from evoshard.workflows.rivals import rival_forks
 from evoshard.workflows.validation import problems
 from evoshard.workflows.workflow import Workflow
 from tests.search.graphs import (
@@ -191,6 +192,14 @@ def test_violations_are_named():
     assert Constraints(max_nodes=3).violations(SEED, SEED) == [
         "it has 4 nodes, and max_nodes is 3."
     ]
+
+
+def test_forks_whose_branches_all_edit_can_be_ruled_out():
+    def rivals(**constraints):
+        made = children(SEED, only("parallelize"), **constraints)
+        return [fork for each in made for fork in rival_forks(each.workflow)]
+
+    assert rivals() and not rivals(rival_forks=False)
 
 
 def test_constraints_that_the_seed_breaks_are_refused():

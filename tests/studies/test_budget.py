@@ -1,12 +1,14 @@
+import functools
 import itertools
 
 import pytest
 
-from evoshard.errors import Refused
+from evoshard.errors import Refused, TransientFault
 from evoshard.search.models import Outcome
 from evoshard.search.proposal import Reply
-from evoshard.studies import spending
+from evoshard.studies import buying
 from evoshard.studies.budget import caps_from_text
+from evoshard.workflows.canonical import behaviour
 from tests.studies.scripted import HOLDOUT, in_memory, is_large, large_wins, notices
 
 both_strategies = pytest.mark.parametrize("strategy", ["joint", "classic"])
@@ -89,12 +91,30 @@ def test_a_cap_on_hours_leaves_time_for_the_audit(monkeypatch):
         return 60.0 * len(calls)
 
     calls = []
-    monkeypatch.setattr(spending, "time", type("Minutes", (), {"monotonic": clock}))
+    monkeypatch.setattr(buying, "time", type("Minutes", (), {"monotonic": clock}))
     study = in_memory(large_wins, budget={"hours": 3}, workers=1)
     calls = study.evaluator.calls
     result = study.complete()
     assert (result.stop_reason, result.pairs) == ("hours", len(HOLDOUT))
     assert 150 < result.rollouts_spent <= 180
+
+
+def test_the_hours_of_a_batch_that_a_fault_broke_off_are_counted(monkeypatch):
+    @functools.cache
+    def once(behaviour, instance_id, repeat):
+        minutes.append(1)
+        if len(minutes) == 30:
+            raise TransientFault
+        return 1
+
+    minutes = []
+    clock = type("Minutes", (), {"monotonic": lambda: 60.0 * len(minutes)})
+    monkeypatch.setattr(buying, "time", clock)
+    study = in_memory(lambda workflow, *trial: once(behaviour(workflow), *trial), workers=1)
+    study.seed()
+    with pytest.raises(TransientFault):
+        study.evaluate()
+    assert study.evaluate().ledger.hours == pytest.approx(len(minutes) / 60)
 
 
 def test_dollars_that_cannot_buy_a_generation_and_the_audit_are_refused_after_one_rollout():
@@ -154,8 +174,25 @@ def test_a_space_with_nothing_more_in_it_ends_the_search():
     [
         ("2,000", {"rollouts": "2000"}),
         ("$12.50", {"usd": "12.50"}),
+        ("$1,000,2,500 rollouts", {"usd": "1000", "rollouts": "2500"}),
+        ("2000,100 usd", {"rollouts": "2000", "usd": "100"}),
+        ("2000,100.5usd", {"rollouts": "2000", "usd": "100.5"}),
+        ("500, 100usd", {"rollouts": "500", "usd": "100"}),
         ("500 rollouts, 8h,100USD", {"rollouts": "500", "hours": "8", "usd": "100"}),
     ],
 )
 def test_a_budget_can_be_written_in_a_few_words(text, caps):
     assert caps_from_text(text) == caps
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        ("500,100 usd", "one cap or two"),
+        ("1,000h", "one cap or two"),
+        ("100, 50", "rollouts twice"),
+    ],
+)
+def test_a_budget_that_could_mean_two_things_is_refused(text, told):
+    with pytest.raises(ValueError, match=told):
+        caps_from_text(text)

@@ -10,6 +10,7 @@ import pytest
 
 from evoshard.errors import Fault, Refused
 from evoshard.search.models import Outcome
+from evoshard.search.proposal import Proposal
 from evoshard.studies.config import load_study
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.opening import Setup
@@ -126,6 +127,12 @@ def test_a_budget_that_was_too_low_can_be_raised(use):
         ),
         ({"holdout_instances": ["train-3", "x"]}, "overlap in train-3"),
         ({"scheduler": "tcp://127.0.0.1:1"}, "not on a scheduler"),
+        ({"repeats": 3}, "Use audit_repeats"),
+        ({"memory": "lots"}, "not a size"),
+        ({"training_instances": ["x" * 300]}, "at most 200 characters"),
+        ({"training_instances": "~nobody/IDS.TXT"}, "IDS.TXT does not exist"),
+        ({"seed_workflow": "~nobody/a.yaml"}, "a.yaml does not exist"),
+        ({"out": "x" * 300}, "cannot be written"),
         ({"budget": {}}, "there is no cap"),
         ({"budget": "lots"}, "not a budget"),
         ({"populaton": 3}, "did you mean population"),
@@ -162,6 +169,54 @@ def test_a_score_may_be_a_number_or_part_of_a_full_result(use, given):
     use(lambda *_: given)
     tiny = {"training_instances": ["a"], "holdout_instances": ["b"], "population": 2, "budget": 4}
     assert on_disk(**tiny).holdout_score == 1
+
+
+@pytest.mark.parametrize(
+    ("part", "function", "told"),
+    [
+        ("subset", lambda *_: None, "chose None"),
+        ("subset", lambda *_: [0, 0], r"chose \[0, 0\]"),
+        ("subset", lambda *_: 1 / 0, r"raised ZeroDivisionError.*test_folder\.py, line"),
+        ("proposer", lambda *_: 1 / 0, "cannot be used: ZeroDivisionError"),
+        ("proposer", lambda *_: SimpleNamespace(propose=lambda *_: SOLO), "returned Workflow"),
+        (
+            "proposer",
+            lambda *_: SimpleNamespace(propose=lambda *_: Proposal(None, (), -1)),
+            "0 or more",
+        ),
+        ("proposer", lambda *_: SimpleNamespace(propose=lambda *_: 1 / 0), "raised ZeroDivision"),
+    ],
+)
+def test_a_mistake_in_a_part_of_the_user_is_named(monkeypatch, part, function, told):
+    monkeypatch.setattr(scripted, "own", function, raising=False)
+    with pytest.raises(Refused, match=f"The {part} .*:own .*{told}"):
+        on_disk(**{part: f"{scripted.__name__}:own"})
+
+
+def test_no_secret_in_an_evaluators_result_is_stored(use, monkeypatch):
+    monkeypatch.setenv("SOME_KEY", key := "sk-0123456789abcdefghij")
+    run = {"node": "build", "outcome": "crashed", "seconds": 1, "detail": key}
+    use(lambda *_: {"score": 0, "feedback": key, "flags": [key], "nodes": [run]})
+    on_disk(training_instances=["a"], holdout_instances=["b"], population=2, budget=4)
+    stored = "".join(each.read_text() for each in Path("study").rglob("*.json"))
+    assert "[SOME_KEY]" in stored and key not in stored
+
+
+def test_a_finished_study_takes_no_more_budget_though_its_checkpoint_is_gone():
+    tiny = {"training_instances": ["a"], "holdout_instances": ["b"], "population": 2}
+    on_disk(budget=4, **tiny)
+    Path("study/state.json").unlink()
+    with pytest.raises(Refused, match="only one audit"):
+        on_disk(budget=40, **tiny)
+
+
+def test_a_folder_named_like_our_demo_and_a_file_with_a_space_are_paths():
+    write("demo/tasks.yaml", "")
+    write("my ids.txt", "a\nb\n")
+    flags = {"tasks": "./demo", "training_instances": "my ids.txt", "budget": 9, "out": "o"}
+    # The flow is given the settings, and loads them again.
+    config = load_study(None, load_study(None, flags).model_dump(mode="json"))
+    assert (config.tasks, config.training_instances) == ("./demo", ("a", "b"))
 
 
 def test_two_processes_cannot_work_on_one_study():

@@ -1,39 +1,17 @@
-"""The `evolve` command: its flags, its progress and its last words."""
+"""The `evolve` command."""
 
-import contextlib
-import shlex
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich import progress
 
 from evoshard.cli import display
 from evoshard.cli.display import say
-from evoshard.errors import Refused, counted
+from evoshard.cli.study_display import live_progress, show_result
+from evoshard.errors import Refused
 from evoshard.flows import evolving
-from evoshard.runs.progress import listening
-from evoshard.studies.budget import Reserve, amount
 from evoshard.studies.config import default_study, load_study
 from evoshard.studies.folder import StudyFolder
-from evoshard.studies.models import StopReason, StudyResult
-from evoshard.studies.progress import Progress, StudyListener
-
-_STOPS: dict[StopReason, str] = {
-    "rollouts": "its share of the rollouts was spent",
-    "usd": "its share of the dollars was spent",
-    "hours": "its share of the hours was spent",
-    "target": "it reached the target score",
-    "plateau": "it reached a plateau",
-    "no_signal": "there was no signal: no task ever gave two different scores",
-    "exhausted": "mutations gave nothing new",
-}
-_VERDICTS = {
-    "improved": ("green", "The champion beats the seed on tasks that the search never saw."),
-    "inconclusive": ("yellow", "The audit cannot tell the champion from the seed."),
-    "worse": ("red", "The champion loses to the seed on tasks that the search never saw."),
-}
 
 
 def _flag(metavar: str, text: str, *spellings: str) -> Any:
@@ -52,14 +30,9 @@ def evolve(
         Path | None, _flag("DIR", "The study's folder. If it holds this study, the study resumes.")
     ] = None,
     tasks: Annotated[
-        str | None,
-        _flag(
-            "T",
-            "The tasks, as for run.",
-            "--tasks",
-            "--benchmark",
-        ),
+        str | None, _flag("T", "The tasks, as for run.", "--tasks", "--benchmark")
     ] = None,
+    split: Annotated[str | None, _flag("NAME", "The split of a hub data set.")] = None,
     budget: Annotated[
         str | None, _flag("CAPS", "Rollouts, dollars or hours, audit included: 2000, 50usd, 8h.")
     ] = None,
@@ -98,136 +71,6 @@ def evolve(
         flags["random_seed"] = int(seed)
     config = load_study(study or default_study(flags), flags)
     hint = "To resume, run the same command again."
-    with display.following(lambda: say(hint, "bold"), _live_progress):
+    with display.following(lambda: say(hint, "bold"), live_progress):
         result = evolving.evolve(config)
-    _show(result, StudyFolder(config.out))
-
-
-class _Live(StudyListener):
-    """A line for each generation and, on a terminal, a bar of the budget."""
-
-    def __init__(self, bar: progress.Progress) -> None:
-        self._bar = bar
-        self._task = bar.add_task("starting", total=None, spent="")
-        self._shown: int | None = None
-        self._auditing = False
-
-    def notice(self, message: str) -> None:
-        say(f"note: {message}", "yellow", aside=True)
-
-    def watched(self, generation: int, holdout_score: float) -> None:
-        say(f"generation {generation}: holdout {holdout_score:.1%}", aside=True)
-
-    def progressed(self, progress: Progress) -> None:
-        auditing, generations, ledger, budget = progress
-        spent = _spending(progress)
-        if self._shown is None:
-            self._shown = len(generations)
-            if ledger.rollouts:
-                say(f"Resuming in generation {len(generations)}, with {spent} spent.", aside=True)
-        for each in generations[self._shown :]:
-            say(
-                f"generation {each.generation}: best {each.best_score:.1%} "
-                f"(fitness {each.best_fitness:.3f}) of {each.candidates} candidates; {spent}",
-                aside=True,
-            )
-        self._shown = len(generations)
-        if auditing and not self._auditing:
-            say("Auditing the champion against the seed, on the holdout.", aside=True)
-        self._auditing = auditing
-        best = f", best {generations[-1].best_score:.1%}" if generations else ""
-        self._bar.update(
-            self._task,
-            description="audit" if auditing else f"generation {len(generations)}{best}",
-            total=1,
-            completed=min(0.999, max(ledger.shares(budget, Reserve()).values())),
-            spent=spent,
-        )
-
-
-def _spending(progress: Progress) -> str:
-    ledger, caps = progress.ledger, progress.budget.caps
-    parts = []
-    for name, value in (
-        ("rollouts", ledger.rollouts),
-        ("usd", ledger.usd),
-        ("hours", ledger.hours),
-    ):
-        if name in caps:
-            parts.append(f"{amount(name, value).split()[0]} of {amount(name, caps[name])}")
-        elif value and name != "hours":
-            parts.append(amount(name, value))
-    return ", ".join(parts)
-
-
-@contextlib.contextmanager
-def _live_progress() -> Iterator[None]:
-    bar = display.live_bar(
-        progress.TextColumn("{task.description}"),
-        progress.BarColumn(),
-        progress.TextColumn("{task.fields[spent]}"),
-        progress.TimeElapsedColumn(),
-    )
-    with bar, listening(_Live(bar)):
-        yield
-
-
-def _show(result: StudyResult, folder: StudyFolder) -> None:
-    usd = f" and {amount('usd', result.usd_spent)}" if result.usd_spent else ""
-    say(
-        f"The search made {counted(result.candidates, 'candidate')} in "
-        f"{counted(result.generations, 'generation')}, and stopped as {_STOPS[result.stop_reason]}."
-    )
-    say(f"With the audit, it took {counted(result.rollouts_spent, 'rollout')}{usd}.")
-    _show_champion(result)
-    priced = bool(result.cost_usd or result.seed_cost_usd)
-    table = display.table("", "training", "holdout", *["$ a rollout"] * priced)
-    for name, train, holdout, cost in (
-        ("seed", result.seed_train_score, result.seed_holdout_score, result.seed_cost_usd),
-        ("champion", result.train_score, result.holdout_score, result.cost_usd),
-    ):
-        cells = [f"{train:.1%}", _known(holdout, ".1%"), *[_known(cost, ".3f")] * priced]
-        table.add_row(name, *cells)
-    display.show(table)
-    if len(result.pareto_front) > 1:
-        _show_front(result)
-    low, high = (100 * each for each in result.interval)
-    say(
-        f"Audit: {100 * result.difference:+.1f} points (95% interval {low:+.1f} to {high:+.1f}); "
-        f"{result.gained} gained and {result.lost} lost of {counted(result.pairs, 'task')}, "
-        f"p = {result.p_value:.2g}."
-    )
-    if result.overfit:
-        say(
-            "Overfit flag: the holdout score is more than 15% below the training score. "
-            "Chance alone often does that on small sets, so go by the verdict.",
-            "yellow",
-        )
-    style, meaning = _VERDICTS[result.verdict]
-    say(f"Verdict: {result.verdict}. {meaning}", f"bold {style}")
-    say(f"Champion: {shlex.quote(str(folder.best_path))}  Result: {folder.result_path}")
-
-
-def _show_champion(result: StudyResult) -> None:
-    if result.champion == result.seed:
-        say("\nNo candidate beat the seed, so the seed is the champion.")
-        return
-    start = "the seed" if result.origin == "seed" else f"the {result.origin} design"
-    say(f"\nThe champion is {start}{', after:' if result.mutations else '.'}")
-    for each in result.mutations:
-        say(f"  {each.operator} {each.node}: {each.detail}")
-
-
-def _show_front(result: StudyResult) -> None:
-    priced = any(each.cost_usd for each in result.pareto_front)
-    names = ("estimated score", "nodes", "rollouts", *["$ a rollout"] * priced)
-    table = display.table("Pareto front", *names)
-    for each in result.pareto_front[:8]:
-        label = {result.seed: " (seed)", result.champion: " (champion)"}.get(each.behaviour, "")
-        cells = [f"{each.estimated_score:.1%}", str(each.nodes), f"{each.rollouts:,}"]
-        table.add_row(each.behaviour[:12] + label, *cells, *[_known(each.cost_usd, ".3f")] * priced)
-    display.show(table)
-
-
-def _known(value: float | None, form: str) -> str:
-    return "unknown" if value is None else format(value, form)
+    show_result(result, StudyFolder(config.out))

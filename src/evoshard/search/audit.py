@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Literal
 
-from evoshard.search.proposal import Settings
+from evoshard.files.settings import StrictModel
 
 Verdict = Literal["improved", "inconclusive", "worse"]
 
@@ -21,7 +21,7 @@ _FEWEST_GAINS, _EXPECTED_GAINS = 5, 6.7
 _GRID = 60
 
 
-class Audit(Settings):
+class Audit(StrictModel):
     pairs: int
     """Instances. The repeats of one are averaged, and make one pair."""
     gained: int

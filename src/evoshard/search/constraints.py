@@ -3,26 +3,31 @@
 from pydantic import Field
 
 from evoshard.errors import Refused, suggestion
-from evoshard.search.proposal import Settings
+from evoshard.files.settings import StrictModel
 from evoshard.workflows.canonical import model_of
 from evoshard.workflows.nodes import NODE_TYPES, AgentNode, GateNode, Node, Words
+from evoshard.workflows.rivals import rival_forks
 from evoshard.workflows.roles import PROMPTS
 from evoshard.workflows.workflow import MAX_NODES, Workflow
 
 
-class Constraints(Settings):
+class Constraints(StrictModel):
     mandatory: Words = ()
     """Roles, and node types such as GateNode, of which there has to be at least one."""
     frozen: Words = ()
     """Ids of the seed's nodes that stay as they are. The edges around them may change."""
     max_nodes: int = Field(default=30, ge=1, le=MAX_NODES)
+    rival_forks: bool = True
+    """Whether several branches of one fork may edit, which takes a copy of the work for each."""
 
     def violations(self, workflow: Workflow, seed: Workflow) -> list[str]:
-        """Empty if the workflow may be evaluated. The seed has to have passed `check_seed`."""
+        """Empty if a valid workflow may be evaluated. The seed has to have passed `check_seed`."""
         found = []
         if len(workflow.nodes) > self.max_nodes:
             found.append(f"it has {len(workflow.nodes)} nodes, and max_nodes is {self.max_nodes}.")
         found += [f"it has no {name}, which is mandatory." for name in self._missing(workflow)]
+        if not self.rival_forks:
+            found += [f"several branches of {fork} edit." for fork in rival_forks(workflow)]
         for name in self.frozen:
             if name not in workflow.nodes:
                 found.append(f"the frozen node {name} is gone.")

@@ -43,27 +43,16 @@ def diversity(workflows: Sequence[Workflow]) -> float:
 
 
 class Novelty:
-    """Admits a workflow that is at least `least` away from all that were added.
+    """Admits a workflow unless its distance from one that was added is 0."""
 
-    The default drops duplicates alone. Anything higher also drops single changes of a parameter.
-    """
-
-    def __init__(self, workflows: Iterable[Workflow] = (), least: float = SMALLEST_EDIT) -> None:
-        self._least = least
+    def __init__(self, workflows: Iterable[Workflow] = ()) -> None:
         self._known = {_shape(workflow) for workflow in workflows}
 
     def add(self, workflow: Workflow) -> None:
         self._known.add(_shape(workflow))
 
     def admits(self, workflow: Workflow) -> bool:
-        shape = _shape(workflow)
-        if shape in self._known:
-            return False
-        return self._least <= SMALLEST_EDIT or all(
-            abs(len(shape.nodes) - len(known.nodes)) >= self._least
-            or _between(shape, known) >= self._least
-            for known in self._known
-        )
+        return _shape(workflow) not in self._known
 
 
 def _shape(workflow: Workflow) -> _Shape:

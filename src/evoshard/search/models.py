@@ -4,7 +4,8 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, Strict
 
-from evoshard.search.proposal import Mutation, Settings
+from evoshard.files.settings import StrictModel
+from evoshard.search.proposal import Mutation
 from evoshard.workflows.nodes import Words
 from evoshard.workflows.trace import NodeRun
 from evoshard.workflows.workflow import Workflow
@@ -21,7 +22,7 @@ class Request(NamedTuple):
     repeat: int
 
 
-class Outcome(Settings):
+class Outcome(StrictModel):
     """The full result of a trial, as an evaluator may give it. What is not known is None."""
 
     score: Share
@@ -55,7 +56,7 @@ class Evaluation(Outcome):
         return Request(self.behaviour, self.instance_id, self.repeat)
 
 
-class Individual(Settings):
+class Individual(StrictModel):
     """A candidate, and where it came from."""
 
     behaviour: str
@@ -66,7 +67,7 @@ class Individual(Settings):
     mutations: tuple[Mutation, ...] = ()
 
 
-class Hyperparameters(Settings):
+class Hyperparameters(StrictModel):
     """The values with which a generation was made."""
 
     mutation_rate: float
@@ -75,7 +76,7 @@ class Hyperparameters(Settings):
     tournament: int
 
 
-class GenerationSummary(Settings):
+class GenerationSummary(StrictModel):
     generation: int
     champion: str
     best_score: float

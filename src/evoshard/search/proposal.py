@@ -1,33 +1,14 @@
-"""What passes between a search and whatever proposes its candidates.
-
-The other entry points for looking at and changing workflows, all of which have to be valid:
-
-    workflows.canonical  behaviour(workflow) -> str
-    search.features      features(workflow) -> Features, a named tuple of four whole numbers:
-                             depth, fork_degree, agents, gates
-                         complexity(workflow) -> float, from 0 to 1
-    search.distance      distance(one, other) -> float, in edits
-                         diversity(workflows) -> float, from 0 to 1
-                         Novelty(workflows=(), least=SMALLEST_EDIT), with
-                             .admits(workflow) -> bool and .add(workflow)
-    search.constraints   Constraints(mandatory=(), frozen=(), max_nodes=30), with
-                             .violations(workflow, seed) -> list[str] and
-                             .check_seed(seed, place), which raises Refused
-    search.designs       designs(count, seed, space, constraints, rng) -> list[Design], each a
-                             named tuple: kind (minimal, thorough or custom), workflow
-    search.proposer      RandomProposer(seed, space, constraints), which is blind
-                         default_proposer(seed, space, constraints, ask=None) -> Proposer, which
-                             also follows telemetry and, given `ask`, reflects
-"""
+"""What passes between a search and whatever proposes its candidates."""
 
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple, Protocol, Self
 
-from pydantic import BaseModel, ConfigDict, Field, Strict, model_validator
+from pydantic import Field, Strict, model_validator
 
 from evoshard.errors import suggestion
+from evoshard.files.settings import StrictModel
 from evoshard.workflows.nodes import Seconds, Words
 from evoshard.workflows.roles import PROMPTS
 from evoshard.workflows.trace import NodeRun, Trajectory
@@ -47,11 +28,7 @@ WEIGHTS: dict[Operator, float] = {
 }
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Mutation(Settings):
+class Mutation(StrictModel):
     """One change on the way from a parent to its child."""
 
     operator: Operator
@@ -62,7 +39,7 @@ class Mutation(Settings):
     source: Source = "random"
 
 
-class MutationSpace(Settings):
+class MutationSpace(StrictModel):
     """What mutations may choose from. An empty list rules out random changes of that kind."""
 
     models: Words = ()

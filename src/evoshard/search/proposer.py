@@ -88,7 +88,7 @@ class RandomProposer:
         # Any other change that costs a node its effect was a removal in disguise.
         if mutation.operator != "remove" and len(child.nodes) < size:
             return Proposal(None)
-        if self.constraints.violations(child, self.seed) or problems(child):
+        if problems(child) or self.constraints.violations(child, self.seed):
             return Proposal(None)
         detail = "; ".join([mutation.detail, *draft.remarks])
         return Proposal(child, (mutation.model_copy(update={"detail": detail, "source": source}),))

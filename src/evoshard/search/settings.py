@@ -4,14 +4,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from evoshard.files.settings import StrictModel
 from evoshard.search.models import Share
-from evoshard.search.proposal import Settings
 
 Weight = Annotated[float, Field(ge=0)]
 Chance = Annotated[float, Field(ge=0, le=0.9)]
 
 
-class Weights(Settings):
+class Weights(StrictModel):
     """The parts of fitness. Only their ratios matter."""
 
     benchmark: Weight = 0.6
@@ -26,7 +26,7 @@ class Weights(Settings):
         return self
 
 
-class Plateau(Settings):
+class Plateau(StrictModel):
     """A plateau is a run of generations in which the best fitness gains `gain` or less."""
 
     gain: Share = 0.005
@@ -36,7 +36,7 @@ class Plateau(Settings):
     """0 never stops."""
 
 
-class SearchSettings(Settings):
+class SearchSettings(StrictModel):
     strategy: Literal["joint", "classic"] = "joint"
     population: int = Field(default=6, ge=2, le=1000)
     designs: int = Field(default=2, ge=0)

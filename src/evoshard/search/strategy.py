@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from evoshard.errors import Refused
 from evoshard.search.fitness import fitness
 from evoshard.search.history import History
 from evoshard.search.models import Evaluation, Request
@@ -49,13 +48,7 @@ class Strategy(ABC):
         """What a candidate that has run has scored, as it is set beside a holdout score."""
 
     def _choose(self, worth: Floats, rng: random.Random) -> list[int]:
-        chosen = [int(each) for each in self._subset(worth.tolist(), self.size, rng)]
-        if not chosen or len(set(chosen) & set(range(len(worth)))) != len(chosen):
-            raise Refused(
-                f"The subset {self.settings.subset} chose {chosen!r:.80}. "
-                f"Have it return different positions from 0 to {len(worth) - 1}."
-            )
-        return chosen
+        return list(self._subset(worth.tolist(), self.size, rng))
 
     def _judge(self, numbers: Sequence[int], score: Floats, hygiene: Floats) -> None:
         judged = [self.history.candidates[number] for number in numbers]

@@ -7,16 +7,18 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from evoshard.files.settings import StrictModel
 from evoshard.search.models import Outcome
-from evoshard.search.proposal import Settings
 
 CAPS = ("rollouts", "usd", "hours")
+_FORMS = {"rollouts": "{:,.0f} rollouts", "usd": "${:,.2f}", "hours": "{:.3g} hours"}
 _AMOUNT = re.compile(r"(\$)?\s*(\d[\d_]*(?:\.\d+)?|\.\d+)\s*(rollouts?|usd|dollars?|h|hours?)?")
+_THOUSANDS = re.compile(r"(?<![\d.])\d{1,3}(,\d{3})+(?!\d|(\.\d+)?\s*[udh])")
 # How much dearer than any before them rollouts may be, with the cap still holding.
 _MARGIN = 10
 
 
-class Budget(Settings):
+class Budget(StrictModel):
     """Caps on all that a study spends, its audit included."""
 
     rollouts: Annotated[int, Field(ge=1)] | None = None
@@ -39,20 +41,26 @@ class Budget(Settings):
 
 def caps_from_text(text: str) -> dict[str, str]:
     """Read `2000`, `50usd`, `$50` or `8h`, or several with commas between."""
-    caps = {}
-    for part in re.sub(r"(?<=\d),(?=\d{3}(?!\w))", "", text.lower()).split(","):
+    lower = text.lower()
+    if doubtful := re.search(r"(?<![\d.$])\d{1,3},\d{3}(?=(\.\d+)?\s*[udh])", lower):
+        raise ValueError(
+            f"{text!r:.80} could be one cap or two. Leave out the comma in {doubtful[0]}, "
+            "or put a space after it."
+        )
+    caps: dict[str, str] = {}
+    for part in _THOUSANDS.sub(lambda match: match[0].replace(",", ""), lower).split(","):
         match = _AMOUNT.fullmatch(part.strip())
         if not match:
             raise ValueError(f"{text!r:.80} is not a budget. Write it like 2000, 50usd or 2000,8h.")
-        unit = "u" if match[1] else (match[3] or "r")[0]
-        caps[{"r": "rollouts", "h": "hours"}.get(unit, "usd")] = match[2]
+        name = {"r": "rollouts", "h": "hours"}.get("u" if match[1] else (match[3] or "r")[0], "usd")
+        if name in caps:
+            raise ValueError(f"{text!r:.80} caps {name} twice. Give each its unit, like 2000,8h.")
+        caps[name] = match[2]
     return caps
 
 
 def amount(name: str, value: float) -> str:
-    return {"rollouts": "{:,.0f} rollouts", "usd": "${:,.2f}", "hours": "{:.3g} hours"}[
-        name
-    ].format(value)
+    return _FORMS[name].format(value)
 
 
 def _added(*usd: float) -> float:
@@ -68,7 +76,7 @@ class Reserve(NamedTuple):
     hours: float = 0.0
 
 
-class Ledger(Settings):
+class Ledger(StrictModel):
     rollouts: int = 0
     usd: float = 0.0
     """The costs that are known, of rollouts and of proposals."""

@@ -18,6 +18,7 @@ from evoshard.runs.config import BenchConfig
 from evoshard.search.proposal import MutationSpace
 from evoshard.search.settings import SearchSettings
 from evoshard.studies.budget import Budget, caps_from_text
+from evoshard.suites.base import MAX_ID_BYTES
 from evoshard.suites.ids import read_ids
 from evoshard.suites.load import is_path
 from evoshard.workflows.nodes import Words
@@ -30,7 +31,7 @@ _EXAMPLES = {"out": "--out DIR", "budget": "--budget 2000, or budget: {rollouts:
 _ID_FILES = (".txt", ".csv", ".tsv", *rows.SUFFIXES)
 
 Ids = Annotated[
-    tuple[Annotated[str, Field(min_length=1)], ...],
+    tuple[Annotated[str, Field(min_length=1, max_length=MAX_ID_BYTES)], ...],
     Strict(False),
     Field(min_length=1),
     AfterValidator(lambda ids: tuple(dict.fromkeys(ids))),
@@ -91,6 +92,10 @@ class StudyConfig(SearchSettings, BenchConfig):
         if self.models and self.mutations.models:
             raise ValueError("models is also set under mutations. Keep one.")
         return self
+
+    @property
+    def bench(self) -> BenchConfig:
+        return BenchConfig(**{name: getattr(self, name) for name in BenchConfig.model_fields})
 
     @property
     def space(self) -> MutationSpace:

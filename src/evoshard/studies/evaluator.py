@@ -4,7 +4,6 @@ import contextlib
 import inspect
 import numbers
 import threading
-import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -20,17 +19,21 @@ from evoshard.search.models import Evaluation, Outcome, Request
 from evoshard.search.proposal import Failure
 from evoshard.studies.config import StudyConfig
 from evoshard.studies.folder import StudyFolder
+from evoshard.studies.parts import raised
 from evoshard.workflows.workflow import Workflow
 
 
-class Job(NamedTuple):
+class WorkflowRequest(NamedTuple):
     workflow: Workflow
     request: Request
 
 
+Job = WorkflowRequest
+
+
 class Evaluator(ABC):
     @abstractmethod
-    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
+    def run(self, jobs: Sequence[WorkflowRequest]) -> list[Outcome]:
         """The outcome of each job. One that was finished before, even by a killed process, is free.
 
         A fault is raised and never scored. What was finished by then is kept.
@@ -78,16 +81,16 @@ class FunctionEvaluator(Evaluator):
         self._secrets = Secrets()
         try:
             inspect.signature(function).bind("workflow", "instance_id", "repeat")
-        except TypeError:
+        except (TypeError, ValueError):
             raise Refused(
                 f"The evaluator {name} cannot take (workflow, instance_id, repeat). "
                 "Give it these three parameters."
             ) from None
 
-    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
+    def run(self, jobs: Sequence[WorkflowRequest]) -> list[Outcome]:
         outcomes: dict[Request, Outcome] = {}
 
-        def attempt(job: Job) -> None:
+        def attempt(job: WorkflowRequest) -> None:
             path = self._folder.outcome_path(job.request)
             if not (kept := _Kept.load_if_whole(path)):
                 kept = _Kept(outcome=self._retried(job))
@@ -109,7 +112,7 @@ class FunctionEvaluator(Evaluator):
             self._stopped.set()
             self._pool.stop()
 
-    def _retried(self, job: Job) -> Outcome:
+    def _retried(self, job: WorkflowRequest) -> Outcome:
         for delay in self._delays:
             try:
                 return self._call(job)
@@ -118,7 +121,7 @@ class FunctionEvaluator(Evaluator):
                     raise Stopped from None
         return self._call(job)
 
-    def _call(self, job: Job) -> Outcome:
+    def _call(self, job: WorkflowRequest) -> Outcome:
         _, instance_id, repeat = job.request
         place = f"The evaluator {self._name}, on {instance_id}"
         try:
@@ -127,14 +130,20 @@ class FunctionEvaluator(Evaluator):
         except Refused:
             raise
         except (Exception, SystemExit) as error:  # The user's function can raise anything.
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            cause = self._secrets.hidden(f"{type(error).__name__}: {error}")
             raise Fault(
-                f"{place}, raised {cause} ({frame.filename}, line {frame.lineno}). An error is "
-                "never a score: have it return 0 where the candidate is at fault."
+                f"{place}, raised {raised(error)}. An error is never a score: have it return 0 "
+                "where the candidate is at fault."
             ) from error
-        outcome = _outcome(given, place)
-        return outcome.model_copy(update={"feedback": self._secrets.hidden(outcome.feedback)})
+        return self._without_secrets(_outcome(given, place))
+
+    def _without_secrets(self, outcome: Outcome) -> Outcome:
+        hidden = self._secrets.hidden
+        nodes = (
+            run.model_copy(update={"detail": run.detail and hidden(run.detail)})
+            for run in outcome.nodes
+        )
+        texts = {"feedback": hidden(outcome.feedback), "flags": tuple(map(hidden, outcome.flags))}
+        return outcome.model_copy(update={**texts, "nodes": tuple(nodes)})
 
 
 def _outcome(given: object, place: str) -> Outcome:

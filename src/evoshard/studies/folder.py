@@ -1,6 +1,7 @@
 """The layout of a study's folder. Nothing else knows where its files are."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,8 +39,11 @@ class StudyFolder:
         trial = Trial(request.instance_id, request.repeat)
         return self.candidate(request.behaviour).record_path(trial).with_name("outcome.json")
 
+    def is_begun(self) -> bool:
+        return os.path.isfile(self.manifest_path)  # noqa: PTH113 (Path's raises on a long name.)
+
     def manifest(self) -> StudyManifest:
-        if not self.manifest_path.is_file():
+        if not self.is_begun():
             raise Refused(f"{self.path} exists, and is not a study's folder. Choose another --out.")
         try:
             return StudyManifest.load(self.manifest_path)

@@ -8,6 +8,7 @@ from evoshard.runs.config import BenchConfig
 from evoshard.studies.config import SPLITS, StudyConfig
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.models import StudyManifest
+from evoshard.suites.base import Source
 
 # Paths may change, since what they hold is compared. The bench's settings count only if it is used.
 _NOT_COMPARED = {"out", "folder", "budget", "model", *BenchConfig.model_fields}
@@ -18,9 +19,11 @@ _DIGESTS = {
 }
 
 
-def manifest_of(config: StudyConfig, inputs: Mapping[str, Any]) -> StudyManifest:
+def manifest_of(
+    config: StudyConfig, inputs: Mapping[str, Any], source: Source | None
+) -> StudyManifest:
     settings = config.model_dump(mode="json", exclude=_NOT_COMPARED)
-    return StudyManifest(budget=config.budget, settings=settings | dict(inputs))
+    return StudyManifest(budget=config.budget, settings=settings | dict(inputs), source=source)
 
 
 def check_resume(folder: StudyFolder, wanted: StudyManifest) -> None:
@@ -30,7 +33,7 @@ def check_resume(folder: StudyFolder, wanted: StudyManifest) -> None:
     if stored.budget != wanted.budget:
         change = f"budget differs: it was {stored.budget.caps}, and is {wanted.budget.caps}."
         state = folder.state()
-        if state and state.stop_reason:
+        if (state and state.stop_reason) or folder.result():
             found.append(f"{change} The search is over, and its holdout serves only one audit.")
         elif not wanted.budget.allows_all_of(stored.budget) and state and state.ledger.rollouts:
             found.append(f"{change} It may only be raised.")

@@ -4,11 +4,13 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
+from evoshard.files.settings import StrictModel
 from evoshard.files.stored import Stored
 from evoshard.search.audit import Verdict
 from evoshard.search.models import Evaluation, SearchState
-from evoshard.search.proposal import Mutation, Settings
+from evoshard.search.proposal import Mutation
 from evoshard.studies.budget import Budget, Ledger
+from evoshard.suites.base import Source
 
 StopReason = Literal["rollouts", "usd", "hours", "target", "plateau", "no_signal", "exhausted"]
 
@@ -21,6 +23,8 @@ class StudyManifest(Stored):
     budget: Budget
     settings: dict[str, Any]
     """All else that shapes the result. The tasks and the seed workflow are given by digest."""
+    source: Source | None = None
+    """Of the tasks, so that a study which is resumed loads the same commit of a hub data set."""
 
 
 class StudyState(Stored):
@@ -38,7 +42,7 @@ class StudyState(Stored):
     stop_reason: StopReason | None = None
 
 
-class FrontMember(Settings):
+class FrontMember(StrictModel):
     """A candidate that no other matches in score, cost and size at once."""
 
     behaviour: str

@@ -6,27 +6,21 @@ from collections.abc import Iterator
 from typing import Any
 
 from evoshard.agents.function import import_function
-from evoshard.agents.llm import ChatModel, Rejected
 from evoshard.agents.secrets import Secrets
 from evoshard.data import SEED_WORKFLOW
-from evoshard.errors import Refused, listing, suggestion
+from evoshard.errors import Refused, listing
 from evoshard.files import atomic
-from evoshard.files.settings import validated
 from evoshard.runs.bench import Bench
-from evoshard.runs.config import BenchConfig
-from evoshard.runs.progress import listener
 from evoshard.runs.stations import Attempt
 from evoshard.search.constraints import Constraints
 from evoshard.search.engine import Search
 from evoshard.search.models import SearchState
-from evoshard.search.proposal import Ask, Proposer, Reply
-from evoshard.search.proposer import default_proposer
-from evoshard.search.subsets import SUBSETS, Subset
 from evoshard.studies.config import StudyConfig
 from evoshard.studies.evaluator import Evaluator, FunctionEvaluator
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.manifest import check_resume, manifest_of
 from evoshard.studies.models import StudyResult, StudyState
+from evoshard.studies.parts import own_subset, proposer_of
 from evoshard.studies.splits import check_budget, power_statement, with_splits
 from evoshard.studies.study import Study
 from evoshard.studies.tables import write_tables
@@ -45,7 +39,8 @@ class Setup:
     def __init__(self, config: StudyConfig) -> None:
         """Raises Refused, with nothing spent or written, if the study cannot go ahead."""
         self.folder = StudyFolder(config.out)
-        suite = load_suite(config.tasks, config.split) if config.tasks else None
+        begun = self.folder.manifest().source if self.folder.is_begun() else None
+        suite = load_suite(config.tasks, config.split, resuming=begun) if config.tasks else None
         self.config = config = with_splits(config, suite)
         check_budget(config)
         self.notices = [power_statement(config)]
@@ -53,8 +48,12 @@ class Setup:
         self._place = config.seed_workflow or SEED_WORKFLOW
         self._seed = Workflow.load(self._place)
         validation.check(self._seed, str(self._place))
+        on_bench = suite.instances.values() if suite and not config.evaluator else ()
         self._constraints = Constraints(
-            mandatory=config.mandatory, frozen=config.frozen, max_nodes=config.max_nodes
+            mandatory=config.mandatory,
+            frozen=config.frozen,
+            max_nodes=config.max_nodes,
+            rival_forks=not any(each.in_place for each in on_bench),
         )
         self._constraints.check_seed(self._seed, str(self._place))
         self._inputs: dict[str, Any] = {"tasks": suite and suite.source.digest}
@@ -65,9 +64,10 @@ class Setup:
         else:
             self._evaluator = self._function_evaluator(suite)
         self._inputs["seed_workflow"] = behaviour(self._seed)
-        self._subset, self._proposer = self._find_subset(), self._make_proposer()
+        self._subset = own_subset(config)
+        self._proposer = proposer_of(config, self._seed, self._constraints)
 
-        self._manifest = manifest_of(config, self._inputs)
+        self._manifest = manifest_of(config, self._inputs, suite.source if suite else None)
         if written := Secrets().found_in(f"{self._manifest} {self._seed}"):
             raise Refused(
                 f"The study's settings hold the value of {listing(written)}, and they are stored "
@@ -106,8 +106,7 @@ class Setup:
         config = self.config
         ids = [*(config.training_instances or ()), *(config.holdout_instances or ())]
         instances = suite.select(ids)
-        settings = config.model_dump(include=set(BenchConfig.model_fields))
-        self.bench = bench = Bench(validated(BenchConfig, settings, ""), suite, instances)
+        self.bench = bench = Bench(config.bench, suite, instances)
         evaluator = BenchEvaluator(bench, self.folder, config.model, self._place.parent)
         agents = [evaluator.agent(self._seed, str(self._place))]
         # Whatever model a mutation may choose has to work too.
@@ -128,49 +127,6 @@ class Setup:
         if config.model:
             self._seed = self._seed.changed(models=self._seed.models | {"default": config.model})
         function = import_function(config.evaluator, config.folder.resolve())
+        self.notices += suite.notices if suite else ()
         statements = {k: each.statement for k, each in suite.instances.items()} if suite else {}
         return FunctionEvaluator(config, function, self.folder, statements)
-
-    def _find_subset(self) -> Subset | None:
-        name = self.config.subset
-        if name is None or name in SUBSETS:
-            return None
-        if ":" not in name:
-            raise Refused(
-                f"The subset {name} is unknown{suggestion(name, SUBSETS)}. "
-                f"Give {', '.join(SUBSETS)} or module:function."
-            )
-        return import_function(name, self.config.folder.resolve())
-
-    def _make_proposer(self) -> Proposer:
-        config = self.config
-        arguments = self._seed, config.space, self._constraints, self._reflection()
-        if not config.proposer:
-            return default_proposer(*arguments)
-        make = import_function(config.proposer, config.folder.resolve())
-        try:
-            proposer: Proposer = make(*arguments)
-            proposer.propose  # noqa: B018
-        except (TypeError, AttributeError) as error:
-            raise Refused(
-                f"The proposer {config.proposer} cannot be used ({error}). Have it take (seed, "
-                "space, constraints, ask), and return an object with a method `propose`."
-            ) from None
-        return proposer
-
-    def _reflection(self) -> Ask | None:
-        if not (given := self.config.reflection_model):
-            return None
-        settings = {"model": given} if isinstance(given, str) else given
-        model = validated(ChatModel, settings, "reflection_model")
-        model.check_access()
-
-        def ask(prompt: str) -> Reply:
-            messages = [{"role": "user", "content": prompt}]
-            try:
-                reply = model.complete(messages, notice=listener().notice)
-            except Rejected:
-                return Reply("", 0.0)
-            return Reply(reply.text, reply.cost_usd)
-
-        return ask

@@ -10,12 +10,12 @@ from evoshard.search.history import mean
 from evoshard.search.models import Evaluation, Request
 from evoshard.search.proposal import Proposer
 from evoshard.studies.budget import Reserve
+from evoshard.studies.buying import Buyer, Purchase
 from evoshard.studies.config import StudyConfig
 from evoshard.studies.evaluator import Evaluator
 from evoshard.studies.models import StopReason, StudyResult, StudyState
 from evoshard.studies.progress import study_listener
 from evoshard.studies.result import conclude
-from evoshard.studies.spending import Purchase, Spending
 
 # A first change that matters may take a while to find, so the warning comes well before the stop.
 _GENERATIONS_WITHOUT_SIGNAL = 10
@@ -35,7 +35,7 @@ class Study:
     ) -> None:
         self.config, self.state, self.search, self.evaluator = config, state, search, evaluator
         self._proposer, self._checkpoint = proposer, checkpoint
-        self._spending = Spending(config, state, search, evaluator)
+        self._buyer = Buyer(config, state, search, evaluator)
         holdout = sorted(config.holdout_instances or ())
         # If a cap cuts the audit short, what it has run is a fair sample.
         self._holdout = random.Random(config.random_seed).sample(holdout, len(holdout))
@@ -49,15 +49,15 @@ class Study:
         if not self.state.search.individuals:
             self.search.begin(self.config.space)
         self.mutate()
-        self._spending.report(self.state.ledger)
+        self._buyer.report(self.state.ledger)
 
     def evaluate(self) -> Purchase:
         """Run what the search asks for, as far as the budget goes."""
         self._watch_holdout()
         requests = self.search.ask()
         if not self.state.ledger.rollouts:
-            self._spending.price_first_rollout(requests)
-        return self._spending.buy(requests, self._spending.audit_reserve())
+            self._buyer.price_first_rollout(requests)
+        return self._buyer.buy(requests, self._buyer.audit_reserve())
 
     def select(self, purchase: Purchase) -> None:
         """Tell the search its results. Then either stop, or choose the next parents."""
@@ -65,7 +65,7 @@ class Study:
         if purchase.evaluations:
             search.tell(purchase.evaluations)
         state.ledger = purchase.ledger
-        reserve = self._spending.audit_reserve()
+        reserve = self._buyer.audit_reserve()
         if search.end_generation():
             self._check_signal()
         state.stop_reason = self._stop_reason(purchase, reserve)
@@ -74,19 +74,19 @@ class Study:
         else:
             search.choose_parents(max(state.ledger.shares(self.config.budget, reserve).values()))
         self._checkpoint(state)
-        self._spending.report(state.ledger)
+        self._buyer.report(state.ledger)
 
     def mutate(self) -> None:
         """Give each parent its child. A proposal that was paid for is saved at once."""
         parents = self.state.search.parents
         while parents:
-            if self._spending.spent_cap(self._spending.audit_reserve()):
+            if self._buyer.spent_cap(self._buyer.audit_reserve()):
                 parents.clear()
                 break
             cost = self.search.breed(self._proposer, self.evaluator.failure).cost_usd
-            self._spending.charge(cost or 0)
+            self._buyer.charge(cost or 0)
             if cost is None:
-                self._spending.report_unpriced("The reflection model")
+                self._buyer.report_unpriced("The reflection model")
             if cost != 0:
                 self._checkpoint(self.state)
         self._checkpoint(self.state)
@@ -98,7 +98,7 @@ class Study:
         self._buy_holdout([champion, seed], self.config.audit_repeats, Reserve())
         result = conclude(self.config, self.state, self.search)
         if result.pairs < len(self._holdout):
-            self._spending.warn_once(
+            self._buyer.warn_once(
                 f"The budget ended the audit after {result.pairs} of "
                 f"{counted(len(self._holdout), 'holdout task')}."
             )
@@ -119,7 +119,7 @@ class Study:
         search = self.search
         if search.has_reached_target():
             return "target"
-        if cap := purchase.cap or self._spending.spent_cap(reserve):
+        if cap := purchase.cap or self._buyer.spent_cap(reserve):
             return cast(StopReason, cap)
         if not purchase.evaluations:
             return "exhausted"
@@ -137,7 +137,7 @@ class Study:
                 seen = "every trial has passed. Choose harder tasks"
             else:
                 seen = "each task gives all candidates the same score. Let mutations change more"
-            self._spending.warn_once(
+            self._buyer.warn_once(
                 f"There is no signal so far: {seen}. If that lasts for "
                 f"{_GENERATIONS_WITHOUT_SIGNAL} generations, the search stops."
             )
@@ -148,7 +148,7 @@ class Study:
         if not self.config.holdout_each_generation or len(scores) == len(generations):
             return
         last = generations[-1]
-        found = self._buy_holdout([last.champion], 1, self._spending.audit_reserve())
+        found = self._buy_holdout([last.champion], 1, self._buyer.audit_reserve())
         score = mean(each.score for each in found) if len(found) == len(self._holdout) else None
         scores[last.generation] = score
         self._checkpoint(self.state)
@@ -164,7 +164,7 @@ class Study:
             for key in keys
         )
         known = {each.request for each in self.state.holdout}
-        purchase = self._spending.buy([each for each in due if each not in known], reserve)
+        purchase = self._buyer.buy([each for each in due if each not in known], reserve)
         self.state.holdout += purchase.evaluations
         self.state.ledger = purchase.ledger
         return [each for each in self.state.holdout if each.request in due]

@@ -6,9 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Discriminator,
     Field,
     PlainSerializer,
@@ -19,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from evoshard.files.settings import StrictModel
 from evoshard.workflows.roles import EDITING_ROLES
 
 
@@ -51,10 +50,8 @@ Seconds = Annotated[
 ]
 
 
-class Part(BaseModel):
-    """A strict and immutable part of a workflow."""
-
-    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
+class Part(StrictModel):
+    """A part of a workflow."""
 
     own_fields: ClassVar[tuple[str, ...]] = ()
     """Fields that remote-factory lacks. They are written only when set, so that it can read us."""

@@ -4,13 +4,13 @@ import math
 import time
 from collections.abc import Sequence
 
-from evoshard.errors import Refused
+from evoshard.errors import Fault, Refused
 from evoshard.runs.progress import listener
 from evoshard.search.engine import Search
 from evoshard.search.models import Evaluation, Request
 from evoshard.studies.budget import Ledger, Reserve, amount
 from evoshard.studies.config import StudyConfig
-from evoshard.studies.evaluator import Evaluator, Job
+from evoshard.studies.evaluator import Evaluator, WorkflowRequest
 from evoshard.studies.models import StudyState
 from evoshard.studies.progress import Progress, study_listener
 
@@ -30,7 +30,9 @@ class Purchase:
         """The one that cut it short, if any did."""
 
 
-class Spending:
+class Buyer:
+    """Decides how many trials may start, and warns as the caps come near."""
+
     def __init__(
         self, config: StudyConfig, state: StudyState, search: Search, evaluator: Evaluator
     ) -> None:
@@ -48,7 +50,7 @@ class Spending:
         """
         config = self._config
         self.charge(0)
-        ledger = self._state.ledger
+        ledger, started = self._state.ledger, self._clock
         candidates = {each.behaviour: self._search.candidate(each.behaviour) for each in requests}
         untried = {key for key, candidate in candidates.items() if not candidate.trials}
         if not self._state.holdout and requests and requests[0].instance_id in self._holdout:
@@ -58,8 +60,16 @@ class Spending:
             room = ledger.room(config.budget, reserve, config.workers, untried=bool(untried))
             if not (wave := left[: min([_LONGEST_WAVE * config.workers, *room.values()])]):
                 return Purchase(bought, ledger, min(room, key=room.__getitem__))
-            jobs = [Job(candidates[each.behaviour].individual.workflow, each) for each in wave]
-            outcomes = self._evaluator.run(jobs)
+            jobs = [
+                WorkflowRequest(candidates[each.behaviour].individual.workflow, each)
+                for each in wave
+            ]
+            try:
+                outcomes = self._evaluator.run(jobs)
+            except Fault:
+                # The next try gets the earlier waves back in no time, but their hours are spent.
+                self._clock = started
+                raise
             ledger = ledger.after_rollouts(outcomes, self._lap(), config.workers)
             bought += map(Evaluation.of, wave, outcomes)
             untried -= {each.behaviour for each in wave}

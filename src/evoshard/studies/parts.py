@@ -1,0 +1,134 @@
+"""The parts of a search that a study names: its subset, its proposer and its reflection model."""
+
+import functools
+import math
+import random
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from evoshard.agents.function import import_function
+from evoshard.agents.llm import ChatModel, Rejected
+from evoshard.agents.secrets import Secrets
+from evoshard.errors import EvoshardError, Refused, suggestion
+from evoshard.files.settings import validated
+from evoshard.runs.progress import listener
+from evoshard.search.constraints import Constraints
+from evoshard.search.proposal import Ask, Evidence, Mutation, Proposal, Proposer, Reply
+from evoshard.search.proposer import default_proposer
+from evoshard.search.reflection import MAX_REQUEST
+from evoshard.search.subsets import SUBSETS, Subset
+from evoshard.studies.config import StudyConfig
+from evoshard.workflows.workflow import Workflow
+
+
+def own_subset(config: StudyConfig) -> Subset | None:
+    """None for one of ours."""
+    name = config.subset
+    if name is None or name in SUBSETS:
+        return None
+    if ":" not in name:
+        raise Refused(
+            f"The subset {name} is unknown{suggestion(name, SUBSETS)}. "
+            f"Give {', '.join(SUBSETS)} or module:function."
+        )
+    function = import_function(name, config.folder.resolve())
+
+    def subset(worth: Sequence[float], size: int, rng: random.Random) -> list[int]:
+        given = _called(f"The subset {name}", function, worth, size, rng)
+        try:
+            chosen = [int(each) for each in given]
+        except (TypeError, ValueError):
+            chosen = []
+        if not chosen or len(set(chosen) & set(range(len(worth)))) != len(chosen):
+            raise Refused(
+                f"The subset {name} chose {given!r:.80}. "
+                f"Have it return different positions from 0 to {len(worth) - 1}."
+            )
+        return chosen
+
+    return subset
+
+
+def proposer_of(config: StudyConfig, seed: Workflow, constraints: Constraints) -> Proposer:
+    arguments = seed, config.space, constraints, _reflection(config)
+    if not config.proposer:
+        return default_proposer(*arguments)
+    make = import_function(config.proposer, config.folder.resolve())
+    return _OwnProposer(config.proposer, make, arguments)
+
+
+def raised(error: BaseException) -> str:
+    """An error of the user's code in one line, with its place and without secrets."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = "" if frame.filename == __file__ else f" ({frame.filename}, line {frame.lineno})"
+    return Secrets().hidden(f"{type(error).__name__}: {error}") + place
+
+
+class _OwnProposer:
+    """Holds a user's proposer to the protocol, as what it returns is stored and paid for."""
+
+    def __init__(self, name: str, make: Callable[..., Any], arguments: Sequence[object]) -> None:
+        self._who = f"The proposer {name}"
+        try:
+            self._propose = make(*arguments).propose
+        except EvoshardError:
+            raise
+        except Exception as error:  # The user's function can raise anything.
+            raise Refused(
+                f"{self._who} cannot be used: {raised(error)}. Have it take (seed, space, "
+                "constraints, ask), and return an object with a method `propose`."
+            ) from None
+
+    def propose(
+        self, parent: Workflow, evidence: Evidence, rate: float, rng: random.Random
+    ) -> Proposal:
+        # A copy, since the dictionaries in a workflow could be changed.
+        given = _called(self._who, self._propose, parent.model_copy(deep=True), evidence, rate, rng)
+        if not (
+            isinstance(given, Proposal)
+            and isinstance(given.workflow, Workflow | None)
+            and isinstance(given.mutations, tuple)
+            and all(isinstance(each, Mutation) for each in given.mutations)
+            and isinstance(given.cost_usd, int | float | None)
+            and 0 <= (given.cost_usd or 0) < math.inf
+        ):
+            raise Refused(
+                f"{self._who} returned {given!r:.80}. Have it return a Proposal of a Workflow or "
+                "None, a tuple of Mutations, and a cost_usd of 0 or more."
+            )
+        return given
+
+
+def _called(who: str, function: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        return function(*arguments)
+    except EvoshardError:
+        raise
+    except Exception as error:  # The user's function can raise anything.
+        raise Refused(f"{who} raised {raised(error)}. Mend it, and run the study again.") from None
+
+
+def _reflection(config: StudyConfig) -> Ask | None:
+    if not (given := config.reflection_model):
+        return None
+    settings = {"model": given} if isinstance(given, str) else given
+    model = validated(ChatModel, settings, "reflection_model")
+    model.check_access()
+
+    @functools.cache
+    def tell_once() -> None:
+        listener().notice(
+            f"The reflection model {model.model} turned a request down, so another mutation takes "
+            f"its place. See that its context holds {MAX_REQUEST:,} characters."
+        )
+
+    def ask(prompt: str) -> Reply:
+        try:
+            reply = model.complete([{"role": "user", "content": prompt}], notice=listener().notice)
+        except Rejected:
+            tell_once()
+            return Reply("", 0.0)
+        return Reply(reply.text, reply.cost_usd)
+
+    return ask
