@@ -163,3 +163,20 @@ def test_a_pass_is_contradicted_by_a_failure_or_by_no_test_but_not_by_an_inner_r
     outputs[f"{SUMMARY}PASSED t::a\nFAILED t::b\n"] = True
     for text, expected in outputs.items():
         assert instance().contradicts(log_of(("FAIL_TO_PASS", 0, text))) == expected, text
+
+
+@pytest.mark.parametrize(
+    ("level", "repo", "line", "borrows"),
+    [
+        (1, "a/b", "sys.path.insert(0, '/root/my_repo')", True),
+        (1, "a/b", 'push_to_hub("someone/my_repo")', False),
+        (1, "a/b", "import b", False),
+        (2, "scikit-learn/scikit-learn", "    from sklearn.svm import SVC", True),
+        (2, "a/b", "module = importlib.import_module('b.c')", True),
+        (2, "a/b", "import base64", False),
+        (2, "pypa/setuptools", "from setuptools import setup, find_packages", False),
+    ],
+)
+def test_a_line_that_reaches_for_the_original_is_told_apart(level, repo, line, borrows):
+    task = instance(repo=repo, columns={"instance_id": f"a.lv{level}"})
+    assert task.borrows_answer(line) == borrows

@@ -2,7 +2,9 @@ import json
 import shutil
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -32,6 +34,58 @@ def test_both_real_tables_can_be_scored(shared, verified):
     multilingual = load_suite(str(shared / "multilingual.parquet"))
     for suite, size in ((verified, 500), (multilingual, 300)):
         assert [each.obstacle("docker") for each in suite.select(None)] == [None] * size
+
+
+# A passing test in the words of each runner that takes a line or two for it.
+PASSING = {
+    "ant": "[junit] [PASS] {}",
+    "cargo": "test {} ... ok",
+    "googletest": "[       OK ] {} (0 ms)",
+    "gotest": "--- PASS: {} (0.00s)",
+    "gradle_custom": "{} PASSED",
+    "jest": "  ✓ {} (1 ms)",
+    "jq": "PASS: {}",
+    "maven": "+ mvn test -Dtest={}\n[INFO] BUILD SUCCESS",
+    "micropython_test": "pass  {}",
+    "redis": "[ok]: {} (1 ms)",
+    "rspec_transformed_json": "{} - passed",
+    "ruby_unit": "  {}: .",
+    "tap": "ok 1 {}",
+    "vitest": " ✓ {} 1ms",
+}
+
+
+def test_multilingual_tasks_reach_their_own_scripts_and_parsers(shared):
+    instances = load_suite(str(shared / "multilingual.parquet")).select(None)
+    for instance in instances:
+        sent = []
+        instance.test(SimpleNamespace(run=lambda _, stdin, to=sent, **__: to.append(stdin)), 1)
+        wanted = {
+            line for line in instance.row["eval_script"].splitlines() if "pipefail" not in line
+        }
+        assert wanted - {""} <= set(sent[0].decode().splitlines())
+        assert b">>>>> Test Exit Code" in sent[0]
+
+    def resolves(instance, lines):
+        log = "\n".join([">>>>> Start Test Output", *lines, ">>>>> End Test Output"]).encode()
+        return instance.grade(Completed(0, log, False, 1)).resolved
+
+    for parser, instance in {each.row["log_parser"]: each for each in instances}.items():
+        tests = instance.row["FAIL_TO_PASS"] + instance.row["PASS_TO_PASS"]
+        assert not resolves(instance, [f"PASSED {test}" for test in tests]), parser
+        if form := PASSING.get(parser.removeprefix("parse_log_")):
+            assert resolves(instance, map(form.format, tests)), parser
+
+
+def test_a_mistyped_column_or_a_version_stored_as_a_number_is_refused():
+    row = {"instance_id": "a", "FAIL_TO_PASS": ["t"]}
+    [instance] = load_suite(write_lines("t.jsonl", [row | {"pass_to_pass": ["u"]}])).select(None)
+    assert instance.row["PASS_TO_PASS"] == ["u"]
+    with pytest.raises(Refused, match="did you mean PASS_TO_PASS"):
+        load_suite(write_lines("t.jsonl", [row | {"PASS_TO_PAS": ["u"]}]))
+    pq.write_table(pa.Table.from_pylist([row | {"version": 3.10}]), "t.parquet")
+    with pytest.raises(Refused, match="version is stored as the number"):
+        load_suite("t.parquet")
 
 
 def test_the_source_is_its_content_whatever_the_format_or_order(shared, verified):

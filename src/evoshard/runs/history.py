@@ -24,7 +24,7 @@ def read_history(path: Path) -> dict[str, float]:
             row for each in batches for row in each.select(["instance_id", *_TIMES]).to_pylist()
         )
     else:
-        rows = (row.fields for row in read_rows(path))
+        rows = (row.fields for row in read_rows(path, ("instance_id", *_TABLE_TIMES)))
     times = defaultdict(list)
     for row in rows:
         if measured := [row[column] for column in _TABLE_TIMES if _is_time(row.get(column))]:

@@ -22,12 +22,18 @@ from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Kind, Sandbox
 from evoshard.suites import featurebench_logs as logs
 from evoshard.suites import featurebench_setup as setup
 from evoshard.suites.base import Grade, Instance
+from evoshard.suites.columns import decoded, list_in, text_in
 from evoshard.suites.featurebench_gold import gold_patch
 from evoshard.suites.featurebench_settings import RepoSettings
-from evoshard.suites.swebench import decoded, list_in, text_in
 
 _LEVEL = re.compile(r"\.lv([12])$")
 _INSTALL_SECONDS = 600
+_ORIGINAL = re.compile(r"(/root|~|HOME\}?)/my_repo\b")
+_IMPORT_NAMES = {
+    "scikit_learn": "sklearn",
+    "pytorch_lightning": "lightning",
+    "meson": "mesonbuild",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,11 +196,13 @@ class FeatureBenchInstance(Instance):
 
     def borrows_answer(self, line: str) -> bool:
         """While the tests run, the original is in the image, and at level 2 it can be imported."""
-        if posixpath.basename(setup.ORIGINAL) in re.findall(r"/(\w+)", line):
+        if _ORIGINAL.search(line):
             return True
-        name = rf"{re.escape(self.library)}\b"
-        imports = rf"^\s*(from|import)\s+{name}|(import_module|__import__)\(\s*[\"']{name}"
-        return self.level == 2 and bool(re.search(imports, line))
+        # Every answer has a setup.py, and many have tests.
+        if self.level == 1 or self.library in ("setuptools", "pytest"):
+            return False
+        ways = r"^\s*(from|import)\s+|(import_module|__import__)\(\s*[\"']"
+        return bool(re.search(rf"({ways}){re.escape(self.library)}\b", line))
 
 
 def _failures(step: logs.Step) -> list[str]:
@@ -220,6 +228,7 @@ def featurebench_instance(fields: dict[str, Any], place: str) -> FeatureBenchIns
     settings = validated(RepoSettings, given, f"{place}, repo_settings")
     hidden = _files(fields, "FAIL_TO_PASS", place)
     mask = text("patch") if level == 1 else ""
+    library = str(given.get("library_name") or repo.rpartition("/")[2]).lower().replace("-", "_")
     return FeatureBenchInstance(
         id=text("instance_id"),
         repo=repo,
@@ -235,7 +244,7 @@ def featurebench_instance(fields: dict[str, Any], place: str) -> FeatureBenchIns
         test_patch=mended(text("test_patch").encode(errors="replace")),
         fail_to_pass=hidden,
         pass_to_pass=_files(fields, "PASS_TO_PASS", place) if level == 1 else (),
-        library=str(given.get("library_name") or repo.rpartition("/")[2]).replace("-", "_"),
+        library=_IMPORT_NAMES.get(library, library),
         settings=settings,
     )
 

@@ -1,19 +1,18 @@
 """Data sets on the Hugging Face hub, each taken at one commit, of which we keep a copy."""
 
 import contextlib
+import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from evoshard.errors import Refused, suggestion
 from evoshard.files import atomic
-from evoshard.files.rows import Row, read_rows
+from evoshard.files.rows import Row, parquet_rows, read_rows
 from evoshard.files.stored import FORMAT_VERSION, Stored, digest, home
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from evoshard.suites.columns import COLUMNS
 
 _FEATUREBENCH = "LiberCoders/FeatureBench"
 ALIASES = {
@@ -84,13 +83,13 @@ def fetch(wanted: Address) -> Fetched:
     except _Unreachable as cause:
         return _without_hub(wanted, str(cause))
     if not (rows := _kept_rows(wanted, commit)):
-        table, loaded = _load(wanted, commit)
+        data, loaded = _load(wanted, commit)
         if loaded != commit:
             raise Refused(
                 f"{wanted.name} at {commit[:12]} could not be downloaded, and the cache has only "
                 f"another version. Check the network and try again, or {_BY_HAND}."
             )
-        rows = _keep(wanted, commit, table)
+        rows = _keep(wanted, commit, data)
     with contextlib.suppress(OSError):
         _Seen(commit=commit).save(_seen_path(wanted))
     return Fetched(rows, commit)
@@ -98,7 +97,8 @@ def fetch(wanted: Address) -> Fetched:
 
 def read_clone(folder: str, split: str) -> list[Row]:
     """The rows of a folder that is laid out like a data set on the hub."""
-    return _rows(_load(Address(folder, "", split), None)[0])
+    data, _ = _load(Address(folder, "", split), None)
+    return parquet_rows(data, Path(folder), COLUMNS)
 
 
 def _resolve(wanted: Address) -> str:
@@ -141,8 +141,8 @@ def _without_hub(wanted: Address, cause: str) -> Fetched:
     commit, rows = (seen.commit, _kept_rows(wanted, seen.commit)) if seen else (None, [])
     if not rows and constants.HF_HUB_OFFLINE:  # `datasets` then answers from its own cache at once.
         with contextlib.suppress(Refused):
-            table, commit = _load(wanted, wanted.ref)
-            rows = _keep(wanted, commit, table) if commit else []
+            data, commit = _load(wanted, wanted.ref)
+            rows = _keep(wanted, commit, data) if commit else []
         if rows and wanted.ref not in ("main", commit):
             raise Refused(
                 f"{away}, and the cached copy is not known to be {name}. "
@@ -157,9 +157,10 @@ def _without_hub(wanted: Address, cause: str) -> Fetched:
     return Fetched(rows, commit, None if commit == wanted.ref else notice)
 
 
-def _load(wanted: Address, revision: str | None) -> tuple["pa.Table", str | None]:
-    """The split, and the commit that `datasets` really took it from, as its cache's path tells."""
+def _load(wanted: Address, revision: str | None) -> tuple[bytes, str | None]:
+    """The split as Parquet, and the commit that `datasets` really took, as its cache tells."""
     import datasets
+    import pyarrow.parquet as pq
 
     datasets.disable_progress_bars()
     try:
@@ -170,25 +171,20 @@ def _load(wanted: Address, revision: str | None) -> tuple["pa.Table", str | None
             f"{str(error).rstrip('.')}. Check --split and the network, or {_BY_HAND}."
         ) from None
     folders = (Path(file["filename"]).parent.name for file in loaded.cache_files)
-    return loaded.data.table, next(filter(_COMMIT.fullmatch, folders), None)
+    pq.write_table(loaded.data.table, packed := io.BytesIO())
+    return packed.getvalue(), next(filter(_COMMIT.fullmatch, folders), None)
 
 
-def _rows(table: "pa.Table") -> list[Row]:
-    return [Row(f"row {number}", row) for number, row in enumerate(table.to_pylist(), 1)]
-
-
-def _keep(wanted: Address, commit: str, table: "pa.Table") -> list[Row]:
-    import pyarrow.parquet as pq
-
-    with contextlib.suppress(OSError), atomic.replacing(_copy_path(wanted, commit)) as file:
-        pq.write_table(table, file, compression="zstd")
-    return _rows(table)
+def _keep(wanted: Address, commit: str, data: bytes) -> list[Row]:
+    with contextlib.suppress(OSError):
+        atomic.write(_copy_path(wanted, commit), data)
+    return parquet_rows(data, Path(wanted.name), COLUMNS)
 
 
 def _kept_rows(wanted: Address, commit: str) -> list[Row]:
     """Empty if there is no copy, or if it is damaged."""
     try:
-        return read_rows(_copy_path(wanted, commit))
+        return read_rows(_copy_path(wanted, commit), COLUMNS)
     except Refused:
         return []
 

@@ -9,6 +9,7 @@ from evoshard.errors import Refused, suggestion
 from evoshard.files import rows
 from evoshard.suites import hub
 from evoshard.suites.base import Instance, Source, Suite
+from evoshard.suites.columns import COLUMNS
 from evoshard.suites.custom import custom_suite, task_files
 from evoshard.suites.featurebench import featurebench_instance, is_featurebench
 from evoshard.suites.harbor.load import harbor_suite, task_folders
@@ -51,7 +52,7 @@ def load_suite(tasks: str, split: str | None = None, *, resuming: Source | None 
         hint = suggestion(path.name.partition("@")[0], {*_NAMES} - {path.name.partition("@")[0]})
         raise Refused(f"{tasks} does not exist{hint}. For --tasks, give {_CHOICES}.")
     elif is_table(tasks):
-        suite = _table_suite(tasks, rows.read_rows(path))
+        suite = _table_suite(tasks, rows.read_rows(path, COLUMNS))
         suite.answer_paths = {path.resolve()}
     elif path.suffix.lower() in _YAML and path.is_file():
         suite = custom_suite(tasks, [path])

@@ -2,7 +2,6 @@
 
 import functools
 import importlib.metadata
-import json
 import re
 import tempfile
 from collections.abc import Collection
@@ -14,6 +13,7 @@ from evoshard.files.diffs import file_changes
 from evoshard.files.stored import digest
 from evoshard.sandboxes.base import Completed, Kind, Sandbox
 from evoshard.suites.base import Grade, Instance
+from evoshard.suites.columns import decoded, list_in, text_in
 
 _TEST_LISTS = ("FAIL_TO_PASS", "PASS_TO_PASS")
 _VERSION_5_COLUMNS = ("image", "eval_script", "log_parser", "eval_type")
@@ -136,26 +136,3 @@ def swebench_instance(fields: dict[str, Any], place: str) -> SweBenchInstance:
         capabilities=("SYS_ADMIN",),
         row=row,
     )
-
-
-def text_in(fields: dict[str, Any], column: str, place: str) -> str:
-    value = fields.get(column)
-    if isinstance(value, list | dict | bytes):
-        raise Refused(f"{place}: {column} is not text. Give it as a string.")
-    return "" if value is None else str(value)
-
-
-def list_in(fields: dict[str, Any], column: str, place: str) -> list[str]:
-    """Verified holds test lists as JSON text, and Multilingual as lists."""
-    tests = decoded(fields.get(column) or [])
-    if not isinstance(tests, list) or not all(isinstance(test, str) for test in tests):
-        raise Refused(f'{place}: {column} is not a list of test names. Write it as ["a", "b"].')
-    return tests
-
-
-def decoded(value: Any) -> Any:
-    """The value, or what it spells if it is JSON text."""
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        return value
