@@ -68,6 +68,10 @@ def test_parquet_is_known_by_its_content():
     assert read_ids(Path("download")) == ["a", "b"]
 
 
+def test_json_holds_ids_that_text_cannot():
+    assert read_ids(write("ids.json", '["task one", 1.10, 7]')) == ["task one", "1.10", "7"]
+
+
 def test_ids_can_come_through_a_pipe():
     reading, writing = os.pipe()
     os.write(writing, b'[{"instance_id": "a"}]')
@@ -138,6 +142,7 @@ def test_yaml_keeps_versions_as_written(saving):
         (read_ids, b"# nothing\n", "holds no ids"),
         (read_ids, b"a,resolved\nb,resolved\n", "2 columns, and none is headed instance_id"),
         (read_ids, b"a,ok\nid,status\nb,ok\n", "the header is on line 2"),
+        (read_ids, b"issue,id\n#12,a\n", "line 2: this could be a comment"),
         (read_ids, b"id,task_id\n1,a\n", "2 columns that may hold the ids"),
         (read_ids, b"id,status\na,ok\n,ok\n", "line 3: the column id"),
         (read_ids, b'id,note\na,"open\nb,\n', "line 3: not valid CSV"),

@@ -43,11 +43,14 @@ def _emptied(comments: re.Match[str]) -> str:
 
 
 def _of_json(text: str, path: Path) -> list[str]:
-    # A list as Python prints it, or with comments in it.
-    if (loose := re.fullmatch(r"\s*\[([^][{}\\]*)\]\s*", text)) and "null" not in text:
-        return _words(loose[1])
     cursor = Cursor(text, path)
-    value = cursor.value()
+    try:
+        value = cursor.value()
+    except Refused:
+        # A list as Python prints it, or with comments in it.
+        if loose := re.fullmatch(r"\s*\[([^][{}\\]*)\]\s*", text):
+            return _words(loose[1])
+        raise
     if cursor.at_end() and isinstance(value, dict) and ID not in map(plain_name, value):
         lists = [key for key, each in value.items() if isinstance(each, list)]
         if len(lists) > 1:
@@ -124,15 +127,22 @@ def _column(rows: Iterator[tuple[int, list[str]]], path: Path) -> Iterator[str]:
             f"{path} has {len(found)} columns that may hold the ids. Head just one of them {ID}."
         )
     for line, row in rows:
-        if not any(map(str.strip, row)) or row[0].lstrip().startswith("#"):
+        if not any(map(str.strip, row)):
+            continue
+        if row[0].lstrip().startswith("#"):
+            if found[0] and len(row) == len(headings):
+                raise Refused(
+                    f"{path}, line {line}: this could be a comment, or a row whose first cell "
+                    "starts with #. Remove the line or the #."
+                )
             continue
         words = _words("".join(row[found[0] :][:1]))
         if _is_heading(" ".join(words)):
             continue
         if len(words) != 1:
             raise Refused(
-                f"{path}, line {line}: the column {headings[found[0]]} does "
-                "not hold one id. Mend or remove that line."
+                f"{path}, line {line}: the column {headings[found[0]]} does not hold one id. "
+                "Mend or remove that line."
             )
         yield words[0]
 
