@@ -28,9 +28,6 @@ class WorkflowRequest(NamedTuple):
     request: Request
 
 
-Job = WorkflowRequest
-
-
 class Evaluator(ABC):
     @abstractmethod
     def run(self, jobs: Sequence[WorkflowRequest]) -> list[Outcome]:
