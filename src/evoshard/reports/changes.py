@@ -69,7 +69,11 @@ def _word_diff(before: str, after: str) -> list[Piece]:
     pieces = []
     # Chance matches of small words would shred a text that was written anew.
     if matcher.ratio() < 0.4:
-        pieces += [Piece("del", before), Piece("span", " " * bool(before)), Piece("ins", after)]
+        pieces += [
+            Piece("del", before),
+            Piece("span", " " * bool(before and after)),
+            Piece("ins", after),
+        ]
     else:
         for operation, a, b, c, d in matcher.get_opcodes():
             if operation == "equal":

@@ -12,7 +12,7 @@ from evoshard.reports.details import Exhibit
 from evoshard.reports.lookup import all_records
 from evoshard.reports.page import Page
 from evoshard.reports.table import Cell, Column, Number, Table
-from evoshard.reports.wording import one_line
+from evoshard.reports.wording import benchmark_name, one_line
 from evoshard.runs.folder import RunFolder
 
 _COLUMNS = (
@@ -34,6 +34,7 @@ def comparison_page(base: RunFolder, new: RunFolder) -> Page:
 
     values = {
         "found": found,
+        "tasks": benchmark_name(found.new.tasks),
         "base": name(found.base, base),
         "new": name(found.new, new),
         "cost_change": wording.cost_change(found),

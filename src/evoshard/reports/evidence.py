@@ -17,7 +17,8 @@ def located(folder: Path, stored: str) -> Path:
     """The file at a record's path. Raises Unreadable unless it is a plain file in the folder."""
     shown = one_line(stored, 300)
     try:
-        path = Path(os.path.realpath(folder / stored))
+        # Unless it is strict, realpath gives up at a loop and leaves later links as they are.
+        path = Path(os.path.realpath(folder / stored, strict=True))
         if not path.is_relative_to(os.path.realpath(folder)):
             raise Unreadable(f"{shown} lies outside this folder, so it is not read.")
         if path.is_file():

@@ -9,7 +9,7 @@ from evoshard.reports.lookup import all_records
 from evoshard.reports.page import Page
 from evoshard.reports.table import Column, Number, Table, number
 from evoshard.reports.timeline import Timeline
-from evoshard.reports.wording import duration, one_line
+from evoshard.reports.wording import benchmark_name, duration, one_line
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.manifest import Manifest, facts
 from evoshard.runs.records import STATUSES, Record, Trial, to_batches
@@ -37,15 +37,20 @@ def run_page(folder: RunFolder) -> Page:
     summary = _summary(records, manifest)
     timeline = Timeline(records)
     due = sum(len(shard.ids) for shard in folder.started_shards()) * manifest.repeats
+    tasks = benchmark_name(manifest.source.name)
+    conditions = {
+        name: fact.shown.replace(manifest.source.name, tasks)
+        for name, fact in facts(manifest).items()
+    }
     values = {
         "agent": manifest.agent.name if manifest.agent else None,
-        "tasks": manifest.source.name,
+        "tasks": tasks,
         "kind": manifest.kind,
         "summary": summary,
         "due": None if finished else due,
         "notes": list(_notes(summary, manifest, finished)) if summary else [],
         "timeline": timeline,
-        "conditions": {name: fact.shown for name, fact in facts(manifest).items()},
+        "conditions": conditions,
     }
     figures = {
         "timeline": timeline.chart(),

@@ -117,12 +117,13 @@ def spread(
         {
             "type": "histogram",
             "name": name,
-            "x": [round(value, 6) for each, value in known if each.resolved == resolved],
+            "x": own,
             "marker": {"color": charts.STATUS_COLOURS["resolved" if resolved else "unresolved"]},
             "nbinsx": 30,
             "hovertemplate": "%{x}: %{y:,}",
         }
         for name, resolved in (("resolved", True), ("not resolved", False))
+        if (own := [round(value, 6) for each, value in known if each.resolved == resolved])
     ]
     return figure(
         bars,

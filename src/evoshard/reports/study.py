@@ -48,7 +48,6 @@ def study_page(folder: StudyFolder) -> Page:
     marks = {change.node: change.kind for change in changes}
     cost_title, cost_chart = study_charts.score_against_cost(candidates, champion)
     values = {
-        "name": folder.path.resolve().name,
         "result": result,
         "meaning": VERDICTS[result.verdict] if result else None,
         "stop": STOPS[state.stop_reason] if state.stop_reason else None,

@@ -1,0 +1,50 @@
+"""What a page takes from the files that records point to."""
+
+import os
+from pathlib import Path
+
+from evoshard.reports import details
+from tests.reports.folders import read, record, stored, trajectory
+from tests.support import FIX, write
+
+
+def test_no_path_in_a_record_brings_in_a_file_from_outside():
+    trajectory("run-2/t.json", "PRIVATE")
+    write("run/broken.json", "{")
+    Path("run/link.json").symlink_to("../run-2/t.json")
+    Path("run/linked").symlink_to("../run-2")
+    Path("run/loop").symlink_to("loop")
+    os.mkfifo("run/pipe")
+    outside = ["../run-2/t.json", str(Path.cwd() / "run-2/t.json"), "link.json", "linked/t.json"]
+    paths = [*outside, "pipe", "gone", "nul\0", "loop", "loop/../link.json", "x" * 5000]
+    records = [record(f"t{n}", log_path=p, trajectory_path=p) for n, p in enumerate(paths)]
+    *trials, broken = read(
+        stored("run", [*records, record("z", trajectory_path="broken.json")])
+    ).trials
+    for trial, path in zip(trials, paths, strict=True):
+        assert (trial["log"], trial["messages"]) == (None, [])
+        reason = "outside this folder" if path in outside else "is missing"
+        assert str(trial["notes"]).count(reason) == 2
+    assert "broken.json is damaged" in broken["notes"][0]
+
+
+def test_a_folder_may_itself_be_a_link():
+    write("run/log", "\x1b[32mPASSED\x1b[0m\r\n")
+    Path("latest").symlink_to(stored("run", [record("a", log_path="log")]))
+    assert read("latest").trials[0]["log"] == "PASSED\n"
+
+
+def test_long_texts_are_shortened_unless_all_is_asked_for(monkeypatch):
+    for name in ("_PATCHES", "_LOGS", "_TRAJECTORIES"):
+        monkeypatch.setattr(details, name, (3000, 100_000))
+    text = "first\n" + "filler\n" * 500 + "MIDDLE\n" + "filler\n" * 500 + "last\n"
+    trajectory("run/t.json", text)
+    write("run/log", text)
+    files = {"log_path": "log", "trajectory_path": "t.json"}
+    stored("run", [record("long", patch=text.encode(), **files), record("s", patch=FIX.encode())])
+    long, short = read("run").trials
+    assert "MIDDLE" not in str(long) and str(long).count("last") == 3
+    assert "--patch or --log or --trajectory" in long["notes"][0]
+    assert (short["patch"], short["notes"]) == (FIX, [])
+    long, _ = read("run", full=True).trials
+    assert long["patch"] == long["log"] == long["messages"][0][2] == text and not long["notes"]
