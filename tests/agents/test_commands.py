@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from evoshard import Refused
-from evoshard.agents import workspace
+from evoshard.agents import place, workspace
 from evoshard.errors import TransientFault
 from tests.support import FIXING, attempt, read_lines, where, write, write_lines
 
@@ -81,7 +81,8 @@ def test_an_agent_that_wrecks_its_sandbox_has_crashed(project, kind):
 
 
 def test_a_patch_past_the_limit_is_the_agents_failure(project, monkeypatch):
-    monkeypatch.setattr(workspace, "MAX_PATCH_BYTES", 1 << 20)
+    for module in (place, workspace):
+        monkeypatch.setattr(module, "MAX_PATCH_BYTES", 1 << 20)
     assert attempt(project.tasks(), f"cmd:{FIXING}; seq 1000000 >big.log").status == "resolved"
     record = attempt(project.tasks(), "cmd:seq 1000000 >calc.py")
     assert (record.status, record.agent_exit) == ("empty_patch", "crashed")

@@ -8,8 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from evoshard.errors import Refused, listing
 from evoshard.files.stored import Stored
 from evoshard.sandboxes.base import Provider, Spec
+from evoshard.sandboxes.machine import Machine
 from evoshard.suites.base import Instance, Suite
 from evoshard.workflows.trace import AgentExit, Message, NodeRun
 
@@ -54,6 +56,8 @@ class Assignment:
     notice: Callable[[str], None]
     journal: Path | None = None
     """A folder for what a later attempt at the same trial can take over."""
+    machine: Machine | None = None
+    """For an instance that is worked on in place. It is prepared, and is tested afterwards."""
 
 
 class Agent(ABC):
@@ -80,3 +84,12 @@ class Agent(ABC):
 
         Raises Refused if no other attempt could work either, as with a bad key.
         """
+
+
+def refuse_in_place(instances: Sequence[Instance], reason: str, remedy: str = "") -> None:
+    """For an agent that can deliver only a patch."""
+    if ids := [instance.id for instance in instances if instance.in_place]:
+        raise Refused(
+            f"{reason}, but a Harbor task ({listing(ids, 3)}) is judged by the state of its one "
+            f"container. {remedy or 'Give an agent that works in it, such as mini: or cmd:.'}"
+        )

@@ -10,7 +10,7 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from evoshard.agents.job import Job, Outcome
+from evoshard.agents.job import Job, TurnResult
 from evoshard.agents.solver import Solver
 from evoshard.data import REPAIR
 from evoshard.errors import Refused, TransientFault, listing
@@ -109,7 +109,7 @@ class Command(Solver):
             raise Refused(f"The agent's env names {listing(unset)}, which is not set. Export it.")
         return []
 
-    def work(self, job: Job) -> Outcome:
+    def work(self, job: Job) -> TurnResult:
         env = {name: os.environ[name] for name in self.env}
         if self._tree:
             env["EVOSHARD_FILES"] = folder = f"{self._tree.digest[:12]}/{self._tree.root.name}"
@@ -128,11 +128,11 @@ class Command(Solver):
                 "Mend that, and run the same command again."
             )
         if done.timed_out:
-            return Outcome("timeout", done.text)
+            return TurnResult("timeout", done.text)
         if done.exit_code:
             told = f"The command exited with status {done.exit_code}. {last_words}"
-            return Outcome("crashed", done.text, told.strip())
-        return Outcome("finished", done.text)
+            return TurnResult("crashed", done.text, told.strip())
+        return TurnResult("finished", done.text)
 
     @functools.cached_property
     def _tree(self) -> Tree | None:
@@ -162,7 +162,9 @@ class Repair(Command):
 
 def _charge(job: Job) -> None:
     """Add up the JSON objects that the command wrote to `$EVOSHARD_USAGE`."""
-    text = job.sandbox.run('head -c 1000000 "$EVOSHARD_SCRATCH/usage.json" 2>&-', timeout=60).text
+    read = 'head -c 1000000 "$EVOSHARD_SCRATCH/usage.json" 2>&-'
+    done = job.sandbox.insist(lambda: job.sandbox.run(read, timeout=60))
+    text = done.text if done.exit_code == 0 else ""
     try:
         while text := text.lstrip(" \t\r\n\ufeff"):
             value, end = json.JSONDecoder().raw_decode(text)

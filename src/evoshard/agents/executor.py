@@ -11,11 +11,13 @@ from dataclasses import dataclass, field
 
 from evoshard.agents.briefs import gate_answer
 from evoshard.agents.job import in_background
+from evoshard.agents.place import Place, Ruined
 from evoshard.agents.turns import Turn, Turns, Worker
-from evoshard.agents.workspace import Ruined, Workspace
+from evoshard.agents.workspace import Workspace
 from evoshard.errors import Stopped
 from evoshard.workflows.graph import Graph
 from evoshard.workflows.nodes import ForkNode, GateNode, JoinNode
+from evoshard.workflows.rivals import edits
 from evoshard.workflows.trace import NodeRun
 
 
@@ -23,7 +25,7 @@ from evoshard.workflows.trace import NodeRun
 class _Lane:
     """One line of work: the whole workflow's, or a branch's."""
 
-    workspace: Workspace
+    workspace: Place
     notes: dict[str, bytes | Future[Turn]] = field(default_factory=dict)
     feedback: str = ""
     """From a gate, for the next node that works."""
@@ -48,7 +50,7 @@ class _Branch:
 
 
 class Executor:
-    """One rollout of a valid workflow."""
+    """One rollout of a valid workflow. Where no copies can be had, its nodes take turns."""
 
     def __init__(
         self, graph: Graph, turns: Turns, fresh: Callable[[], AbstractContextManager[Workspace]]
@@ -64,7 +66,7 @@ class Executor:
         self.exhausted: str | None = None
         """A gate that wanted more reloops than it may have."""
 
-    def run(self, workspace: Workspace) -> None:
+    def run(self, workspace: Place) -> None:
         """Afterwards the work that counts is in the workspace's last snapshot."""
         try:
             self._follow(self._graph.workflow.start_node, _Lane(workspace))
@@ -97,7 +99,7 @@ class Executor:
             told["Your earlier answer"] = self._answers.get(node.id, "")
             told["Feedback on the work so far"], lane.feedback = lane.feedback, ""
         notes = lane.read(node.reads)
-        if not node.blocking:
+        if not node.blocking and isinstance(lane.workspace, Workspace):
             state = lane.workspace.patch
 
             def aside() -> Turn:
@@ -138,11 +140,26 @@ class Executor:
         return self._graph.after(gate.id, answer)
 
     def _fork(self, fork: ForkNode, lane: _Lane) -> str:
-        """Run the branches at once and join them. Returns the join's id."""
+        """Run the branches and join them. Returns the join's id."""
         join = self._graph.workflow.nodes[self._graph.closing(fork.targets[0]) or ""]
         assert isinstance(join, JoinNode)
         started = time.monotonic()
         _gather(fork, lane)
+        has_copies = isinstance(lane.workspace, Workspace)
+        branches = (self._at_once if has_copies else self._in_turn)(fork, join, lane)
+        self._note(fork.id, started, None)
+
+        started, lane.feedback, before = time.monotonic(), "", dict(lane.notes)
+        for branch in reversed(branches):
+            lane.notes |= {p: note for p, note in branch.notes.items() if note is not before.get(p)}
+        _gather(join, lane)
+        told = "The branches took turns in one container."
+        if isinstance(lane.workspace, Workspace):
+            told = _join(join, branches, lane.workspace)
+        self._note(join.id, started, told)
+        return join.id
+
+    def _at_once(self, fork: ForkNode, join: JoinNode, lane: _Lane) -> list[_Branch]:
         state = lane.workspace.patch
         running = [
             in_background(functools.partial(self._branch, target, join, state, lane))
@@ -150,15 +167,15 @@ class Executor:
         ]
         for done in wait(running, return_when=FIRST_EXCEPTION).done:
             done.result()
-        branches = [each.result() for each in running]
-        self._note(fork.id, started, None)
+        return [each.result() for each in running]
 
-        started, lane.feedback, before = time.monotonic(), "", dict(lane.notes)
-        for branch in reversed(branches):
-            lane.notes |= {p: note for p, note in branch.notes.items() if note is not before.get(p)}
-        _gather(join, lane)
-        self._note(join.id, started, _join(join, branches, lane.workspace))
-        return join.id
+    def _in_turn(self, fork: ForkNode, join: JoinNode, outer: _Lane) -> list[_Branch]:
+        """The one branch that may edit goes last, so that the others see what a copy would show."""
+        branches = {}
+        for target in sorted(fork.targets, key=functools.partial(edits, self._graph)):
+            lane = _Lane(outer.workspace, dict(outer.notes), outer.feedback)
+            branches[target] = _Branch(target, b"", self._follow(target, lane), lane.notes)
+        return [branches[target] for target in fork.targets]
 
     def _branch(self, target: str, join: JoinNode, state: bytes, outer: _Lane) -> _Branch:
         with self._copy(state) as copy:

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
-from evoshard.agents.job import Job, Outcome, in_background
+from evoshard.agents.job import Job, TurnResult, in_background
 from evoshard.agents.solver import Solver
 from evoshard.errors import EvoshardError, Refused, Stopped, suggestion
 from evoshard.files.stored import digest
@@ -75,7 +75,7 @@ class Function(Solver):
             raise Refused(f"{self.function} has to take one argument, the job. Mend it.") from None
         return []
 
-    def work(self, job: Job) -> Outcome:
+    def work(self, job: Job) -> TurnResult:
         job.log("user", job.statement)
         call = in_background(functools.partial(self._call, job))
         while not call.done() and job.deadline.left and not job.sandbox.closed:
@@ -85,15 +85,15 @@ class Function(Solver):
         if job.sandbox.closed:
             raise Stopped
         if not call.done() or not job.deadline.left:
-            return Outcome("timeout")
+            return TurnResult("timeout")
         if (error := call.exception()) is None:
             answer = result if isinstance(result := call.result(), str) else ""
             job.log("assistant", answer)
-            return Outcome("finished", answer)
+            return TurnResult("finished", answer)
         if isinstance(error, EvoshardError):
             raise error
         job.log("assistant", "".join(traceback.format_exception(error)))
-        return Outcome(
+        return TurnResult(
             "crashed", detail=job.secrets.hidden(f"{type(error).__name__}: {error}")[:500]
         )
 

@@ -47,7 +47,7 @@ class Deadline:
             self._outer.excuse(since)
 
 
-class Outcome(NamedTuple):
+class TurnResult(NamedTuple):
     exit: AgentExit
     answer: str = ""
     detail: str | None = None
@@ -71,6 +71,8 @@ class Job:
     secrets: Secrets
     notice: Callable[[str], None]
     on_charge: Callable[[float], None]
+    in_place: bool = False
+    """Whether the result is the sandbox's whole state, and not a patch."""
     cost_usd: float | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None

@@ -1,22 +1,27 @@
 """An agent that works in a sandbox: a workflow, with a solver for each of its nodes."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from evoshard.agents.base import Agent, Assignment, Identity, Rollout
+from evoshard.agents.base import Agent, Assignment, Identity, Rollout, refuse_in_place
 from evoshard.agents.executor import Executor
 from evoshard.agents.job import Deadline, added
 from evoshard.agents.journal import Journal
+from evoshard.agents.place import Place, Ruined
 from evoshard.agents.secrets import Secrets
+from evoshard.agents.site import Site
 from evoshard.agents.solver import Solver
 from evoshard.agents.turns import Turn, Turns
-from evoshard.agents.workspace import Ruined, open_workspace
+from evoshard.agents.workspace import open_workspace
 from evoshard.errors import Fault, Refused, listing
 from evoshard.files.stored import digest
 from evoshard.suites.base import Instance, Suite
+from evoshard.suites.in_place import InPlace
 from evoshard.workflows.graph import Graph
+from evoshard.workflows.rivals import rival_forks
 from evoshard.workflows.roles import GATE_PROMPT, PROMPTS
 from evoshard.workflows.trace import AgentExit, NodeRun
 from evoshard.workflows.workflow import Workflow
@@ -32,11 +37,8 @@ class LiveAgent(Agent):
     ) -> None:
         """`solvers` has one for each node that works. The workflow has to be valid."""
         self._graph, self._solvers, self.definition = Graph(workflow), solvers, definition
-        self._secrets = Secrets(
-            (name for each in solvers.values() for name in each.secret_names),
-            all_in_reach=any(each.has_our_variables for each in solvers.values()),
-        )
-        if written := self._secrets.found_in(str(definition)):
+        self._needs_network = any(solver.needs_network for solver in solvers.values())
+        if written := self._secrets().found_in(str(definition)):
             raise Refused(
                 f"The agent's settings hold the value of {listing(written)}, and they are stored "
                 "with the run. Pass the variable by its name: see `env` in docs/agents.md."
@@ -57,29 +59,58 @@ class LiveAgent(Agent):
                     f"The agent's files, {folder}, hold {listing(sorted(inside), 3)}, which would "
                     "give the answers away. Put the agent in a folder of its own."
                 )
+        in_place = [each for each in instances if isinstance(each, InPlace)]
+        self._check_in_place(in_place)
         notices = [notice for each in solvers for notice in each.check()]
-        if len({each.needs_network for each in solvers if not each.on_host}) > 1:
+        if not in_place and len({each.needs_network for each in solvers if not each.on_host}) > 1:
             notices.append("One node has network: true, so all nodes in the sandbox have it.")
         return list(dict.fromkeys(notices))
 
     def run(self, assignment: Assignment) -> Rollout:
+        instance = assignment.instance
+        secrets = self._secrets(*instance.secret_names if isinstance(instance, InPlace) else ())
         try:
-            return self._run(assignment)
+            return self._run(assignment, secrets)
         except (Fault, Refused) as error:  # They may quote the agent.
-            raise type(error)(*(self._secrets.hidden(str(each)) for each in error.args)) from None
+            raise type(error)(*(secrets.hidden(str(each)) for each in error.args)) from None
 
-    def _run(self, assignment: Assignment) -> Rollout:
-        network = any(solver.needs_network for solver in self._solvers.values())
-        spec = dataclasses.replace(assignment.spec, network=network, capabilities=())
+    def _secrets(self, *more: str) -> Secrets:
+        solvers = self._solvers.values()
+        names = [*more, *(name for each in solvers for name in each.secret_names)]
+        return Secrets(names, all_in_reach=any(each.has_our_variables for each in solvers))
+
+    def _check_in_place(self, instances: Sequence[InPlace]) -> None:
+        if on_host := sorted({each.label for each in self._solvers.values() if each.on_host}):
+            refuse_in_place(instances, f"{listing(on_host)} works on a copy on this machine")
+        if instances and (forks := rival_forks(self._graph.workflow)):
+            refuse_in_place(
+                instances,
+                f"Several branches of {listing(forks)} edit, so each needs a copy of the work",
+                "Have those nodes run one after another.",
+            )
+        offline = [each.id for each in instances if not each.agent_is_online]
+        if self._needs_network and offline:
+            raise Refused(
+                f"The agent has network: true, and {listing(offline, 3)} allows it no network. "
+                "Leave those tasks out with --ids, or use mini:, which calls its model from here."
+            )
+
+    def _run(self, assignment: Assignment, secrets: Secrets) -> Rollout:
+        spec = dataclasses.replace(assignment.spec, network=self._needs_network, capabilities=())
         fresh = functools.partial(open_workspace, assignment.sandboxes, spec, assignment.instance)
         nodes = self._graph.workflow.nodes.values()
         written = sorted({path for node in nodes for path in node.writes})
-        with fresh() as workspace:
+        machine = assignment.machine
+        if machine and self._needs_network and not machine.online:
+            raise Refused("The agent has network: true, so it cannot work with --no-network here.")
+        opening: contextlib.AbstractContextManager[Place]
+        opening = contextlib.nullcontext(Site(machine, written)) if machine else fresh()
+        with opening as workspace:
             # What the repository has already is code, even if a node says that it writes it.
             note_paths = sorted(set(written) - workspace.existing(written))
             journal = Journal(assignment.journal if len(nodes) > 1 else None)
             deadline = Deadline(assignment.timeout)
-            turns = Turns(assignment, self._solvers, deadline, note_paths, self._secrets, journal)
+            turns = Turns(assignment, self._solvers, deadline, note_paths, secrets, journal)
             executor = Executor(self._graph, turns, fresh)
             try:
                 executor.run(workspace)
@@ -88,7 +119,7 @@ class LiveAgent(Agent):
                 agent_exit, detail = "crashed", str(ruin)
             seconds = assignment.timeout - deadline.left
 
-        if (patch := self._secrets.hidden_in_patch(workspace.patch)) != workspace.patch:
+        if (patch := secrets.hidden_in_patch(workspace.patch)) != workspace.patch:
             detail = f"{detail or ''} A secret in the patch was replaced by its name.".strip()
         return Rollout(
             patch=patch,

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from evoshard.agents.job import Job, Outcome
+from evoshard.agents.job import Job, TurnResult
 from evoshard.agents.llm import ChatModel
 from evoshard.agents.solver import Solver
 from evoshard.errors import Refused
@@ -43,7 +43,7 @@ class Mini(Solver, ChatModel):
             "hold. Give `prices` in an agent file."
         ]
 
-    def work(self, job: Job) -> Outcome:
+    def work(self, job: Job) -> TurnResult:
         from evoshard.agents.mini_loop import run_loop
 
         return run_loop(self, job)

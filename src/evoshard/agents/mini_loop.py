@@ -5,7 +5,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from evoshard.agents.briefs import shortened, with_tools
-from evoshard.agents.job import Job, Outcome
+from evoshard.agents.job import Job, TurnResult
 from evoshard.agents.llm import ContextFull, OutOfTime, Rejected, litellm
 from evoshard.files.stored import home
 
@@ -36,6 +36,11 @@ _SYSTEM = (
     "You are a software engineer at a shell in a code repository. Each command starts a new shell "
     "in the repository's folder. There is no network and no terminal, so use no interactive "
     "program. Your edits to the files are the result; there is no need to commit them."
+)
+_SYSTEM_IN_PLACE = (
+    "You are an engineer at a shell on a Linux machine. Each command starts a new shell in the "
+    "same folder. There is no terminal, so use no interactive program. The state in which you "
+    "leave the machine is the result, with whatever you have started in the background."
 )
 
 
@@ -102,13 +107,13 @@ def _model(settings: "Mini", job: Job, rules: str) -> Any:
     return model
 
 
-def run_loop(settings: "Mini", job: Job) -> Outcome:
+def run_loop(settings: "Mini", job: Job) -> TurnResult:
     rules = f"{_BY_TOOL if settings.tool_calls else _BY_TEXT}\n{_ENDING}"
     steps = job.max_steps or settings.max_steps
     loop = _agents.DefaultAgent(
         _model(settings, job, rules),
         _Shell(job, settings.command_timeout),
-        system_template=f"{_SYSTEM}\n\n{rules}",
+        system_template=f"{_SYSTEM_IN_PLACE if job.in_place else _SYSTEM}\n\n{rules}",
         instance_template="{{ task }}",
         step_limit=steps,
         cost_limit=settings.max_cost,
@@ -125,17 +130,21 @@ def run_loop(settings: "Mini", job: Job) -> Outcome:
     try:
         ending = loop.run(with_tools(job))
     except OutOfTime:
-        return Outcome("timeout", _last_words(job))
+        return TurnResult("timeout", _last_words(job))
     except ContextFull:
-        return Outcome("limit", _last_words(job), "The conversation outgrew the model's context.")
+        return TurnResult(
+            "limit", _last_words(job), "The conversation outgrew the model's context."
+        )
     except Rejected as rejection:
-        return Outcome("crashed", _last_words(job), f"The conversation was rejected: {rejection}.")
+        return TurnResult(
+            "crashed", _last_words(job), f"The conversation was rejected: {rejection}."
+        )
     if ending["exit_status"] == "Submitted":
-        return Outcome("finished", ending["submission"].strip() or _last_words(job))
+        return TurnResult("finished", ending["submission"].strip() or _last_words(job))
     if ending["exit_status"] == "LimitsExceeded":
         limit = f"{steps} steps" if loop.n_calls >= steps else f"${settings.max_cost:g}"
-        return Outcome("limit", _last_words(job), f"The agent reached its limit of {limit}.")
-    return Outcome("crashed", _last_words(job), "Three replies in a row had no usable command.")
+        return TurnResult("limit", _last_words(job), f"The agent reached its limit of {limit}.")
+    return TurnResult("crashed", _last_words(job), "Three replies in a row had no usable command.")
 
 
 def _last_words(job: Job) -> str:

@@ -40,6 +40,11 @@ class Secrets:
             text = text.replace(value, f"[{name}]")
         return text.encode(errors="replace").decode()
 
+    def hidden_in_log(self, log: bytes) -> bytes:
+        for value, name in self._names.items():
+            log = log.replace(os.fsencode(value), f"[{name}]".encode())
+        return log
+
     def hidden_in_bytes(self, content: bytes) -> bytes:
         for secret, name in self._known.items():
             content = content.replace(secret, name)

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from evoshard.agents.job import Job, Outcome
+from evoshard.agents.job import Job, TurnResult
 
 
 class Solver(BaseModel, ABC):
@@ -62,5 +62,5 @@ class Solver(BaseModel, ABC):
         return []
 
     @abstractmethod
-    def work(self, job: Job) -> Outcome:
+    def work(self, job: Job) -> TurnResult:
         """Take one turn. Raises Fault for a failure that is not the agent's."""

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 
 from evoshard.agents.base import Assignment
 from evoshard.agents.briefs import brief
-from evoshard.agents.job import Deadline, Job, Outcome
+from evoshard.agents.job import Deadline, Job, TurnResult
 from evoshard.agents.journal import Entry, Journal
+from evoshard.agents.place import Place, Ruined
 from evoshard.agents.secrets import Secrets
+from evoshard.agents.site import BUILDER, SITE, Site
 from evoshard.agents.solver import Solver
-from evoshard.agents.workspace import Ruined, Workspace
+from evoshard.agents.workspace import Workspace
 from evoshard.errors import Fault
 from evoshard.workflows.nodes import AgentNode, FnNode, GateNode, PostCheck
 from evoshard.workflows.roles import GATE_ANSWERS, GATE_PROMPT, PROMPTS
@@ -54,14 +56,17 @@ class Turns:
     taken: list[Turn] = field(default_factory=list)
 
     def take(
-        self, node: Worker, workspace: Workspace, notes: Mapping[str, bytes], told: dict[str, str]
+        self, node: Worker, workspace: Place, notes: Mapping[str, bytes], told: dict[str, str]
     ) -> Turn:
         """Give a node its attempts, and return the last. `told` is more text, by heading."""
+        workspace.sandbox.on_wait = self.deadline.excuse
         attempts = node.max_iterations if isinstance(node, AgentNode) else 1
         while True:
             kept = self.journal.place(node.id, workspace.current, notes, told)
+            if node.edits_code and not isinstance(workspace, Workspace):
+                kept = None  # No patch could bring its work back.
             if kept and (work := Entry.load_if_whole(kept)):
-                if work.patch is not None:
+                if work.patch is not None and isinstance(workspace, Workspace):
                     workspace.restore(work.patch)
                 self.deadline.catch_up(work.deadline_left)
             else:
@@ -78,7 +83,7 @@ class Turns:
             told = told | {"Your last attempt fell short": f"{cause}\n\n{work.answer}"}
 
     def _attempt(
-        self, node: Worker, workspace: Workspace, notes: Mapping[str, bytes], told: dict[str, str]
+        self, node: Worker, workspace: Place, notes: Mapping[str, bytes], told: dict[str, str]
     ) -> Entry:
         solver, work = self.solvers[node.id], None
         try:
@@ -87,9 +92,10 @@ class Turns:
                 texts = {f"Note: {path}": n.decode(errors="replace") for path, n in notes.items()}
                 job, started = self._job(node, place, texts | told), time.monotonic()
                 work = self._entry(job, solver.work(job), time.monotonic() - started)
-                place.sandbox.end_processes()
+                place.end_turn()
                 wanted = [*node.writes, *(check.path for check in _checks(node))]
-                files = place.get(wanted, remove=self.note_paths)
+                files = place.get(wanted)
+                place.remove(self.note_paths)
         except Ruined as ruin:
             if work:
                 self.taken.append(Turn(node, work, "crashed", str(ruin)))
@@ -101,7 +107,7 @@ class Turns:
         patch = self.secrets.hidden_in_patch(workspace.patch) if node.edits_code else None
         return work.model_copy(update={"files": files, "patch": patch})
 
-    def _entry(self, job: Job, result: Outcome, seconds: float) -> Entry:
+    def _entry(self, job: Job, result: TurnResult, seconds: float) -> Entry:
         return Entry(
             exit=result.exit,
             answer=self.secrets.hidden(result.answer),
@@ -114,12 +120,17 @@ class Turns:
             messages=tuple(job.messages),
         )
 
-    def _job(self, node: Worker, place: Workspace, sections: dict[str, str]) -> Job:
-        assignment = self.assignment
+    def _job(self, node: Worker, place: Place, sections: dict[str, str]) -> Job:
+        assignment, on_site = self.assignment, isinstance(place, Site)
+        if on_site and len(self.solvers) > 1:
+            sections["This machine"] = SITE
         if isinstance(node, AgentNode):
             role, template = node.role, node.prompt_template or PROMPTS[node.role]
+            if on_site and role == "builder":
+                template = node.prompt_template or BUILDER
             if not node.edits_code:
-                sections["Your part"] = "Your answer is passed on. Any edit of yours is undone."
+                edits = "Change nothing." if on_site else "Any edit of yours is undone."
+                sections["Your part"] = f"Your answer is passed on. {edits}"
         elif isinstance(node, FnNode):
             role, template = "command", node.notes
         else:
@@ -142,13 +153,14 @@ class Turns:
             secrets=self.secrets,
             notice=assignment.notice,
             on_charge=assignment.charge,
+            in_place=on_site,
         )
 
 
 @contextlib.contextmanager
-def _place(workspace: Workspace, on_host: bool, *, keep: bool) -> Iterator[Workspace]:
+def _place(workspace: Place, on_host: bool, *, keep: bool) -> Iterator[Place]:
     """Where a turn is taken. Afterwards its changes are in `workspace`, or are undone."""
-    if not on_host:
+    if not (on_host and isinstance(workspace, Workspace)):
         yield workspace
         workspace.snapshot() if keep else workspace.revert()
         return

@@ -1,20 +1,15 @@
 """A sandbox in which an agent works, and our own record of what it has changed."""
 
-import base64
 import contextlib
-import io
 import shlex
-import tarfile
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 
-from evoshard.errors import EvoshardError, Fault
-from evoshard.sandboxes.base import CHORE_SECONDS, Provider, Sandbox, Spec
+from evoshard.agents.place import WRECKED, Place, TooLarge, quiet
+from evoshard.files.limits import MAX_PATCH_BYTES
+from evoshard.sandboxes.base import Provider, Sandbox, Spec
 from evoshard.sandboxes.local import LocalSandbox
 from evoshard.suites.base import Instance
-
-MAX_PATCH_BYTES = 64 << 20
-MAX_NOTE_BYTES = 1 << 20
 
 # A new .git with what HEAD and its tags reach. Pruning the old one would have to know every place
 # where git can keep a commit. Bytecode goes too, since it may have been compiled from the fix.
@@ -102,32 +97,24 @@ snap diff-tree -p --binary "$start" "$tree"
 read -r first <"$ours/first-commit" && git reset -q "$first" -- &&
     added | GIT_LITERAL_PATHSPECS=1 xargs -0r git add -Nf -- || true
 """
-_WRECKED = 97
 
 
-class Ruined(EvoshardError):
-    """The agent left its workspace in a state from which no patch can be taken."""
-
-
-class _TooLarge(Ruined):
-    pass
-
-
-class Workspace:
+class Workspace(Place):
     """A work tree whose states are named by git's tree ids."""
 
     def __init__(self, provider: Provider, sandbox: Sandbox) -> None:
         self._provider, self.sandbox = provider, sandbox
-        begun = sandbox.chore("take a snapshot of the repository", _quiet(_SNAPSHOTS + _BEGIN))
+        begun = sandbox.chore("take a snapshot of the repository", quiet(_SNAPSHOTS + _BEGIN))
         self.start, self.path = begun.decode(errors="replace").splitlines()[-2:]
         self.current = self.start
-        self.patch = b""
-        """From the start to `current`, which is the state as of the last snapshot."""
+
+    def end_turn(self) -> None:
+        self.sandbox.end_processes()
 
     def snapshot(self) -> None:
         try:
             self._report("take a snapshot")
-        except _TooLarge:
+        except TooLarge:
             # Most likely a log or a dump, which should not take the fix down with it.
             large = f"-type f -size +{MAX_PATCH_BYTES // 8}c -delete"
             self._report("take a snapshot", f"added | xargs -0r -I@ find ./@ {large}")
@@ -153,76 +140,32 @@ class Workspace:
         """Apply all of a patch that `changes` gave, or none of it."""
         return not patch or self._report("carry changes over", "snap apply || exit 0", patch)
 
-    def existing(self, paths: Collection[str]) -> set[str]:
-        """Those at which there is anything."""
-        if not paths:
-            return set()
-        there = '[ -e "./$path" ] || [ -L "./$path" ]'
-        command = f'for path in {shlex.join(paths)}; do if {there}; then echo "$path"; fi; done'
-        return set(self._script("look for notes", command).decode().splitlines())
-
-    def put(self, files: Mapping[str, bytes]) -> None:
-        if not files:
-            return
-        packed = io.BytesIO()
-        with tarfile.open(fileobj=packed, mode="w") as archive:
-            for path, content in files.items():
-                entry = tarfile.TarInfo(path)
-                entry.size = len(content)
-                archive.addfile(entry, io.BytesIO(content))
-        # A note is in the prompt as well, so the turn can go ahead if a file is in its way.
-        self._script("leave notes", "tar -xmf - --no-same-owner || true", packed.getvalue())
-
-    def get(self, paths: Collection[str], *, remove: Collection[str] = ()) -> dict[str, bytes]:
-        """The start of each of these files that exists."""
-        if not paths and not remove:
-            return {}
-        read = f'head -c {MAX_NOTE_BYTES} "./$path" | base64 | tr -d "\\n"'
-        command = (
-            f"for path in {shlex.join(paths)}; do\n"
-            f'    if [ -f "./$path" ]; then printf :; {read}; fi; echo\n'
-            f"done\nrm -f -- {shlex.join(remove)} || true"
-        )
-        lines = self._script("collect notes", command).split(b"\n")
-        return {
-            p: base64.b64decode(line[1:]) for p, line in zip(paths, lines, strict=False) if line
-        }
-
     @contextlib.contextmanager
     def copy_on_host(self) -> Iterator["Workspace"]:
         """The same files in a temporary folder, where commands have the user's own environment."""
         owner = self.sandbox.owner
         with self._provider.tracking(lambda: LocalSandbox(owner, as_user=True)) as host:
             with tempfile.NamedTemporaryFile(dir=host.scratch) as packed:
-                self.sandbox.chore("copy the repository", _quiet("tar -cf - ."), into=packed.file)
+                self.sandbox.chore("copy the repository", quiet("tar -cf - ."), into=packed.file)
                 packed.flush()
                 host.chore("unpack the copy", f"tar -xf {shlex.quote(packed.name)} --no-same-owner")
             yield Workspace(self._provider, host)
 
     def _report(self, purpose: str, first: str = "", stdin: bytes = b"") -> bool:
         """Run a command, and take a snapshot unless it exits."""
-        tree, _, patch = self._script(purpose, f"{first}\n{_REPORT}", stdin).partition(b"\n")
+        undo = f"take >/dev/null; snap read-tree -u --reset {self.current}" if stdin else ""
+        done = self._script(purpose, f"{first}\n{_REPORT}", stdin, undo=undo)
+        tree, _, patch = done.partition(b"\n")
         if tree:
             self.current, self.patch = tree.decode(), patch
         return bool(tree)
 
-    def _script(self, purpose: str, command: str, stdin: bytes = b"") -> bytes:
-        intact = f'[ -d "$ours/objects" ] && command -v git >/dev/null || exit {_WRECKED}\n'
-        done = self.sandbox.run(
-            f"set -eo pipefail\nstart={self.start}\n" + _SNAPSHOTS + intact + _quiet(command),
-            timeout=CHORE_SECONDS,
-            stdin=stdin,
-            keep_bytes=MAX_PATCH_BYTES // 2,
+    def _preamble(self) -> str:
+        return (
+            f"start={self.start}\n{_SNAPSHOTS}"
+            f'[ -d "$ours/objects" ] && command -v git >/dev/null || exit {WRECKED}\n'
+            '[ ! -e "$ours/index.lock" ] || rm "$ours/index.lock"\n'
         )
-        if done.exit_code in (_WRECKED, 125, 126, 127):
-            raise Ruined("The agent broke its sandbox, so its last turn's edits are lost.")
-        if done.truncated or len(done.output) > MAX_PATCH_BYTES:
-            raise _TooLarge(
-                f"The agent's changes are past the limit of {MAX_PATCH_BYTES >> 20} MiB."
-            )
-        if done.exit_code != 0:
-            raise Fault(f"Could not {purpose}: {done.cause}")
-        return done.output
 
 
 @contextlib.contextmanager
@@ -232,9 +175,3 @@ def open_workspace(provider: Provider, spec: Spec, instance: Instance) -> Iterat
         instance.prepare_for_agent(sandbox)
         sandbox.chore("take the future out of the git history", _FORGET_FUTURE)
         yield Workspace(provider, sandbox)
-
-
-def _quiet(command: str) -> str:
-    """Output is data here, so standard error is shown only after a failure."""
-    errors = '"$EVOSHARD_SCRATCH/errors"'
-    return f"exec 2>{errors}\ntrap '[ $? = 0 ] || cat {errors}' EXIT\n{command}"

@@ -1,8 +1,10 @@
 """The machinery that trials run on, in a benchmark and in a study alike."""
 
+import shutil
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import Literal, get_args
 
 from evoshard.errors import EvoshardError, Refused, counted, listing
 from evoshard.runs.config import BenchConfig, Conditions
@@ -15,6 +17,10 @@ from evoshard.sandboxes.base import Kind, Provider, Spec
 from evoshard.scoring.cache import VerdictCache
 from evoshard.scoring.scorer import Scorer
 from evoshard.suites.base import Instance, Suite
+from evoshard.suites.in_place import InPlace
+
+Limit = Literal["timeout", "agent_timeout"]
+_DEFAULTS = {name: field.default for name, field in BenchConfig.model_fields.items()}
 
 
 class Bench:
@@ -22,7 +28,7 @@ class Bench:
 
     def __init__(self, config: BenchConfig, suite: Suite, instances: Sequence[Instance]) -> None:
         """Raises Refused if the instances cannot be scored here."""
-        imaged = any(each.image for each in instances)
+        imaged = any(each.image or each.in_place for each in instances)
         kind: Kind = config.sandbox or ("docker" if imaged else "local")
         self.notices = list(suite.notices)
         """What the user should know before the work starts."""
@@ -33,8 +39,14 @@ class Bench:
         self.config, self.suite = config.model_copy(update={"sandbox": kind}), suite
         _check(self.config, kind, suite, instances)
         self.sandboxes = _provider(kind)
+        for each in suite.instances.values():
+            if isinstance(each, InPlace) and each.recipe:
+                self.sandboxes.recipes[each.recipe.image] = each.recipe
+        in_place = [each for each in instances if isinstance(each, InPlace)]
+        self.notices += _remarks(self.config, in_place)
         if not config.scheduler:  # Else the cluster's workers check their own machines.
             self.sandboxes.check()
+            self._check_builder(in_place)
         cache = VerdictCache()
         cache.check()
         self.scorer = Scorer(
@@ -78,7 +90,7 @@ class Bench:
         return instance.image or self.config.image
 
     def spec(self, instance: Instance, owner: str) -> Spec:
-        return Spec(
+        spec = Spec(
             image=self.image_of(instance),
             workdir=instance.workdir,
             owner=owner,
@@ -88,6 +100,14 @@ class Bench:
             capabilities=instance.capabilities,
             shm_bytes=instance.shm_bytes,
         )
+        return instance.fit(spec) if isinstance(instance, InPlace) else spec
+
+    def limit(self, setting: Limit, instance: Instance) -> float:
+        """In seconds. An instance's own limit holds, and a setting that was changed caps it."""
+        given: float = getattr(self.config, setting)
+        if not isinstance(instance, InPlace) or not (own := _own_limit(setting, instance)):
+            return given
+        return own if given == _DEFAULTS[setting] else min(own, given)
 
     def notice(self, message: str) -> None:
         """Tell the user once, however many trials meet the same thing."""
@@ -103,6 +123,16 @@ class Bench:
         self.sandboxes.stop()
         if self.images:
             self.images.sweep()
+
+    def _check_builder(self, instances: Sequence[InPlace]) -> None:
+        if shutil.which("docker"):
+            return
+        images = {each.recipe.image for each in instances if each.recipe}
+        if not all(map(self.sandboxes.current_digest, images)):
+            raise Refused(
+                f"{self.suite.name} has environments to build, which takes the docker command. "
+                "Install it, and put it on the PATH."
+            )
 
     def _images(self) -> Images:
         from evoshard.sandboxes.docker import DockerProvider
@@ -122,6 +152,28 @@ def _provider(kind: Kind) -> Provider:
     return LocalProvider()
 
 
+def _own_limit(setting: Limit, instance: InPlace) -> float | None:
+    return instance.test_timeout if setting == "timeout" else instance.agent_timeout
+
+
+def _remarks(config: BenchConfig, instances: Sequence[InPlace]) -> list[str]:
+    holders = defaultdict(list)
+    for instance in instances:
+        remarks = list(instance.remarks)
+        for setting in get_args(Limit):
+            flag, given = f"--{setting.replace('_', '-')}", getattr(config, setting)
+            own = _own_limit(setting, instance)
+            if given == _DEFAULTS[setting] and own and own > given:
+                remarks.append(f"its own limit holds, which is above the default {flag}.")
+            elif given != _DEFAULTS[setting] and own and own < given:
+                remarks.append(f"its own limit holds, which is below this {flag}.")
+        if config.rescore_timeouts:
+            remarks.append("a timeout cannot be scored again, since its container is gone.")
+        for remark in remarks:
+            holders[remark].append(instance.id)
+    return [f"{listing(ids, 3)}: {remark}" for remark, ids in holders.items()]
+
+
 def _check(config: BenchConfig, kind: Kind, suite: Suite, instances: Sequence[Instance]) -> None:
     blocked = defaultdict(list)
     for instance in instances:
@@ -136,7 +188,7 @@ def _check(config: BenchConfig, kind: Kind, suite: Suite, instances: Sequence[In
             f"--{'no-' * (name == 'network')}{name.replace('_', '-')} is for containers, and this "
             "run is local. Leave it out, or use --sandbox docker."
             for name in ("cpus", "memory", "network", "image", "disk_budget")
-            if getattr(config, name) != BenchConfig.model_fields[name].default
+            if getattr(config, name) != _DEFAULTS[name]
         ]
     if problems:
         raise Refused(*problems)

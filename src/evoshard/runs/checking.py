@@ -15,7 +15,6 @@ from evoshard.runs.plan import Shard, write_ids
 from evoshard.runs.progress import listener
 from evoshard.runs.records import Record
 from evoshard.suites.ids import chosen
-from evoshard.suites.load import load_suite
 
 
 class Finding(BaseModel):
@@ -37,13 +36,17 @@ def plan_check(settings: Mapping[str, Any], out: Path) -> list[RunConfig]:
     # A verdict from the cache would agree with itself, however flaky the task.
     cache = (settings.get("repeats") or 1) == 1
     noop = load_config(None, {**settings, "agent": "noop", "out": out / "noop", "cache": cache})
-    for notice in open_run(noop).notices:
+    run = open_run(noop)
+    for notice in run.notices:
         listener().notice(notice)
-    instances = chosen(load_suite(noop.tasks, noop.split), noop.ids)
-    if not (with_gold := tuple(instance.id for instance in instances if instance.gold_patch)):
+    suite = run.bench.suite
+    instances = chosen(suite, noop.ids)
+    if not (with_gold := tuple(instance.id for instance in instances if instance.has_gold)):
         return [noop]
     ids = write_ids(out, Shard(index=0, ids=with_gold))
-    return [noop, noop.model_copy(update={"agent": "gold", "out": out / "gold", "ids": ids})]
+    tasks = suite.address if suite.revision else noop.tasks  # Both runs take one hub commit.
+    gold = {"agent": "gold", "out": out / "gold", "ids": ids, "tasks": tasks}
+    return [noop, noop.model_copy(update=gold)]
 
 
 def read_check(runs: Sequence[RunConfig]) -> CheckResult:
@@ -65,18 +68,21 @@ def _judge(name: str, gold: list[Record], noop: list[Record]) -> Finding | None:
     failures = [each for each in gold if not each.resolved]
     passes = [each for each in noop if each.resolved]
     reasons = []
+    in_place = any(each.patch is None for each in noop)
+    solution = "solution" if in_place else "gold patch"
+    nothing = "doing nothing" if in_place else "a patch with no fix"
     if failures:
         first = failures[0]
         why = listing(first.failed_tests or (), 3) or (first.detail or first.status).rstrip(".")
-        reasons.append(f"the gold patch fails{_how_often(failures, gold)} ({why})")
+        reasons.append(f"the {solution} fails{_how_often(failures, gold)} ({why})")
     if passes:
-        reasons.append(f"a patch with no fix passes{_how_often(passes, noop)}")
+        reasons.append(f"{nothing} passes{_how_often(passes, noop)}")
     if reasons:
         always = (failures and failures == gold) or passes == noop
         verdict: Literal["broken", "flaky"] = "broken" if always else "flaky"
         return Finding(instance_id=name, verdict=verdict, reason=", and ".join(reasons) + ".")
     if not gold:
-        reason = "it has no gold patch, so nothing shows that it can be solved."
+        reason = f"it has no {solution}, so nothing shows that it can be solved."
         return Finding(instance_id=name, verdict="no_gold", reason=reason)
     return None
 

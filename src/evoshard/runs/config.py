@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from evoshard.agents.names import CHOICES, is_file, is_model_file
 from evoshard.errors import Refused
 from evoshard.files.settings import plain_keys, read_yaml, validated
-from evoshard.files.text import anchored
+from evoshard.files.text import anchored, anchored_text
 from evoshard.sandboxes.base import Kind
 from evoshard.suites.load import is_path
 
@@ -136,9 +136,9 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     values = values | {key: anchor(values[key]) for key in paths}
     tasks, agent = values.get("tasks"), values.get("agent")
     if isinstance(tasks, str) and is_path(tasks, folder):
-        values["tasks"] = str(anchor(tasks))
+        values["tasks"] = anchored_text(folder, tasks)
     if isinstance(agent, str) and is_file(agent):
-        values["agent"] = str(anchor(agent))
+        values["agent"] = anchored_text(folder, agent)
     if isinstance(model := values.get("model"), str) and is_model_file(model):
         values["model"] = str(anchor(model))
     return values

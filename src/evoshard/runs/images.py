@@ -1,4 +1,4 @@
-"""Pulls images ahead of the workers, so that no worker's slot is spent on waiting for one."""
+"""Pulls and builds images ahead of the workers, so that no worker's slot is spent on waiting."""
 
 import contextlib
 import contextvars

@@ -33,6 +33,7 @@ class Outages:
         self._room_deadline: float | None = None
         self.ended: WorkRemains | None = None
         """Why no step can be taken any more."""
+        sandboxes.await_engine = self._await_engine
 
     def outlast(self, step: Callable[[], Result], subject: str, folder: Path) -> Result:
         """Take a step that writes to `folder`, and again if an outage of the engine broke it.

@@ -2,13 +2,11 @@
 
 import contextlib
 import itertools
-import socket
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from evoshard.agents.base import Agent
 from evoshard.errors import Fault, Refused, WorkRemains, listing
-from evoshard.files.stored import digest
 from evoshard.runs.bench import Bench
 from evoshard.runs.config import RunConfig
 from evoshard.runs.folder import RunFolder
@@ -17,7 +15,7 @@ from evoshard.runs.progress import listener
 from evoshard.runs.records import Record, Trial, to_batches
 from evoshard.runs.spending import Spending
 from evoshard.runs.summary import Summary, Tally
-from evoshard.runs.trials import Seat, Trials
+from evoshard.runs.trials import Seat, Trials, owner_of
 
 
 class Run:
@@ -126,10 +124,11 @@ class Run:
 
     def _stands(self, record: Record) -> bool:
         """Whether the record is final."""
-        if record.status == "timeout":
+        in_place = self.bench.suite.instances[record.instance_id].in_place
+        if record.status == "timeout" and not in_place:  # Else there is nothing to test again.
             reached = record.test_seconds or 0
             return reached >= self.config.timeout and not self.config.rescore_timeouts
         return record.status != "error"
 
     def _owner(self, shard: Shard) -> str:
-        return digest(socket.gethostname(), str(self.folder.path.resolve()), shard.index)[:24]
+        return owner_of(self.folder.path, shard.index)

@@ -1,6 +1,7 @@
 """The steps of a trial. What is in the folder decides what is done."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import shutil
@@ -8,23 +9,33 @@ import socket
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from evoshard.agents.base import Agent, Assignment, Rollout
+from evoshard.agents.secrets import Secrets
 from evoshard.errors import Fault, Refused
 from evoshard.files import atomic
 from evoshard.files.diffs import mended
+from evoshard.files.stored import digest
 from evoshard.runs.bench import Bench
 from evoshard.runs.folder import TrialFolder
 from evoshard.runs.progress import listener
 from evoshard.runs.records import Record, Trial
 from evoshard.runs.spending import Spending, spent
 from evoshard.sandboxes.disk import check_room, full_disk
+from evoshard.sandboxes.machine import Machine
 from evoshard.scoring.flags import flags_of
 from evoshard.scoring.verdict import Verdict
+from evoshard.suites.in_place import InPlace
 from evoshard.workflows.trace import Trajectory
 
 Result = TypeVar("Result")
+
+
+def owner_of(folder: Path, *part: object) -> str:
+    """The label of the sandboxes of whoever works on this part of a folder, on this machine."""
+    return digest(socket.gethostname(), str(folder.resolve()), *part)[:24]
 
 
 class Seat(NamedTuple):
@@ -33,6 +44,13 @@ class Seat(NamedTuple):
     owner: str
     """The label of their sandboxes; see `Provider.remove_leaked`."""
     shard: int | None = None
+
+
+class _Kept(Rollout):
+    """A rollout as it is stored."""
+
+    verdict: Verdict | None = None
+    """If it was tested in place. In one file, neither can be there without the other."""
 
 
 class Trials:
@@ -55,8 +73,8 @@ class Trials:
         self._started: dict[Trial, datetime] = {}
         self._unwritten_usd: defaultdict[Trial, float] = defaultdict(float)
 
-    def rollout(self, trial: Trial) -> Rollout | None:
-        return Rollout.load_if_whole(self.folder.rollout_path(trial))
+    def rollout(self, trial: Trial) -> _Kept | None:
+        return _Kept.load_if_whole(self.folder.rollout_path(trial))
 
     def image_for(self, trial: Trial) -> str | None:
         """The image that the rest of the trial needs, if any."""
@@ -82,7 +100,7 @@ class Trials:
             return
         rollout = self._step(trial, lambda: self._make_rollout(trial))
         save = functools.partial(self._save_rollout, trial, rollout)
-        if rollout.agent_seconds is None:  # No agent worked for it, so it costs nothing to lose.
+        if rollout.agent_seconds is None:  # No agent worked for it, so it costs little to lose.
             self._step(trial, save)
         else:
             self.bench.outages.insist(save, self.folder.path)
@@ -103,11 +121,32 @@ class Trials:
         check_room(self.folder.path)
         self._require_image(trial)
         try:
-            rollout = self.agent.run(self._assignment(trial))
+            assignment = self._assignment(trial)
+            if isinstance(assignment.instance, InPlace):
+                return self._work_in_place(assignment.instance, assignment)
+            rollout = self.agent.run(assignment)
         except Refused as refusal:
             self.bench.halted = refusal
             raise
         return rollout.model_copy(update={"patch": mended(rollout.patch)})
+
+    def _work_in_place(self, instance: InPlace, assignment: Assignment) -> Rollout:
+        bench, spec, secrets = self.bench, assignment.spec, Secrets(instance.secret_names)
+        try:
+            with bench.sandboxes.open(spec) as machine:
+                assert isinstance(machine, Machine)
+                instance.prepare_for_agent(machine)
+                rollout = self.agent.run(dataclasses.replace(assignment, machine=machine))
+                timeout = bench.limit("timeout", instance)
+                verdict = bench.scorer.verify(instance, machine, spec, timeout)
+        except Fault as fault:  # It may quote the task's own programs.
+            fault.args = tuple(secrets.hidden(str(each)) for each in fault.args)
+            raise
+        told = {
+            "log": secrets.hidden_in_log(verdict.log),
+            "detail": verdict.detail and secrets.hidden(verdict.detail),
+        }
+        return _Kept(**dict(rollout), verdict=verdict.model_copy(update=told))
 
     def _save_rollout(self, trial: Trial, rollout: Rollout) -> None:
         rollout.save(self.folder.rollout_path(trial))
@@ -135,7 +174,9 @@ class Trials:
 
     def _score(self, trial: Trial) -> Record:
         self._require_image(trial)
-        rollout = Rollout.load(self.folder.rollout_path(trial))
+        rollout = _Kept.load(self.folder.rollout_path(trial))
+        if rollout.verdict:
+            return self._record(trial, rollout, rollout.verdict, False)
         instance = self.bench.suite.instances[trial.instance_id]
         spec = self.bench.spec(instance, self.seat_of(instance.id).owner)
         verdict, cached = self.bench.scorer.score(instance, rollout.patch, spec)
@@ -148,7 +189,7 @@ class Trials:
             repeat=trial.repeat,
             sandboxes=self.bench.sandboxes,
             spec=self.bench.spec(instance, self.seat_of(instance.id).owner),
-            timeout=self.bench.config.agent_timeout,
+            timeout=self.bench.limit("agent_timeout", instance),
             charge=functools.partial(self._charge, trial),
             notice=self.bench.notice,
             journal=self.folder.journal_path(trial),
@@ -175,8 +216,9 @@ class Trials:
         details = (rollout.detail if rollout else None, verdict.detail)
         known_cost = rollout and sum(run.cost_usd or 0 for run in rollout.nodes or ())
         record = Record(
-            **(rollout.model_dump(exclude={"detail"}) if rollout else {}),
+            **(rollout.model_dump(exclude={"detail", "patch", "verdict"}) if rollout else {}),
             **verdict.model_dump(exclude={"format_version", "detail", "log", "reward"}),
+            patch=rollout.patch if rollout and not instance.in_place else None,
             instance_id=trial.instance_id,
             repeat=trial.repeat,
             shard=self.seat_of(instance.id).shard,

@@ -6,10 +6,11 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Literal, TypeVar
 
 from evoshard.errors import Fault, Stopped
+from evoshard.sandboxes.building import Recipe
 from evoshard.sandboxes.disk import DiskFull
 from evoshard.sandboxes.output import PART_BYTES, BoundedOutput
 
@@ -22,6 +23,18 @@ CHORE_SECONDS = 600.0
 """The time limit of our own commands, such as unpacking a repository or applying a patch."""
 
 _STOP_SECONDS = 30.0
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How a Machine differs from what its image says."""
+
+    user: str = ""
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    online: bool = True
+    """As it starts."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,8 @@ class Spec:
     memory_bytes: int | None = None
     capabilities: tuple[str, ...] = ()
     shm_bytes: int | None = None
+    setup: Setup | None = None
+    """Given for a Machine, whose `workdir` may be empty for the image's own."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +85,8 @@ class Sandbox(ABC):
     """See `Provider.remove_leaked`."""
     full_disk: str | None = None
     """Its disk, if that was seen to be full while it was open. Nothing it gave then is a result."""
+    on_wait: Callable[[float], None] = staticmethod(lambda since: None)
+    """Told when a wait of `insist` began, once it is over."""
 
     def run(
         self,
@@ -113,6 +130,13 @@ class Sandbox(ABC):
             raise Fault(f"Could not {purpose}: {done.cause}")
         return done.output
 
+    def insist(self, step: Callable[[], Result]) -> Result:
+        """Take a step that can be repeated, and again if the engine failed but the sandbox lives.
+
+        This is for what comes after paid work, which a fresh sandbox would have to buy again.
+        """
+        return step()
+
     @abstractmethod
     def end_processes(self) -> None:
         """Kill whatever earlier commands left running."""
@@ -155,6 +179,10 @@ class Provider(ABC):
         self._opening = 0
         self._changed = threading.Condition()
         self.stopped = threading.Event()
+        self.recipes: dict[str, Recipe] = {}
+        """The images that are built and not pulled, by name."""
+        self.await_engine: Callable[[], None] = lambda: None
+        """Returns once the engine answers, or raises if it stays away."""
 
     @abstractmethod
     def check(self) -> None:

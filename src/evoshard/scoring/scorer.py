@@ -58,24 +58,36 @@ class Scorer:
         applied, log = patches.apply(sandbox, patch, instance.apply_command)
         if not applied:
             return Verdict(status="patch_failed", detail="The patch does not apply.", log=log)
-        tests = instance.test(sandbox, self.timeout)
-        if tests.timed_out:
-            return Verdict(
-                status="timeout",
-                reward=instance.reward_so_far(tests),
-                detail=f"The tests were stopped after {self.timeout:g} s.",
-                test_seconds=self.timeout,
-                output_truncated=tests.truncated,
-                log=tests.output,
-            )
-        grade = instance.grade(tests)
+        return _test(instance, sandbox, self.timeout)
+
+    def verify(self, instance: Instance, sandbox: Sandbox, spec: Spec, timeout: float) -> Verdict:
+        """Test the state that an agent left. No key could stand for that, so nothing is cached."""
+        started = time.monotonic()
+        verdict = _test(instance, sandbox, timeout)
+        seconds, image_digest = time.monotonic() - started, self.sandboxes.digest(spec.image)
+        return verdict.model_copy(update={"image_digest": image_digest, "score_seconds": seconds})
+
+
+def _test(instance: Instance, sandbox: Sandbox, timeout: float) -> Verdict:
+    tests = instance.test(sandbox, timeout)
+    if tests.timed_out:
         return Verdict(
-            status="resolved" if grade.resolved else "unresolved",
-            reward=grade.reward,
-            failed_tests=grade.failed_tests,
-            broken_tests=grade.broken_tests,
-            detail=grade.detail,
-            test_seconds=min(tests.seconds, self.timeout),
+            status="timeout",
+            reward=instance.reward_so_far(tests),
+            detail=f"The tests were stopped after {timeout:g} s.",
+            test_seconds=timeout,
             output_truncated=tests.truncated,
             log=tests.output,
         )
+    grade = instance.grade(tests)
+    return Verdict(
+        status="resolved" if grade.resolved else "unresolved",
+        reward=grade.reward,
+        forged_reward=grade.forged_reward,
+        failed_tests=grade.failed_tests,
+        broken_tests=grade.broken_tests,
+        detail=grade.detail,
+        test_seconds=min(tests.seconds, timeout),
+        output_truncated=tests.truncated,
+        log=tests.output,
+    )

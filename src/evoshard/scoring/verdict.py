@@ -11,6 +11,7 @@ class Verdict(Stored):
     status: Status
     reward: float | None = None
     """Partial credit, if the benchmark gives it."""
+    forged_reward: bool = False
     failed_tests: tuple[str, ...] = ()
     broken_tests: int | None = None
     detail: str | None = None

@@ -1,7 +1,6 @@
 """The evaluator that is the benchmark's own run and score."""
 
 import contextlib
-import socket
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,15 +9,14 @@ from evoshard.agents.base import Agent
 from evoshard.agents.baselines import NoOp
 from evoshard.agents.live import LiveAgent
 from evoshard.errors import Fault, WorkRemains, counted, listing
-from evoshard.files.stored import digest
 from evoshard.runs.bench import Bench
 from evoshard.runs.records import Record, Trial
 from evoshard.runs.spending import Spending
 from evoshard.runs.stations import Attempt
-from evoshard.runs.trials import Seat, Trials
+from evoshard.runs.trials import Seat, Trials, owner_of
 from evoshard.search.models import Evaluation, Outcome, Request
 from evoshard.search.proposal import Failure
-from evoshard.studies.evaluator import Evaluator, Job
+from evoshard.studies.evaluator import Evaluator, WorkflowRequest
 from evoshard.studies.folder import StudyFolder
 from evoshard.workflows.trace import Trajectory
 from evoshard.workflows.workflow import Workflow
@@ -36,7 +34,7 @@ class BenchEvaluator(Evaluator):
         """`source` is where the paths in the seed workflow start."""
         self.attempt: Attempt = attempt_once
         self._bench, self._folder, self._model, self._source = bench, folder, model, source
-        self._seat = Seat(digest(socket.gethostname(), str(folder.path.resolve()))[:24])
+        self._seat = Seat(owner_of(folder.path))
         self._trials: dict[str, Trials] = {}
         self._open(_UNTOUCHED, NoOp())
 
@@ -48,7 +46,7 @@ class BenchEvaluator(Evaluator):
         assert definition
         return workflow.changed(models=definition["models"])
 
-    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
+    def run(self, jobs: Sequence[WorkflowRequest]) -> list[Outcome]:
         for workflow, (key, _, _) in jobs:
             if key not in self._trials:
                 self._open(key, self.agent(workflow))

@@ -24,6 +24,8 @@ class Grade:
     """How many of the failed tests passed before the patch, if the benchmark tells."""
     reward: float | None = None
     """From 0 to 1, if the benchmark gives partial credit."""
+    forged_reward: bool = False
+    """Whether the agent wrote a reward of its own, which was not counted."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +55,11 @@ class Instance(ABC):
     @property
     def has_gold(self) -> bool:
         return bool(self.gold_patch)
+
+    @property
+    def in_place(self) -> bool:
+        """Whether its result is a container's state, and not a patch; see InPlace."""
+        return False
 
     @property
     @abstractmethod

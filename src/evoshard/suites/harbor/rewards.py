@@ -1,0 +1,48 @@
+"""From the files that a verifier writes to a grade."""
+
+import json
+import math
+from collections.abc import Mapping
+
+from evoshard.errors import listing
+from evoshard.suites.base import Grade
+
+FOLDER = "/logs/verifier"
+NAMES = ("reward.json", "reward.txt")
+"""The first that exists counts."""
+MAX_REWARD_BYTES = 1 << 16
+
+Files = Mapping[str, bytes]
+
+
+def grade(files: Files) -> Grade:
+    """With no usable reward the trial is final and counts as 0, as it does in Harbor's mean."""
+    if not (name := next((each for each in NAMES if each in files), None)):
+        return Grade(False, reward=0.0, detail=f"The tests left no reward file in {FOLDER}.")
+    try:
+        rewards = _parse(name, files[name])
+    except (ValueError, OverflowError, RecursionError):
+        wanted = "a JSON object of finite numbers" if name == NAMES[0] else "a finite number"
+        shown = files[name].decode(errors="replace").strip()
+        return Grade(False, reward=0.0, detail=f"{name} is not {wanted}: {shown[:80]!r}.")
+    counted = [rewards["reward"]] if "reward" in rewards else list(rewards.values())
+    reward = math.fsum(min(max(each, 0), 1) for each in counted) / len(counted)
+    told = listing(f"{key!r:.60} {value:g}" for key, value in rewards.items())
+    is_plain = counted == [reward] and len(rewards) == 1
+    detail = f"The reward is {reward:g}." if is_plain else f"The rewards are {told}."
+    return Grade(reward == 1, reward=reward, detail=None if is_plain and reward == 1 else detail)
+
+
+def credit(files: Files) -> float:
+    return grade(files).reward or 0
+
+
+def _parse(name: str, content: bytes) -> dict[str, float]:
+    if len(content) >= MAX_REWARD_BYTES:
+        raise ValueError
+    rewards = json.loads(content) if name == NAMES[0] else {"reward": float(content)}
+    if not isinstance(rewards, dict) or not rewards:
+        raise ValueError
+    if not all(isinstance(each, int | float) and math.isfinite(each) for each in rewards.values()):
+        raise ValueError
+    return {key: float(value) for key, value in rewards.items()}

@@ -1,0 +1,150 @@
+"""Runs a task's tests in the agent's own container, and tells their reward from a forged one.
+
+The agent's services have to stay up for the tests, and any of them could write a reward file. So
+while anything runs, the tests' copy of each reward path gets a name that the agent cannot know.
+A reward that still comes under a public name is from a program outside the tests, or is forged.
+A second run, after the agent's processes are ended, shows which.
+"""
+
+import base64
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from evoshard.sandboxes.base import CHORE_SECONDS, Completed
+from evoshard.sandboxes.machine import Machine
+from evoshard.suites.harbor.folders import rewritten
+from evoshard.suites.harbor.rewards import FOLDER, MAX_REWARD_BYTES, NAMES, Files, credit
+
+_LOG = f"{FOLDER}/test-stdout.txt"
+_REWARD_PATH = re.compile(rb"(?<=/logs/verifier/)(?=reward\.(txt|json)\b)")
+_WATCH_SECONDS = 2
+_FIND_REWARD = f"if [ -e {FOLDER}/reward.json ] || [ -e {FOLDER}/reward.txt ]; then echo found; fi"
+
+CLEAR = f"""\
+for folder in /logs {FOLDER} "$EVOSHARD_SCRATCH"; do
+    [ -d "$folder" ] || {{ rm -f "$folder"; mkdir -p "$folder"; }}
+done
+chmod 777 {FOLDER} && chmod 1777 "$EVOSHARD_SCRATCH"
+rm -rf {_LOG} {FOLDER}/{{,.*-}}reward.{{txt,json}}
+"""
+
+
+@dataclass(frozen=True)
+class Verified(Completed):
+    files: Files
+    """The reward files that count."""
+    forged: bool = False
+    wrecked: bool = False
+    """Whether the agent left the container unfit to run the tests."""
+
+
+@dataclass(frozen=True)
+class _Round:
+    tests: Completed
+    private: Files
+    public: Files
+
+
+class _WreckedError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Tests:
+    archive: bytes = field(repr=False)
+    user: str
+    env: Mapping[str, str] = field(repr=False)
+    online: bool
+
+
+class Verifier:
+    def __init__(self, machine: Machine, tests: Tests) -> None:
+        self._machine, self._tests = machine, tests
+
+    def verify(self, timeout: float) -> Verified:
+        machine = self._machine
+        try:
+            is_still = machine.insist(machine.is_still)
+            planted = self._ask(_FIND_REWARD) == b"found\n"
+            machine.insist(lambda: machine.connect(self._tests.online))
+            if is_still:
+                only = self._round(self._tests.archive, None, timeout)
+                return Verified(**vars(only.tests), files=only.public, forged=planted)
+            tests, files, forged = self._among_processes(timeout, planted)
+            return Verified(**vars(tests), files=files, forged=planted or forged)
+        except _WreckedError as error:
+            return Verified(1, str(error).encode(), False, 0, files={}, wrecked=True)
+
+    def _among_processes(self, timeout: float, planted: bool) -> tuple[Completed, Files, bool]:
+        prefix = f".{secrets.token_hex(8)}-"
+        archive = rewritten(self._tests.archive, partial(_REWARD_PATH.sub, prefix.encode()))
+        first = self._round(archive, prefix, timeout)
+        claimed = _joined(first.private, first.public)
+        if first.tests.timed_out or credit(claimed) == credit(first.private):
+            return first.tests, first.private or claimed, False
+
+        looping = self._ask(f"{CLEAR}sleep {_WATCH_SECONDS}\n{_FIND_REWARD}") == b"found\n"
+        if not (looping or planted or prefix.encode() in archive or len(first.public) > 1):
+            return first.tests, claimed, False
+
+        self._machine.end_processes()
+        second = self._round(archive, prefix, timeout)
+        # The first run had the services, so its word counts wherever no one else could write.
+        trusted = second.public if looping else first.public
+        public = {name: content for name, content in trusted.items() if name in second.public}
+        forged = looping or public.keys() != first.public.keys()
+        return first.tests, _joined(first.private, public), forged
+
+    def _round(self, archive: bytes, prefix: str | None, timeout: float) -> _Round:
+        machine, folder = self._machine, FOLDER
+        script = f"/tests/test.sh >{_LOG} 2>&1 </dev/null"
+        if prefix:  # Until they are put aside, the files can still be written over.
+            folder = f'"$EVOSHARD_SCRATCH"/{secrets.token_hex(8)}'
+            script = f"mkdir -p {folder}; {script}; cp {FOLDER}/{{,{prefix}}}reward.* {folder}; :"
+
+        def run() -> Completed:
+            self._as_root(f"{CLEAR}[ -d /tests ] || {{ rm -f /tests; mkdir /tests; }}")
+            machine.upload(archive, "/tests")
+            with machine.acting_as(self._tests.user):
+                return machine.run(script, timeout=timeout, env=self._tests.env)
+
+        ran = machine.insist(run)
+        private = self._read(f"{folder}/{prefix}") if prefix else {}
+        public = self._read(f"{folder}/")
+        log = machine.insist(lambda: self._as_root(f"[ ! -f {_LOG} ] || cat {_LOG}"))
+        output = log.output.replace(prefix.encode(), b"") if prefix else log.output or ran.output
+        return _Round(Completed(ran.exit_code, output, log.truncated, ran.seconds), private, public)
+
+    def _read(self, start: str) -> Files:
+        """The reward files whose paths begin like this."""
+        lines = self._ask(
+            f"for name in {' '.join(NAMES)}; do\n"
+            f'    [ ! -f {start}$name ] || {{ printf "$name:"\n'
+            f"        head -c {MAX_REWARD_BYTES} {start}$name | base64 | tr -d '\\n'; echo; }}\n"
+            "done"
+        )
+        found = re.findall(rb"^(reward\.\w+):((?:[\w+/=]{4})*)$", lines, re.M)
+        return {name.decode(): base64.b64decode(content) for name, content in found}
+
+    def _ask(self, script: str) -> bytes:
+        return self._machine.insist(lambda: self._as_root(script)).output
+
+    def _as_root(self, script: str) -> Completed:
+        """The same tools worked before the agent started, so a failure is its doing."""
+        with self._machine.acting_as("0", workdir="/"):
+            done = self._machine.run(f"set -e\n{script}", timeout=CHORE_SECONDS)
+        if done.exit_code != 0:
+            raise _WreckedError(done.cause)
+        return done
+
+
+def _joined(private: Files, public: Files) -> Files:
+    """Of two that the tests meant for one file, the lower is the 0 that they start from."""
+    joined = dict(private)
+    for name, content in public.items():
+        if name not in joined or credit({name: content}) > credit({name: joined[name]}):
+            joined[name] = content
+    return joined
