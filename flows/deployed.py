@@ -15,6 +15,7 @@ from prefect.states import Cancelled, Completed, Failed
 from evoshard.agents.secrets import Secrets
 from evoshard.comparing.folders import compare_folders
 from evoshard.errors import EvoshardError, Refused
+from evoshard.files.text import anchored
 from evoshard.flows import evolve as evolving
 from evoshard.flows.benchmark import SHARD_THREADS, complete
 from evoshard.flows.service.baseline import Baseline
@@ -143,7 +144,7 @@ def retry(
     del changes["folder"], changes["baseline"], changes["fail_if_worse"]
 
     def work() -> str:
-        if not (chosen := Path(folder.strip()).expanduser() if folder.strip() else _unfinished()):
+        if not (chosen := _path(folder) if folder.strip() else _unfinished()):
             return f"No run in {RUNS.absolute()} has work left."
         config = stored_config(RunFolder(chosen), changes)
         return _measure(
@@ -188,7 +189,7 @@ def evolve(
 
     def work() -> str:
         page = _open(StudyPage, out, label)
-        file = Path(given).expanduser() if given else default_study(form)
+        file = _path(given) if given else default_study(form)
         with page.live():
             result = evolving.evolve.fn(file, form | {"out": page.folder})
         return page.conclude(result)
@@ -227,6 +228,10 @@ def _filled(form: dict[str, Any], *unset_at_zero: str) -> dict[str, Any]:
     return values | {name: values[name] or None for name in unset_at_zero}
 
 
+def _path(field: str) -> Path:
+    return anchored(Path(), field.strip())
+
+
 def _outcome(work: Callable[[], str]) -> State[Any]:
     """Our own errors say all there is to say, so they become a state and not a traceback."""
     # A worker starts each attempt in a new temporary folder.
@@ -249,7 +254,7 @@ def _open(kind: type[Kind], out: str, label: str) -> Kind:
     if not LABEL.fullmatch(label := label.strip() or "run"):
         raise Refused(f"The label {label!r:.80} cannot name a folder. Use a-z, 0-9 and dashes.")
     name = f"{label}-{run.expected_start_time:%Y%m%d-%H%M}-{run.id.hex[-8:]}"
-    page = kind(Path(out.strip()).expanduser() if out.strip() else RUNS / name)
+    page = kind(_path(out) if out.strip() else RUNS / name)
     if page.was_begun and not page.folder.exists():
         raise Refused(
             f"This run's folder is not at {page.folder.absolute()}, so all of it would be paid "

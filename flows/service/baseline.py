@@ -8,6 +8,7 @@ from pathlib import Path
 
 from evoshard.comparing.results import Results
 from evoshard.errors import Refused, listing
+from evoshard.files.text import anchored
 from evoshard.runs.config import RunConfig
 from evoshard.runs.folder import RunFolder
 from evoshard.suites.ids import chosen
@@ -29,7 +30,7 @@ class Baseline:
             if fail_if_worse:
                 raise Refused(f"fail_if_worse needs a baseline. Name a folder, or {PREVIOUS}.")
             return None
-        path = None if name.lower() == PREVIOUS else start / Path(name).expanduser()
+        path = None if name.lower() == PREVIOUS else anchored(start, name)
         return cls(path, fail_if_worse)
 
     def check(self, config: RunConfig) -> None:

@@ -26,6 +26,13 @@ class Schedule(BaseModel):
     """A run's folder to compare with, or `previous`."""
     fail_if_worse: bool = False
 
+    @model_validator(mode="before")
+    @classmethod
+    def _spelled(cls, values: object) -> object:
+        if not isinstance(values, dict):
+            return values
+        return {k: v for k, v in plain_keys(values, "schedules").items() if v is not None}
+
     @model_validator(mode="after")
     def _has_one_job(self) -> Self:
         if (self.benchmark is None) == (self.evolve is None):

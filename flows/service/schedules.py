@@ -12,6 +12,7 @@ from prefect.types.entrypoint import EntrypointType
 
 from evoshard.errors import Refused, listing, suggestion
 from evoshard.files.settings import plain_keys, validated
+from evoshard.files.text import anchored
 from evoshard.flows import deployed
 from evoshard.flows.service.baseline import PREVIOUS, Baseline
 from evoshard.flows.service.config import Schedule
@@ -68,11 +69,11 @@ def _cron(name: str, schedule: Schedule, folder: Path) -> schedules.Schedule:
 def _rehearse(schedule: Schedule, folder: Path, out: Path) -> dict[str, Any]:
     """Make all the checks of a real start, and return the values for the form."""
     if schedule.evolve:
-        study = folder / schedule.evolve.expanduser()
+        study = anchored(folder, schedule.evolve)
         Setup(load_study(study, {"out": out}))
         return {"study": str(study)}
     if isinstance(schedule.benchmark, Path):
-        config = load_config(folder / schedule.benchmark.expanduser(), {"out": out})
+        config = load_config(anchored(folder, schedule.benchmark), {"out": out})
     else:
         keys = plain_keys(schedule.benchmark or {}, "benchmark")
         if "out" in keys:

@@ -8,10 +8,11 @@ from evoshard.comparing.models import Verdict
 from evoshard.comparing.permutation import Pair
 from evoshard.comparing.results import Result, Results
 from evoshard.errors import counted, listing
-from evoshard.runs.manifest import facts
+from evoshard.runs.manifest import facts, unknowns
 from evoshard.runs.rates import Score
 
 _MAY_DIFFER = ("agent", "agent configuration", "--repeats")
+_NAMES = {"configuration": "limits", "harness version": "grader", "image digests": "images"}
 
 
 def warnings(base: Results, new: Results, ids: Sequence[str], verdict: Verdict) -> Iterator[str]:
@@ -34,13 +35,9 @@ def notes(base: Results, new: Results, ids: Sequence[str]) -> Iterator[str]:
         if own := sorted(run.by_id.keys() - ids):
             tasks = counted(len(own), "task")
             yield f"Left out: {tasks} that only {run.path} has ({listing(own, 3)})."
-    unknown = []
     manifests = (base.manifest, new.manifest)
-    if any(not each.conditions or "configuration" in each.unchecked for each in manifests):
-        unknown.append("limits")
-    if any(not each.harness or "harness version" in each.unchecked for each in manifests):
-        unknown += ["grader", "images"]
-    if unknown:
+    missing = {*unknowns(manifests), *base.manifest.unchecked, *new.manifest.unchecked}
+    if unknown := [name for fact, name in _NAMES.items() if fact in missing]:
         yield f"Not compared, as an import does not record it: {listing(unknown)}."
 
 
@@ -48,7 +45,7 @@ def _conditions(base: Results, new: Results) -> Iterator[str]:
     before, after = facts(base.manifest), facts(new.manifest)
     for label, old in before.items():
         if label not in _MAY_DIFFER and (now := after.get(label)) and now.key != old.key:
-            name = "grader" if label == "harness version" else label
+            name = f"setting {label}" if label.startswith("--") else _NAMES.get(label, label)
             yield f"The {name} differs: {old.shown} in {base.path}; {now.shown} in {new.path}."
 
 

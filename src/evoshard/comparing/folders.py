@@ -17,7 +17,8 @@ from evoshard.runs.rates import interval
 
 def compare_folders(base: Path, new: Path) -> Comparison:
     """Raises Refused if a folder cannot be read, or if the two share no instance."""
-    runs, problems = [], []
+    runs: list[Results] = []
+    problems: list[str] = []
     for path in (base, new):
         try:
             runs.append(Results(path))

@@ -59,7 +59,7 @@ class RepoChange(_Part):
 
 
 class Needed(_Part):
-    """Two ways to a verdict 4 times in 5, if the true difference is the one that was seen."""
+    """Two ways to a likely verdict, if the true difference is the one that was seen."""
 
     tasks: int
     """Paired instances in all, with the repeats as they are."""

@@ -65,14 +65,19 @@ def _deals(pair: Pair) -> _Chances:
     """The number of an instance's passes that fall to the new run is hypergeometric."""
     base, new = pair.base.trials, pair.new.trials
     passes = pair.base.resolved + pair.new.resolved
-    ways = math.comb(base + new, new)
+    possible = range(max(0, passes - base), min(passes, new) + 1)
+    logs = [_log_comb(new, own) + _log_comb(base, passes - own) for own in possible]
+    most = max(logs)
+    ways = [math.exp(each - most) for each in logs]
+    total = math.fsum(ways)
     return tuple(
-        (
-            Fraction(own, new) - Fraction(passes - own, base),
-            math.comb(passes, own) * math.comb(base + new - passes, new - own) / ways,
-        )
-        for own in range(max(0, passes - base), min(passes, new) + 1)
+        (Fraction(own, new) - Fraction(passes - own, base), each / total)
+        for own, each in zip(possible, ways, strict=True)
     )
+
+
+def _log_comb(n: int, k: int) -> float:
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
 
 
 def _tail(terms: Mapping[_Chances, int], observed: Fraction) -> float:

@@ -39,7 +39,7 @@ def advice(needed: Needed | None, paired: int, suite_size: int) -> str:
         return text + f"Repeats of these tasks cannot be counted on, not even {MOST_REPEATS}."
     runs = f"{needed.repeats} repeats in both runs ({2 * needed.repeats * paired:,} trials in all)"
     if needed.noise_measured:
-        return text + f"So would about {runs}."
+        return text + f"About {runs} would probably do too."
     return text + (
         f"On these tasks it takes at least {runs}, and no number may do if the agents are good "
         "at different tasks. Two repeats of each would tell more."

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 Z = statistics.NormalDist().inv_cdf(0.975)
@@ -28,11 +28,14 @@ def interval(scores: Collection[Score]) -> tuple[float, float]:
     Repeats of an instance are not independent. The sample size is the one that gives the variance
     seen between instances, held between the number of instances and the number of trials.
     """
-    trials = sum(each.trials for each in scores)
-    rates = [each.rate for each in scores]
-    rate = statistics.fmean(rates)
-    variance = math.fsum((each - rate) ** 2 for each in rates) / len(rates) ** 2
-    size = rate * (1 - rate) / variance if len(set(rates)) > 1 else len(scores)
+    alike = Counter(scores).items()
+    trials = sum(count * each.trials for each, count in alike)
+    rate = math.fsum(count * each.rate for each, count in alike) / len(scores)
+    variance = (
+        math.fsum(count * (each.rate - rate) ** 2 for each, count in alike) / len(scores) ** 2
+    )
+    varies = len({each.rate for each, _ in alike}) > 1
+    size = rate * (1 - rate) / variance if varies else len(scores)
     size = min(max(size, len(scores)), trials)
     centre = rate + Z**2 / (2 * size)
     margin = Z * math.sqrt(rate * (1 - rate) / size + Z**2 / (4 * size**2))
@@ -42,21 +45,21 @@ def interval(scores: Collection[Score]) -> tuple[float, float]:
 
 def pass_at_k(scores: Collection[Score]) -> dict[int, float]:
     """By k, the chance that at least one of k attempts at an instance resolves it."""
-    failures = [Score(each.trials - each.resolved, each.trials) for each in scores]
+    alike = Counter(scores).items()
+    failures = {Score(trials - resolved, trials): count for (resolved, trials), count in alike}
     return {k: (len(scores) - total) / len(scores) for k, total in _all_of_k(failures).items()}
 
 
 def pass_hat_k(scores: Collection[Score]) -> dict[int, float]:
     """By k, the chance that all of k attempts at an instance resolve it: pass^k."""
-    return {k: total / len(scores) for k, total in _all_of_k(scores).items()}
+    return {k: total / len(scores) for k, total in _all_of_k(Counter(scores)).items()}
 
 
-def _all_of_k(scores: Collection[Score]) -> dict[int, float]:
+def _all_of_k(alike: Mapping[Score, int]) -> dict[int, float]:
     """The sum over instances of the share of their k-subsets of trials that hold only passes.
 
     That is unbiased, where the k-th power of a rate is not. It needs k trials of every instance.
     """
-    alike = Counter(scores)
     fewest = min(each.trials for each in alike)
     return {
         k: math.fsum(

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -114,7 +114,8 @@ class Tally:
         total = self._counts.total()
         resolved = self._counts["resolved"]
         unflagged = resolved - self._flagged_passes
-        scores = [self._score(each) for each in self._outcomes]
+        by_id = {each: Score(sum(own), len(own)) for each, own in self._outcomes.items()}
+        scores = by_id.values()
         cost = math.fsum(self._costs)
         return Summary(
             tasks=manifest.source.name,
@@ -143,22 +144,19 @@ class Tally:
             lost_cost_usd=self._lost_cost,
             errors=tuple(map(str, sorted(self._errors))),
             unchecked=manifest.unchecked,
-            by_repo=self._by_repo(),
+            by_repo=self._by_repo(by_id),
         )
-
-    def _score(self, instance_id: str) -> Score:
-        return Score(sum(self._outcomes[instance_id]), len(self._outcomes[instance_id]))
 
     def _reward(self, ids: Iterable[str]) -> float:
         return math.fsum(reward for each in ids for reward in self._rewards[each])
 
-    def _by_repo(self) -> tuple[RepoScore, ...]:
+    def _by_repo(self, by_id: Mapping[str, Score]) -> tuple[RepoScore, ...]:
         members = defaultdict(list)
-        for instance_id in self._outcomes:
+        for instance_id in by_id:
             members[self._repos.get(instance_id)].append(instance_id)
         rows = []
         for repo, ids in members.items():
-            scores = [self._score(each) for each in ids]
+            scores = [by_id[each] for each in ids]
             resolved, total = map(sum, zip(*scores, strict=True))
             rows.append(
                 RepoScore(
