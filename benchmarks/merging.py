@@ -3,7 +3,7 @@
     python benchmarks/merging.py ../shared/swebench
 
 The records are Verified's 500 tasks times 100 repeats, in 10 shards. Each holds a real agent's
-patch, made unique so that Parquet cannot store it once.
+patch, made unique so that Parquet cannot store it once. The logs are 98 real ones, all regraded.
 """
 
 import argparse
@@ -53,11 +53,25 @@ def make_shards(data: Path, folder: Path) -> list[Path]:
     return [run.path for run in runs]
 
 
+def make_logs(data: Path, folder: Path) -> Path:
+    """The real logs that can be regraded, as the official harness leaves them."""
+    import pyarrow.parquet as pq
+
+    files = {"patch.diff": "patch", "test_output.txt": "test_output", "report.json": "report_json"}
+    for row in pq.read_table(
+        data / "logs.parquet", filters=[("has_markers", "=", True)]
+    ).to_pylist():
+        (folder / row["instance_id"]).mkdir(parents=True)
+        for name, column in files.items():
+            (folder / row["instance_id"] / name).write_bytes(row[column].encode())
+    return folder
+
+
 def measure(*arguments: object) -> tuple[float, float]:
     """Seconds and peak megabytes of one whole `evoshard` process."""
     started = time.monotonic()
     command = [sys.executable, "-m", "evoshard", *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, command
     return time.monotonic() - started, usage.ru_maxrss / 1000
@@ -73,10 +87,13 @@ def main() -> None:
         # A child's peak memory starts from its parent's, so this process has to stay small.
         with ProcessPoolExecutor(1) as pool:
             shards = pool.submit(make_shards, data, folder).result()
+            logs = pool.submit(make_logs, data, folder / "logs").result()
         commands = {
             "--help": ("--help",),
             "shard 500": ("shard", *tasks, "--shards", 5, "--out"),
             "import 500": ("import", data / "reports/swe-agent-lm-32b.json", *tasks, "--out"),
+            "import logs": ("import", logs, *tasks, "--out"),
+            "export logs": ("export", folder / "import logs 0", "--out"),
             "status 500": ("status", folder / "import 500 0"),
             "merge 500": ("merge", folder / "import 500 0", "--out"),
             "merge 50,000": ("merge", *shards, "--out"),

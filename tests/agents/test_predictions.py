@@ -48,3 +48,11 @@ def test_predictions_for_other_tasks_are_refused(project):
     with pytest.raises(Refused, match="no prediction for any chosen task"):
         run_plainly(tasks=project.tasks(), agent=predictions("p.jsonl", {"z": FIX}), out="o")
     assert not Path("o").exists()
+
+
+def test_a_patch_past_the_limit_and_a_folder_without_predictions_are_refused(monkeypatch):
+    monkeypatch.setattr("evoshard.agents.predictions.MAX_PATCH_BYTES", len(FIX) - 1)
+    with pytest.raises(Refused, match="line 1: model_patch is larger than the limit"):
+        Predictions(Path(predictions("in/p.jsonl", {"a": FIX})))
+    with pytest.raises(Refused, match=r"in is a folder with no preds\.json"):
+        Predictions(Path("in"))

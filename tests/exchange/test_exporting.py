@@ -146,7 +146,7 @@ def test_a_bare_report_exports_as_a_report_and_invents_no_predictions(tasks, cli
     stated = report("r.json", {"a": "resolved", "b": "error", "c": "empty_patch"})
     evoshard.import_results(stated, tasks, "old")
     assert "no prediction for 2 trials" in cli("export", "old", "--out", "out").err
-    assert [each["instance_id"] for each in read_lines("out/predictions.jsonl")] == ["c"]
+    assert not Path("out/predictions.jsonl").exists()
     evoshard.import_results("out", tasks, "back")
     assert records("back") == records("old")
     assert "holds no patches" in cli("export", "old", "--out", "x", "--leaderboard").err

@@ -42,6 +42,12 @@ def test_real_logs_are_regraded_to_their_verdicts_or_keep_them(shared, caplog):
     assert "Regraded 98 logs, and no verdict changed." in caplog.messages
     assert sum(message.startswith("Regraded") for message in caplog.messages) == 1
 
+    # Those 98 were published with predictions, some of which are not the patches that were scored.
+    published = ["in/True-0", shared / "predictions/lines.jsonl"]
+    with pytest.raises(Refused, match="different patches for astropy__astropy-14598") as refusal:
+        evoshard.import_results(published, shared / "verified.parquet", "o")
+    assert "django__django-11815" not in str(refusal.value), "only its hashes are shorter"
+
 
 @pytest.mark.parametrize(
     "path",
@@ -122,7 +128,7 @@ def test_a_prediction_with_no_logs_stays_in_the_denominator(tasks, caplog):
 def test_files_of_different_runs_are_not_joined(tasks):
     logs(f"{MODEL}/a", FIX, True)
     for other, message in [
-        (predictions("p.jsonl", {"a": WRONG}), "have other patches for a"),
+        (predictions("p.jsonl", {"a": WRONG}), "have different patches for a"),
         (report("r.json", {"a": "unresolved"}), "says resolved and r.json does not for a"),
     ]:
         with pytest.raises(Refused, match=message):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from evoshard.agents import mini_output
 from evoshard.agents.base import Agent, Assignment, Identity, Rollout, refuse_in_place
 from evoshard.errors import Refused, counted, listing
+from evoshard.files.limits import MAX_PATCH_BYTES, size
 from evoshard.files.rows import Row, read_rows
 from evoshard.files.settings import validated
 from evoshard.files.stored import digest
@@ -28,7 +29,7 @@ def read_predictions(path: Path) -> dict[str, Prediction]:
     found: dict[str, Prediction] = {}
     places: dict[str, str] = {}
     problems = []
-    for row in read_rows(path):
+    for row in read_rows(path, ("instance_id", "model_name_or_path", "model_patch")):
         instance_id, prediction = _parse(row, f"{path}, {row.place}")
         if found.setdefault(instance_id, prediction).patch != prediction.patch:
             problems.append(
@@ -49,6 +50,8 @@ def _parse(row: Row, place: str) -> tuple[str, Prediction]:
                 "model_name_or_path and model_patch, which may be null."
             )
     instance_id, text = row.fields["instance_id"], row.fields["model_patch"]
+    if type(instance_id) is int:
+        instance_id = str(instance_id)
     if not isinstance(instance_id, str) or not isinstance(text, str | None):
         raise Refused(f"{place}: instance_id and model_patch have to be text. Put them in quotes.")
     try:
@@ -56,6 +59,11 @@ def _parse(row: Row, place: str) -> tuple[str, Prediction]:
         patch = (text or "").encode(errors="surrogateescape")
     except UnicodeEncodeError:
         raise Refused(f"{place}: model_patch has half a character. Export it again.") from None
+    if len(patch) > MAX_PATCH_BYTES:
+        raise Refused(
+            f"{place}: model_patch is larger than the limit of {size(MAX_PATCH_BYTES)}. "
+            "Take build products and data out of it."
+        )
     model = str(row.fields.get("model_name_or_path") or "").encode(errors="replace").decode()
     kept = row.fields.get(_KEPT)
     rollout = validated(Rollout, kept | {"patch": b""}, place) if isinstance(kept, dict) else None

@@ -41,7 +41,7 @@ def import_results(
     results: Annotated[
         list[Path],
         typer.Argument(
-            metavar="REPORT_OR_LOGS...",
+            metavar="REPORT_OR_LOGS",
             help="Run reports, log folders, a leaderboard submission or an export; with them, "
             "predictions or mini-swe-agent's output folder.",
         ),
@@ -102,4 +102,4 @@ def export(
         if paths:
             display.say(f"{label}: {listing(paths, 3)}")
     if leaderboard:
-        display.say("A submission also needs your own metadata.yaml and README.md.")
+        display.say("A submission also needs metadata.yaml, README.md and trajectories in trajs/.")

@@ -108,9 +108,10 @@ def _records(folder: RunFolder) -> Iterator[Record]:
 
 
 def _remarks(record: Record, log: bytes | None) -> Iterator[str]:
+    was_silent = record.attempts is not None and not record.log_path
     if record.status != "empty_patch" and not (record.patch or b"").strip():
         yield _NO_PATCH
-    elif record.status in ("resolved", "unresolved") and log is None and record.log_path:
+    elif record.status in ("resolved", "unresolved") and log is None and not was_silent:
         yield _NO_LOG
     if record.patch and not patches.is_utf8(patches.portable(record.patch)):
         yield _NOT_TEXT

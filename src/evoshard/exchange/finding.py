@@ -1,6 +1,7 @@
 """Find the results in the files and folders that a user names, and sort them by instance."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -29,6 +30,7 @@ CHOICES = (
 # In a folder, any other predictions file may well be another run's.
 _PREDICTIONS = (mini_output.PREDICTIONS, "all_preds.jsonl", "all_preds.json", "predictions.jsonl")
 _LEADERBOARD = ("results.json", "per_instance_details.json")
+_PATCH_KEY = re.compile(r'"model_patch\s*"', re.I)
 _COMMON_NAMES = {official.PATCH, official.REPORT}
 
 Value = TypeVar("Value")
@@ -92,6 +94,10 @@ class Found:
     def shelves(self) -> "list[Shelf[Any]]":
         return [*self.verdicts, self.predictions, self.attempts, self.extras]
 
+    def stating(self, instance_id: str) -> list[Shelf[Stated]]:
+        """The kinds of report that have this instance, the most exact first."""
+        return [each for each in (self.reports, self.results, self.details) if instance_id in each]
+
     def models(self, ids: Sequence[str]) -> set[str]:
         """The names that the sources give the agent of these instances."""
         names = {self.predictions[each].model for each in ids if each in self.predictions} - {""}
@@ -110,7 +116,7 @@ class Found:
             self._folder(path.parent, MAX_DEPTH)
         elif path.name.lower().endswith(mini_output.TRAJECTORY):
             self._trajectory(path)
-        elif not self._report(path, read_text(path)) and self._is_new(path):
+        elif path.suffix.lower() == ".parquet" or not self._report(path, read_text(path)):
             self._predictions(path)
 
     def _folder(self, folder: Path, depth: int) -> None:
@@ -143,8 +149,7 @@ class Found:
 
     def _file(self, name: str, path: Path) -> None:
         if name in _PREDICTIONS:
-            if self._is_new(path):
-                self._predictions(path)
+            self._predictions(path)
         elif name == extras.NAME:
             kept = Extras.load(path)
             self.manifests[str(path.parent)] = kept.manifest
@@ -157,7 +162,7 @@ class Found:
     def _report(self, path: Path, text: str) -> bool:
         """Take a report of any kind. False if the file holds predictions instead."""
         # Inside a patch these quotes would be escaped.
-        if '"model_patch"' in text:
+        if _PATCH_KEY.search(text):
             return False
         if not self._is_new(path):
             return True
@@ -175,6 +180,8 @@ class Found:
         return True
 
     def _predictions(self, path: Path) -> None:
+        if not self._is_new(path):
+            return
         self.predictions.add(read_predictions(path), path, may_agree=True)
         if path.name == mini_output.PREDICTIONS:
             for trajectory in mini_output.trajectory_paths(path.parent).values():

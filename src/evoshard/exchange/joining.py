@@ -1,5 +1,6 @@
 """One trial's record, from all that reports, logs, predictions and trajectories say of it."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from evoshard.errors import Refused, counted, listing
 from evoshard.exchange import extras, official, patches
 from evoshard.exchange.finding import Found
 from evoshard.exchange.logs import Logged, read_logs
-from evoshard.exchange.reports import UNEXPLAINED, Stated
+from evoshard.exchange.reports import UNEXPLAINED
 from evoshard.runs.records import Record
 from evoshard.scoring.flags import flags_of
 from evoshard.scoring.verdict import Verdict
@@ -100,6 +101,7 @@ def join(instance: Instance, found: Found, remarks: Remarks) -> Joined:
     told = rollout.model_dump(exclude={"patch", "detail"}) if rollout else {}
     if told.get("cost_usd") is None and key in found.details:
         told["cost_usd"] = found.details[key].cost_usd
+    details = (rollout.detail if rollout else None, verdict.detail)
     record = Record(
         **told,
         instance_id=key,
@@ -116,7 +118,7 @@ def join(instance: Instance, found: Found, remarks: Remarks) -> Joined:
         failed_tests=None if verdict.broken_tests is None else verdict.failed_tests,
         broken_tests=verdict.broken_tests,
         output_truncated=verdict.output_truncated if verdict.log else None,
-        detail=" ".join(filter(None, (rollout and rollout.detail, verdict.detail))) or None,
+        detail=" ".join(filter(None, details)) or None,
     )
     log, messages = verdict.log, rollout.messages if rollout else ()
     if extra := found.extras.get(key):
@@ -132,12 +134,10 @@ def join(instance: Instance, found: Found, remarks: Remarks) -> Joined:
 
 
 def _rollout(key: str, found: Found, remarks: Remarks) -> Rollout | None:
-    try:
-        rollout = (
-            mini_output.read_trajectory(found.attempts[key]) if key in found.attempts else None
-        )
-    except Refused:  # The verdict is worth having without it.
-        rollout = None
+    rollout = None
+    if key in found.attempts:
+        with contextlib.suppress(Refused):  # The verdict is worth having without it.
+            rollout = mini_output.read_trajectory(found.attempts[key])
     if rollout:
         remarks.exceptions.append(mini_output.exception_of(rollout))
     elif key in found.attempts or (found.attempts and key in found.predictions):
@@ -159,26 +159,34 @@ def _patch(
         return predicted
     # The harness answers a changed patch from its old report if the run id is the same.
     if not patches.is_same(scored, predicted):
-        remarks.conflicts[f"{origin} and {found.logs.origins[key]} have other patches"].append(key)
+        told = f"{origin} and {found.logs.origins[key]} have different patches"
+        remarks.conflicts[told].append(key)
     return scored
 
 
-def _verdict(
+def _stored(
     key: str, found: Found, logged: Logged | None, patch: bytes | None, remarks: Remarks
-) -> Verdict:
-    shelves = [each for each in (found.reports, found.results, found.details) if key in each]
-    stated: Stated | None = shelves[0][key] if shelves else None
-    stored = {each[key].status == "resolved": each.origins[key] for each in shelves}
+) -> set[bool]:
+    """Whether the sources took the trial for resolved. They have to agree."""
+    stored = {each[key].status == "resolved": each.origins[key] for each in found.stating(key)}
     if logged and logged.stored is not None:
         stored[logged.stored] = found.logs.origins[key]
     if len(stored) > 1:
         remarks.conflicts[f"{stored[True]} says resolved and {stored[False]} does not"].append(key)
     if patch is not None and key in found.reports:
-        status, has_patch = found.reports[key].status, bool(patch.strip())
-        if status == "empty_patch" if has_patch else status == "resolved" and not logged:
-            told = f"says {status}, but there is {'a' if has_patch else 'no'} patch"
-            remarks.conflicts[f"{found.reports.origins[key]} {told}"].append(key)
+        status, origin = found.reports[key].status, found.reports.origins[key]
+        if status == "empty_patch" and patch.strip():
+            remarks.conflicts[f"{origin} says empty_patch, but there is a patch"].append(key)
+        elif status == "resolved" and not patch.strip() and not logged:
+            remarks.conflicts[f"{origin} says resolved, but there is no patch"].append(key)
+    return set(stored)
 
+
+def _verdict(
+    key: str, found: Found, logged: Logged | None, patch: bytes | None, remarks: Remarks
+) -> Verdict:
+    stored = _stored(key, found, logged, patch, remarks)
+    stated = next((each[key] for each in found.stating(key)), None)
     verdict = logged.verdict if logged else Verdict(status="error")
     if logged and logged.regraded:
         remarks.regraded.append(key)

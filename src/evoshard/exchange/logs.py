@@ -10,7 +10,7 @@ from typing import Any
 from evoshard.errors import Fault, Refused
 from evoshard.exchange import official
 from evoshard.files.rows import read_json
-from evoshard.files.text import read_bytes
+from evoshard.files.text import read_patch
 from evoshard.sandboxes.base import Completed
 from evoshard.sandboxes.output import BoundedOutput
 from evoshard.scoring.verdict import Verdict
@@ -47,7 +47,7 @@ class Logged:
 
 def read_logs(files: dict[str, Path], instance: Instance) -> Logged:
     """`files` has those of `FILES` that the folder holds."""
-    patch = read_bytes(files[official.PATCH]) if official.PATCH in files else None
+    patch = read_patch(files[official.PATCH]) if official.PATCH in files else None
     output, truncated = _bounded(files.get(official.TEST_OUTPUT))
     harness_log, _ = _bounded(files.get(official.HARNESS_LOG))
     story = harness_log.decode("utf-8-sig", errors="replace")

@@ -10,6 +10,7 @@ _NEW_FILE = re.compile(
     rb"(diff --git [^\n]+\nnew file mode 100\d{3}\n)(?:index [^\n]+\n)?"
     rb"--- /dev/null\n\+\+\+ [^\n]+\n@@ -0,0 \+1(?:,\d+)? @@\n((?:\+[^\n]*\n)+)(\\ [^\n]*\n)?"
 )
+_INDEX = re.compile(rb"^index [0-9a-f]+\.\..*\n", re.M)
 _LINE_LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
 
 
@@ -34,9 +35,9 @@ def portable(patch: bytes) -> bytes:
 
 
 def is_same(scored: bytes, predicted: bytes) -> bool:
-    """Whether two files hold one patch, though a checkout or an editor may have passed over one."""
+    """Whether both make one change, whatever their line ends and the length of git's hashes."""
     plain = [
-        each.removeprefix(b"\xef\xbb\xbf").replace(b"\r", b"").strip()
+        _INDEX.sub(b"", each.replace(b"\r", b"")).strip()
         for each in (predicted, scored, portable(scored))
     ]
     return plain[0] in plain[1:]

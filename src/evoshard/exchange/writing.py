@@ -47,8 +47,12 @@ class Writer:
 
     def finish(self, manifest: Manifest) -> None:
         """A submission is public, so it gets no extras: they name machines and paths."""
+        records = [each.record for each in self._trials]
+        has_patches = any(each.patch_digest for each in self._trials)
+        if not has_patches and any(each.status != "empty_patch" for each in records):
+            # With the empty patches alone, it would pass for an agent that did nothing.
+            self.predictions.unlink(missing_ok=True)
         if not self._leaderboard:
-            records = [each.record for each in self._trials]
             _write(self.report, _json(_run_report(records, manifest, self._suite)).encode())
             Extras(manifest=manifest, trials=tuple(self._trials)).save(self._root / extras.NAME)
 
@@ -97,13 +101,14 @@ class Writer:
         instance = self._suite.instances.get(record.instance_id) if self._suite else None
         if has_results and isinstance(instance, SweBenchInstance):
             failed = set(record.failed_tests or ())
-            graded = {name: instance.row[name] for name in official.TEST_LISTS}
+            graded: dict[str, list[str]] = {n: instance.row[n] for n in official.TEST_LISTS}
+            graded |= {"FAIL_TO_FAIL": [], "PASS_TO_FAIL": []}
             report["tests_status"] = {
                 name: {
                     "success": [test for test in tests if test not in failed],
                     "failure": [test for test in tests if test in failed],
                 }
-                for name, tests in (graded | {"FAIL_TO_FAIL": [], "PASS_TO_FAIL": []}).items()
+                for name, tests in graded.items()
             }
         return report
 
