@@ -103,8 +103,9 @@ def run_report(report: dict[str, Any], path: Path) -> dict[str, Stated]:
 
 def _miscounts(report: dict[str, Any], lists: dict[str, list[str]]) -> Iterator[str]:
     for name, ids in lists.items():
-        count = report.get(f"{name}_instances", len(ids))
-        if count != len(ids) and (name in _RUN_LISTS or f"{name}_ids" in report):
+        count = report.get(f"{name}_instances")
+        is_listed = name in _RUN_LISTS or f"{name}_ids" in report
+        if is_listed and count not in (None, len(ids), str(len(ids))):
             yield f"{name}_instances is {count!r:.20}, but {name}_ids has {len(ids)}"
 
 
