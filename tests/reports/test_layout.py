@@ -98,4 +98,5 @@ def test_a_prompt_is_compared_with_the_one_in_effect():
         "prompt": [("span", PROMPTS["builder"]), ("ins", " Be brief.")],
         "max_steps": [("del", "2")],
     }
+    assert changes["last"].fields["prompt"] == [("span", "the default")]
     assert not node_changes(old, old)

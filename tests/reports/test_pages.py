@@ -15,6 +15,7 @@ from evoshard.runs.opening import open_run
 from evoshard.runs.records import Trial
 from evoshard.search.models import Outcome
 from evoshard.studies.folder import StudyFolder
+from evoshard.studies.wording import STOPS
 from evoshard.workflows.trace import NodeRun
 from tests.reports.folders import read, record, stored, trajectory
 from tests.studies import scripted
@@ -243,3 +244,13 @@ def test_a_study_is_shown_finished_and_not(look, monkeypatch):
     unfinished = read("study")
     assert "This study is unfinished" in unfinished.html
     assert list(unfinished.figures) == ["progress", "lineage", "cost"]
+
+
+@pytest.mark.parametrize("strategy", ["joint", "classic"])
+def test_a_study_without_signal_or_costs_has_its_page(monkeypatch, strategy):
+    monkeypatch.setattr(scripted, "evaluate", lambda *trial: 0.0)
+    result = scripted.on_disk(strategy=strategy, designs=0, budget=150)
+    page = read("study")
+    assert result.champion == result.seed and "the seed is the champion" in page.html
+    assert STOPS[result.stop_reason] in page.html and "Score against size" in page.html
+    assert len(page.table["rows"]) == result.pairs

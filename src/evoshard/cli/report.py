@@ -8,7 +8,7 @@ import typer
 
 from evoshard.api import report as reporting
 from evoshard.cli import trial
-from evoshard.cli.display import say
+from evoshard.cli.display import plain, say
 from evoshard.cli.options import Folder
 from evoshard.errors import Refused, WorkRemains
 
@@ -46,7 +46,7 @@ def show(
         else:
             sys.stdout.buffer.write(view.record.patch)
     elif log:
-        say(view.log().removesuffix("\n"))
+        typer.echo(plain(view.log().removesuffix("\n")))  # rich would take seconds over a long one.
     elif trajectory:
         trial.show_trajectory(view.trajectory())
     else:

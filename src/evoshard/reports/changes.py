@@ -36,11 +36,20 @@ def node_changes(old: Workflow, new: Workflow) -> list[NodeChange]:
         if name not in new.nodes:
             changes.append(NodeChange(name, "removed", {}))
         elif name not in old.nodes:
-            plain = {field: [Piece("span", text)] for field, text in after.items()}
-            changes.append(NodeChange(name, "added", plain))
+            changes.append(NodeChange(name, "added", _introduced(after)))
         elif fields:
             changes.append(NodeChange(name, "changed", fields))
     return changes
+
+
+def _introduced(settings: dict[str, str]) -> dict[str, list[Piece]]:
+    """A new node's prompt is set against the one that it would have had by default."""
+    fields = {field: [Piece("span", text)] for field, text in settings.items()}
+    if prompt := settings.get("prompt"):
+        usual = PROMPTS.get(settings["role"], "") if "role" in settings else GATE_PROMPT
+        same = [Piece("span", "the default")]
+        fields["prompt"] = same if prompt == usual else _word_diff(usual, prompt)
+    return fields
 
 
 def _settings(node: Node | None) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """What all charts share. A figure is plain data for plotly.js; the page's script adds the theme."""
 
 import html
+import re
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
@@ -67,6 +68,12 @@ def name_axis(names: Sequence[str], **settings: Any) -> dict[str, Any]:
         "fixedrange": True,
         **settings,
     }
+
+
+def repo_axis(repos: Sequence[str]) -> dict[str, Any]:
+    """Without their owners, unless that would make two alike."""
+    short = [re.sub(r"^[\w.-]+/", "", repo) for repo in repos]
+    return name_axis(short if len(set(short)) == len(repos) else repos)
 
 
 def height_of(rows: int) -> int:

@@ -7,7 +7,7 @@ from evoshard.comparing import wording
 from evoshard.comparing.folders import compare_folders
 from evoshard.comparing.models import Comparison, Side
 from evoshard.reports import charts
-from evoshard.reports.charts import MOST_REPOS, Figure, axis, figure, hover, name_axis, share_axis
+from evoshard.reports.charts import MOST_REPOS, Figure, axis, figure, hover, repo_axis, share_axis
 from evoshard.reports.details import Exhibit
 from evoshard.reports.lookup import all_records
 from evoshard.reports.page import Page
@@ -84,7 +84,7 @@ def _rates(found: Comparison) -> Figure | None:
         [links, *ends],
         charts.height_of(len(rows)) + 20,
         xaxis=share_axis("resolved", range=[-0.04, 1.04], fixedrange=True),
-        yaxis=name_axis(names),
+        yaxis=repo_axis(names),
     )
 
 
@@ -123,7 +123,7 @@ def _flips(found: Comparison) -> Figure | None:
             showticklabels=False,
             showgrid=False,
         ),
-        yaxis=name_axis([row.repo or "unknown" for row in rows]),
+        yaxis=repo_axis([row.repo or "unknown" for row in rows]),
         barmode="relative",
         bargap=0.35,
     )

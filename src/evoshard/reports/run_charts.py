@@ -45,7 +45,7 @@ def statuses(summary: Summary) -> Figure:
     }
     return figure(
         [bars],
-        240,
+        min(360, charts.height_of(len(summary.by_repo))),
         xaxis=count_axis("trials", max(counts), range=[0, 1.35 * max(counts)], fixedrange=True),
         yaxis=name_axis(names),
         bargap=0.35,
@@ -74,7 +74,7 @@ def repositories(summary: Summary) -> Figure | None:
         [points, charts.RIGHT_AXIS],
         charts.height_of(len(rows)),
         xaxis=share_axis("resolved", range=[-0.04, 1.04], fixedrange=True),
-        yaxis=name_axis(names),
+        yaxis=charts.repo_axis(names),
         yaxis2=name_axis(counts, side="right", overlaying="y"),
         shapes=[charts.upright(summary.resolve_rate)],
         showlegend=False,

@@ -67,6 +67,8 @@ def study_page(folder: StudyFolder) -> Page:
         "archive": study_charts.archive(candidates),
         "cost": cost_chart,
     }
+    if cost_chart and (archive := figures["archive"]):  # They stand side by side.
+        cost_chart["layout"]["height"] = min(480, archive["layout"]["height"])
     table = Table("task", _COLUMNS, ("lost", "gained", "same"))
     if result and result.pairs:
         figures["difference"] = charts.difference_chart(

@@ -107,8 +107,7 @@ def lineage(candidates: Sequence[Candidate], line: Sequence[Candidate]) -> Figur
 
     scored = [each for each in candidates if each.score is not None]
     shading = {"color": [each.score for each in scored], "colorscale": _SHADES}
-    names = {each.number: each.individual.origin for each in candidates if each.parent is None}
-    names[line[-1].number] = "champion" if line[-1].number else "seed and champion"
+    origins = [each for each in candidates if each.parent is None]
     count = max(rows.values()) + 1
     return figure(
         [
@@ -117,10 +116,14 @@ def lineage(candidates: Sequence[Candidate], line: Sequence[Candidate]) -> Figur
             dots([each for each in candidates if each.score is None], color="transparent"),
             dots(scored, colorbar=_SCALE, **shading),
         ],
-        min(640, max(_HEIGHT, 80 + 14 * count)),
+        min(560, max(_HEIGHT, 80 + 10 * count)),
         xaxis=charts.count_axis("candidates, in order of birth", len(candidates), showgrid=False),
-        yaxis={"visible": False, "range": [count - 0.4, -1 - count / 20]},
-        annotations=[_note(number, rows[number], name) for number, name in names.items()],
+        yaxis=name_axis(
+            [each.individual.origin for each in origins],
+            tickvals=[rows[each.number] for each in origins],
+            range=[count - 0.4, -1 - count / 12],
+        ),
+        annotations=[_note(line[-1].number, 0, "champion")],
         showlegend=False,
     )
 
@@ -217,6 +220,8 @@ def _rows(candidates: Sequence[Candidate], line: Sequence[Candidate]) -> dict[in
     queue(None)
     while waiting:
         number, row = waiting.pop()
+        if rows and candidates[number].parent is None:
+            next(fresh)  # An empty row between two trees.
         rows[number] = next(fresh) if row is None else row
         if number in children:
             queue(number)
@@ -224,7 +229,8 @@ def _rows(candidates: Sequence[Candidate], line: Sequence[Candidate]) -> dict[in
 
 
 def _note(x: float | None, y: float | None, text: str) -> dict[str, Any]:
-    return {"x": x, "y": y, "text": text, "showarrow": False, "yshift": 19}
+    pointer = {"ax": 0, "ay": -26, "arrowhead": 0, "arrowwidth": 1, "arrowcolor": charts.GREY}
+    return {"x": x, "y": y, "text": text, "standoff": 4, **pointer}
 
 
 def _hover(candidate: Candidate) -> str:

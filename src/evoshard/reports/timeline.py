@@ -53,23 +53,24 @@ class Timeline:
             return None
         shard_traces, shard_axis, above = self._shards()
         worker_traces, worker_axis, below = self._workers()
+        end = 1.01 * self._x(self.seconds) or 1
         height = above + _BETWEEN + below
         return charts.figure(
             [*shard_traces, *worker_traces],
             height + _MARGINS,
-            xaxis=charts.axis(f"{self._unit} from the start", anchor="y2"),
+            xaxis=charts.axis(f"{self._unit} from the start", anchor="y2", range=[0, end]),
             yaxis=shard_axis | {"domain": [1 - above / height, 1]},
             yaxis2=worker_axis | {"domain": [0, below / height]},
             shapes=[charts.upright(self._x(each)) for each in self.pauses],
         )
 
     def _shards(self) -> tuple[list[Trace], dict[str, Any], int]:
-        """A bar for each shard, with a tick where a trial ends."""
+        """A bar for each shard, with a tick where a trial ends: upwards if it is resolved."""
         by_shard = defaultdict(list)
         for span in self._spans:
             by_shard[span.record.shard].append(span)
         shards = sorted(by_shard, key=lambda shard: -1 if shard is None else shard)
-        pixels = min(26, 260 / len(shards))
+        pixels = min(30, 300 / len(shards))
         bars = [
             (by_shard[shard][0].start, max(each.end for each in by_shard[shard]), lane)
             for lane, shard in enumerate(shards)
@@ -78,9 +79,11 @@ class Timeline:
         ends = [(span, lane) for lane, shard in enumerate(shards) for span in by_shard[shard]]
         for status, colour in charts.STATUS_COLOURS.items():
             if own := [(span.end, lane) for span, lane in ends if span.record.status == status]:
+                # Where ticks crowd, those drawn last would hide the others.
+                reach = -0.35 if status == "resolved" else 0.35
                 ticks = {
                     "x": [x for end, _ in own for x in (self._x(end), self._x(end), None)],
-                    "y": [y for _, lane in own for y in (lane - 0.35, lane + 0.35, None)],
+                    "y": [y for _, lane in own for y in (lane, lane + reach, None)],
                 }
                 traces.append(_line(status, colour, 3 if len(ends) < 300 else 1) | ticks)
         traces.append(self._hovers([(span.end, lane, span) for span, lane in ends]))

@@ -18,7 +18,7 @@ function patchView(patch) {
 }
 
 function messageView([node, role, text]) {
-  const heading = element("header", "", element("b", "", role), node && ` ${node}`);
+  const heading = element("header", "", element("b", "", role), node && ` (${node})`);
   const view = element("div", "message", role && heading, element("pre", "", text));
   view.dataset.role = role;
   return view;
