@@ -12,7 +12,7 @@ TXT, JSON = "/logs/verifier/reward.txt", "/logs/verifier/reward.json"
 
 
 def rewarding(condition):
-    return f"if {condition}; then echo 1; else echo 0; fi >{TXT}"
+    return f"if {condition}; then echo 1 >{TXT}; else echo 0 >{TXT}; fi"
 
 
 def write_task(name, test=None, solve="touch /done", *, files=None, root="tasks", **tables):

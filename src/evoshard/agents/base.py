@@ -64,6 +64,8 @@ class Agent(ABC):
     identity: Identity
     definition: dict[str, Any] | None = None
     """The content of a file from which the same agent loads, in any folder."""
+    secret_names: tuple[str, ...] = ()
+    """The variables of ours that it is given."""
 
     @property
     def source(self) -> str | dict[str, Any]:

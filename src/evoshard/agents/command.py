@@ -15,7 +15,8 @@ from evoshard.agents.solver import Solver
 from evoshard.data import REPAIR
 from evoshard.errors import Refused, TransientFault, listing
 from evoshard.files.text import anchored
-from evoshard.sandboxes.base import Completed
+from evoshard.sandboxes.base import Completed, Sandbox
+from evoshard.sandboxes.machine import Machine
 from evoshard.suites.tree import Tree
 
 _SET_UP = """\
@@ -114,8 +115,7 @@ class Command(Solver):
         if self._tree:
             env["EVOSHARD_FILES"] = folder = f"{self._tree.digest[:12]}/{self._tree.root.name}"
             target = '"$EVOSHARD_SCRATCH"/files/' + shlex.quote(folder)
-            unpack = f"mkdir -p {target} && tar -xf - --no-same-owner -C {target}"
-            job.sandbox.chore("copy the agent's files", unpack, stdin=self._tree.archive())
+            _copy_files(job.sandbox, self._tree.archive(), target)
         done = run_command(job, self.command, env)
         job.log("assistant", done.text)
         _charge(job)
@@ -158,6 +158,14 @@ class Repair(Command):
     @functools.cached_property
     def _tree(self) -> Tree | None:
         return Tree(REPAIR, ignoring=False)
+
+
+def _copy_files(sandbox: Sandbox, archive: bytes, target: str) -> None:
+    purpose, enter = "copy the agent's files", f"mkdir -p {target}; cd {target}"
+    if isinstance(sandbox, Machine):  # Its image need not have tar.
+        sandbox.upload(archive, os.fsdecode(sandbox.chore(purpose, f'{enter}; printf %s "$PWD"')))
+    else:
+        sandbox.chore(purpose, f"{enter}; tar -xf - --no-same-owner", stdin=archive)
 
 
 def _charge(job: Job) -> None:

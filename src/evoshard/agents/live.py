@@ -38,6 +38,7 @@ class LiveAgent(Agent):
         """`solvers` has one for each node that works. The workflow has to be valid."""
         self._graph, self._solvers, self.definition = Graph(workflow), solvers, definition
         self._needs_network = any(solver.needs_network for solver in solvers.values())
+        self.secret_names = tuple(name for each in solvers.values() for name in each.secret_names)
         if written := self._secrets().found_in(str(definition)):
             raise Refused(
                 f"The agent's settings hold the value of {listing(written)}, and they are stored "
@@ -75,9 +76,8 @@ class LiveAgent(Agent):
             raise type(error)(*(secrets.hidden(str(each)) for each in error.args)) from None
 
     def _secrets(self, *more: str) -> Secrets:
-        solvers = self._solvers.values()
-        names = [*more, *(name for each in solvers for name in each.secret_names)]
-        return Secrets(names, all_in_reach=any(each.has_our_variables for each in solvers))
+        all_in_reach = any(each.has_our_variables for each in self._solvers.values())
+        return Secrets([*self.secret_names, *more], all_in_reach=all_in_reach)
 
     def _check_in_place(self, instances: Sequence[InPlace]) -> None:
         if on_host := sorted({each.label for each in self._solvers.values() if each.on_host}):

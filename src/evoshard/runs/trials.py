@@ -131,7 +131,8 @@ class Trials:
         return rollout.model_copy(update={"patch": mended(rollout.patch)})
 
     def _work_in_place(self, instance: InPlace, assignment: Assignment) -> Rollout:
-        bench, spec, secrets = self.bench, assignment.spec, Secrets(instance.secret_names)
+        bench, spec = self.bench, assignment.spec
+        secrets = Secrets([*instance.secret_names, *self.agent.secret_names])
         try:
             with bench.sandboxes.open(spec) as machine:
                 assert isinstance(machine, Machine)

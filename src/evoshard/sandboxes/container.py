@@ -163,14 +163,14 @@ class DockerSandbox(Sandbox):
         output: BoundedOutput,
     ) -> tuple[int | None, float]:
         mark = secrets.token_hex(8)
-        self._unfinished[mark] = self._user
+        self._unfinished[mark] = user = self._user
         with asking_engine("run a command"):
             execution = self._api.exec_create(
                 self._id,
                 ["bash", "-c", _WRAPPER, "evoshard", self._script(command, activate)],
                 stdin=True,
                 environment={**env, COMMAND_MARK: mark},
-                user=self._user,
+                user=user,
                 workdir=self._workdir,
             )["Id"]
             started = time.monotonic()
@@ -178,7 +178,7 @@ class DockerSandbox(Sandbox):
             seconds = time.monotonic() - started
             exit_code = self._exit_code(execution) if in_time else None
             if exit_code is None:
-                self._cut_off(f"{COMMAND_MARK}={mark}")
+                self._cut_off(f"{COMMAND_MARK}={mark}", user)
             elif exit_code >= 125:
                 self._check_alive()
         self._unfinished.pop(mark, None)
@@ -187,8 +187,8 @@ class DockerSandbox(Sandbox):
     def _script(self, command: str, activate: bool) -> str:
         return _ACTIVATE * activate + command
 
-    def _cut_off(self, mark: str) -> None:
-        self._aside(_KILL, mark)
+    def _cut_off(self, mark: str, user: str) -> None:
+        self._aside(_KILL, mark, user=user)
 
     def _converse(
         self, execution: str, stdin: bytes, timeout: float, output: BoundedOutput

@@ -89,6 +89,7 @@ class DockerMachine(DockerSandbox, Machine):
             if health != "starting" or not state["Running"]:
                 return
             time.sleep(_POLL_SECONDS)
+            self._await_engine()  # It raises if the run is being stopped.
 
     @contextlib.contextmanager
     def acting_as(self, user: str, *, workdir: str | None = None) -> Iterator[None]:
@@ -137,6 +138,6 @@ class DockerMachine(DockerSandbox, Machine):
         script = super()._script(command, activate)
         return f"exec bash -c {shlex.quote(script)} {_RELAY}" if activate else script
 
-    def _cut_off(self, mark: str) -> None:
+    def _cut_off(self, mark: str, user: str) -> None:
         # In a container, even root cannot read the environment of another user's process.
-        self._aside(_INTERRUPT, mark, user=self._user)
+        self._aside(_INTERRUPT, mark, user=user)

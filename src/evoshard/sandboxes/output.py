@@ -6,7 +6,11 @@ from typing import IO
 PART_BYTES = 4 << 20
 _LINE_END_BYTES = 1024
 _MARKER = b">>>>> "
-_RESULT_WORDS = (b"PASS", b"FAIL", b"ERROR", b"SKIP", b"ok", b"OK", b" ... ", b"test")
+_RESULT_WORDS = (
+    *(b"PASS", b"FAIL", b"ERROR", b"SKIP", b"ok", b"OK", b" ... ", b"test"),
+    *(b"pass", b"fail", b"BUILD ", b"[err]", b"[ERR]"),
+    *(mark.encode() for mark in "\u2713\u2715\u2714\u2718\u2716\u00d7"),  # Ticks and crosses.
+)
 _CUT = b"\n[evoshard: output cut here]\n"
 
 

@@ -90,7 +90,11 @@ class Folder:
         return content, bool(path.stat().st_mode & 0o100)
 
     def _is_script(self, path: Path) -> bool:
-        return self._ignoring and path.parent == self.root and path.name in ("test.sh", "solve.sh")
+        return self._ignoring and path.resolve() in self._scripts
+
+    @functools.cached_property
+    def _scripts(self) -> set[Path]:
+        return {(self.root / name).resolve() for name in ("test.sh", "solve.sh")}
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()

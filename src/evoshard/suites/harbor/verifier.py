@@ -92,6 +92,8 @@ class Verifier:
 
         self._machine.end_processes()
         second = self._round(archive, prefix, timeout)
+        if second.tests.timed_out and not (looping or planted):  # They may wait for a service.
+            return first.tests, claimed, False
         # The first run had the services, so its word counts wherever no one else could write.
         trusted = second.public if looping else first.public
         public = {name: content for name, content in trusted.items() if name in second.public}
