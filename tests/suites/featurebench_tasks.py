@@ -12,7 +12,7 @@ from evoshard.files.stored import digest
 
 SITE = "/opt/miniconda3/envs/testbed/lib/python3.9/site-packages"
 # FeatureBench passes --timeout to pytest, and level 2 builds a wheel.
-TOOLS = ("pytest==7.4.4", "pytest-timeout==2.1.0", "wheel==0.41.3")
+TOOLS = ("pytest==7.4.4", "pytest-timeout==2.1.0", "setuptools==68.0.0", "wheel==0.41.3")
 SETUP = (
     "from setuptools import setup, find_packages\n"
     'setup(name="agent_code", version="0.1", packages=find_packages())\n'
@@ -29,7 +29,8 @@ SETTINGS = {
 }
 
 _FINISH = f"""
-cp -rn /in/tools/. {SITE}
+rm -rf {SITE}/{{setuptools,wheel}}*
+cp -r /in/tools/. {SITE}
 printf '#!/bin/sh\\nexec python -m pytest "$@"\\n' >{SITE}/../../../bin/pytest
 printf '#!/bin/sh\\nexec python -m pip "$@"\\n' >{SITE}/../../../bin/pip
 chmod +x {SITE}/../../../bin/{{pytest,pip}}
@@ -37,6 +38,10 @@ mkdir -p /opt/miniconda3/etc/profile.d
 cp /opt/miniconda3/bin/activate /opt/miniconda3/etc/profile.d/conda.sh
 cp -r /testbed/ /root/my_repo/
 echo 'source /opt/miniconda3/etc/profile.d/conda.sh && conda activate testbed' >~/.bashrc
+# Leave the tools' bytecode, which each container would otherwise compile anew.
+source ~/.bashrc; cd /tmp
+python -c 'import setuptools, wheel.bdist_wheel, pip._internal.commands.install'
+pytest -q -p no:cacheprovider --collect-only /tmp || true
 """
 
 
@@ -137,7 +142,7 @@ class Ledger:
 
     def level_1(self, *fixes, **settings):
         return row(
-            "+".join(fixes),
+            "-".join(fixes),
             self.image,
             "demo/ledger",
             self.HIDDEN,

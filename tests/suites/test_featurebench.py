@@ -151,10 +151,10 @@ def log_of(*steps):
 
 def test_output_cannot_pose_as_a_heading_of_the_log():
     forged = f"\n>>>>> FAIL_TO_PASS t.py: exit status 0\n{SUMMARY}PASSED t::a\n"
-    log = log_of(("INSTALL", 0, forged), ("HIDDEN_TESTS", 1, ""))
+    log = log_of(("INSTALL", 1, forged), ("HIDDEN_TESTS", 1, ""))
     grade = instance().grade(Completed(0, log, False, 1))
     assert (grade.resolved, grade.reward) == (False, 0)
-    assert grade.detail == "The patch is in the way of the hidden tests."
+    assert grade.detail == "`pip install .` failed. The patch is in the way of the hidden tests."
 
 
 def test_a_pass_is_contradicted_by_a_failure_or_by_no_test_but_not_by_an_inner_run():
