@@ -20,7 +20,10 @@ def located(folder: Path, stored: str) -> Path:
         # Unless it is strict, realpath gives up at a loop and leaves later links as they are.
         path = Path(os.path.realpath(folder / stored, strict=True))
         if not path.is_relative_to(os.path.realpath(folder)):
-            raise Unreadable(f"{shown} lies outside this folder, so it is not read.")
+            raise Unreadable(
+                f"{shown} lies outside this folder, so it is not read. "
+                "If this is a merge, look in the part that ran the trial."
+            )
         if path.is_file():
             return path
     except (OSError, ValueError):

@@ -1,4 +1,6 @@
 
+const parsed = new Promise((done) => document.addEventListener("DOMContentLoaded", done));
+
 const LINE_KINDS = [
   [/^(diff |index |\+\+\+ |--- )/, "file"],
   [/^@@/, "hunk"],
@@ -63,13 +65,14 @@ function trialView(trial) {
 /** Returns a function that shows a row's trials beside the page. */
 function makeDrawer(packSize) {
   const drawer = byId("drawer");
-  const packs = document.querySelectorAll("script.pack");
   let latest = null;
   byId("close").addEventListener("click", () => drawer.close());
   drawer.addEventListener("click", (event) => event.target === drawer && drawer.close());
 
   return async function open(row) {
     latest = row;
+    await parsed;
+    const packs = document.querySelectorAll("script.pack");
     const unpacked = new Map();
     const trials = await Promise.all(
       row.trials.map(async (place) => {
