@@ -1,14 +1,23 @@
-"""Benchmark scores for coding agents that you can trust, fast."""
+"""Benchmark scores for coding agents that you can trust, fast.
+
+These names are the public interface; see docs/api.md.
+"""
 
 from evoshard.agents.job import Job
-from evoshard.api.exchange import import_results, merge
+from evoshard.api.compare import compare
+from evoshard.api.evolving import evolve
+from evoshard.api.exchange import export, import_results, merge
+from evoshard.api.report import report, show
 from evoshard.api.running import check, retry, run, shard, status
+from evoshard.api.serving import Service, serve
+from evoshard.comparing.models import Comparison
 from evoshard.errors import EvoshardError, Refused, TransientFault, WorkRemains
-from evoshard.flows.evolving import evolve
-from evoshard.flows.serving import Service, serve
+from evoshard.exchange.exporting import Exported
+from evoshard.reports.lookup import TrialView
 from evoshard.runs.checking import CheckResult
 from evoshard.runs.config import RunConfig
 from evoshard.runs.plan import Plan
+from evoshard.runs.records import Record
 from evoshard.runs.status import RunStatus
 from evoshard.runs.summary import Summary
 from evoshard.search.models import Outcome
@@ -18,10 +27,13 @@ from evoshard.workflows.workflow import Workflow
 
 __all__ = [
     "CheckResult",
+    "Comparison",
     "EvoshardError",
+    "Exported",
     "Job",
     "Outcome",
     "Plan",
+    "Record",
     "Refused",
     "RunConfig",
     "RunStatus",
@@ -30,15 +42,20 @@ __all__ = [
     "StudyResult",
     "Summary",
     "TransientFault",
+    "TrialView",
     "WorkRemains",
     "Workflow",
     "check",
+    "compare",
     "evolve",
+    "export",
     "import_results",
     "merge",
+    "report",
     "retry",
     "run",
     "serve",
     "shard",
+    "show",
     "status",
 ]

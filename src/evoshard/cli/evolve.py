@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
+from evoshard.api import evolving
 from evoshard.cli import display
 from evoshard.cli.display import say
 from evoshard.cli.study_display import live_progress, show_result
 from evoshard.errors import Refused
-from evoshard.flows import evolving
 from evoshard.studies.config import default_study, load_study
 from evoshard.studies.folder import StudyFolder
 

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from evoshard.api import serving
 from evoshard.cli.display import say
 from evoshard.errors import WorkRemains
-from evoshard.flows import serving
 from evoshard.runs.progress import Listener, listening
 
 commands = typer.Typer()

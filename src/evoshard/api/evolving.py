@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
+from evoshard.files.text import StrPath
 from evoshard.flows.connection import Connection
 from evoshard.flows.server_loss import despite_server_loss
 from evoshard.runs.progress import listener
@@ -37,7 +38,7 @@ class StudyOptions(TypedDict, total=False):
 
 
 def evolve(
-    study: StudyConfig | str | os.PathLike[str] | None = None, **options: Unpack[StudyOptions]
+    study: StudyConfig | StrPath | None = None, **options: Unpack[StudyOptions]
 ) -> StudyResult:
     """Improve a workflow and audit the result, or resume. The options win over the study.
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from evoshard.errors import Refused
+from evoshard.files.text import StrPath
 from evoshard.flows.connection import check_configured, quieten, unproxied, variables
 from evoshard.flows.service.config import Schedule, load_serve_config
 from evoshard.flows.service.workdir import RUNS, WORKDIR, workdir
@@ -24,7 +25,7 @@ class Service(NamedTuple):
 
 
 def serve(
-    config: str | os.PathLike[str] | None = None,
+    config: StrPath | None = None,
     *,
     host: str | None = None,
     port: int | None = None,
