@@ -114,6 +114,13 @@ def test_a_folder_with_the_owners_name_does_not_hide_a_data_set():
     assert all(map(is_path, ["me/mine", "me/tasks@2", "lite@2.jsonl", "./lite"]))
 
 
+def test_a_folder_with_the_whole_id_is_not_passed_off_as_the_hubs_commit(hub):
+    hub.push(VERIFIED, {"test": rows()})
+    Path(VERIFIED).mkdir(parents=True)
+    with pytest.raises(Refused, match="hides the data set"):
+        load_suite("verified")
+
+
 def test_a_run_stays_at_its_commit_when_the_branch_moves(hub, engine):
     commit = hub.push(VERIFIED, {"test": rows()})
     half = {"tasks": "verified", "agent": "empty", "shards": 2}

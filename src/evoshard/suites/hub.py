@@ -83,6 +83,11 @@ def fetch(wanted: Address) -> Fetched:
     except _Unreachable as cause:
         return _without_hub(wanted, str(cause))
     if not (rows := _kept_rows(wanted, commit)):
+        if Path(wanted.name).is_dir():  # `datasets` would read that in place of the hub.
+            raise Refused(
+                f"The folder ./{wanted.name} hides the data set of that name. "
+                "Give the folder as --tasks, or start in another one."
+            )
         data, loaded = _load(wanted, commit)
         if loaded != commit:
             raise Refused(
@@ -164,7 +169,9 @@ def _load(wanted: Address, revision: str | None) -> tuple[bytes, str | None]:
 
     datasets.disable_progress_bars()
     try:
-        loaded: Any = datasets.load_dataset(wanted.name, split=wanted.split, revision=revision)
+        loaded: Any = datasets.load_dataset(
+            wanted.name, split=wanted.split, revision=revision, keep_in_memory=False
+        )
     except Exception as error:  # Its errors have no common base.
         raise Refused(
             f"The data set {wanted.name} (split {wanted.split}) cannot be loaded: "
