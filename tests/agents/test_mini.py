@@ -6,6 +6,7 @@ import pytest
 import evoshard
 from evoshard import Refused, TransientFault
 from tests.model_server import Fail, Run, submit
+from tests.suites.harbor_tasks import run_at_once, write_task
 from tests.support import FIXING, attempt, read_lines, records, write_lines, write_yaml
 
 KEY = "sk-test-0123456789abcdefghij"
@@ -154,3 +155,13 @@ def test_a_bad_key_stops_the_run_at_once_and_records_nothing(project, server, mo
     assert not list(Path().rglob("record.json"))
     model.script = [submit()]
     assert cli("run", *flags).code == 0
+
+
+def test_on_a_harbor_task_it_is_told_that_the_machine_is_the_result(rebuilt, model, mini):
+    model.script = [Run("touch /done"), submit()]
+    write_task("a")
+    [row] = run_at_once(write_yaml("m.yaml", mini)).values()
+    assert (row["status"], row["cost_usd"]) == ("resolved", 2 * CALL_USD)
+    trajectory = Path("out", row["trajectory_path"]).read_text()
+    assert "leave the machine is the result" in trajectory
+    assert "repository" not in trajectory

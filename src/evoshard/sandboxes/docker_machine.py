@@ -41,6 +41,16 @@ for _ in 1 2 3 4 5; do
 done
 """
 
+# Zombies do not count. The second listing shows a process that keeps changing its id.
+_IS_STILL = """\
+cd /proc && before=([0-9]*)
+for pid in "${before[@]}"; do
+    read -r line <"$pid/stat" && [[ ${line##*) } = Z* || $pid = 1 || $pid = $$ ]] || exit 1
+done
+after=([0-9]*)
+[ "${after[*]}" = "${before[*]}" ]
+"""
+
 _KILL_OTHERS = """\
 cd /proc
 for signal in STOP STOP STOP KILL KILL; do
@@ -125,8 +135,9 @@ class DockerMachine(DockerSandbox, Machine):
 
     def is_still(self) -> bool:
         with self.acting_as("0", workdir="/"):
-            # The signal spares the sender and the container's first process.
-            self._may_restart = self.run("kill -0 -1", timeout=CHORE_SECONDS).exit_code == 1
+            # Our own first process has a child for an instant now and then.
+            looks = (self.run(_IS_STILL, timeout=CHORE_SECONDS) for _ in range(2))
+            self._may_restart = any(look.exit_code == 0 for look in looks)
         return self._may_restart
 
     def end_processes(self) -> None:
