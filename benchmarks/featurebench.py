@@ -85,7 +85,7 @@ def ledger_tasks(folder: Path) -> list[Task]:
         "partial": partial,
         "wrong": git_diff(masked, ledger.without("division", "receipt", "empty-account")),
         "regression": git_diff(masked, broken),
-        "stale": re.sub(r"(@@\n.*)", r"\1 # stale", partial),
+        "stale": re.sub(r"(?m)^(@@ .*\n.*)", r"\1 # stale", partial),
     }
     # The harness has another command and another parser for this repository.
     verbose = row | {"instance_id": "verbose.lv1", "repo": "pydantic/pydantic"}
