@@ -22,6 +22,7 @@ from evoshard.tasks.trial import attempt
 
 _CONNECT_SECONDS = 10
 _LOOK_SECONDS = 1.0
+_MOST_SENDINGS = 4
 
 
 @contextlib.contextmanager
@@ -106,29 +107,48 @@ class _Cluster:
 
         self._owners.add(order.seat.owner)
         try:
-            future = self._flow_context.copy().run(
-                self._client.submit,
-                take_order,
-                parameters={"order": order, "name": str(order.trial)},
-                key=f"evoshard-{secrets.token_hex(8)}",
-                workers=self._home(order),
-                allow_other_workers=True,
-            )
-            while True:
-                with contextlib.suppress(TimeoutError):
-                    delivery: Delivery = future.result(_LOOK_SECONDS)
-                    return delivery
-                if self._bench.sandboxes.stopped.is_set():
-                    raise Stopped
-                if not self._client.nthreads():
-                    self._bench.notice("The Dask cluster has no worker, so the run waits for one.")
-        except KilledWorker:
-            raise TransientFault("Each Dask worker that took this trial died.") from None
+            with contextlib.suppress(KilledWorker):
+                for _ in range(_MOST_SENDINGS):
+                    if delivery := self._delivered(order):
+                        return delivery
         except Stopped:
             raise
         except Exception as error:  # Dask has many ways to say that its scheduler is gone.
             lost = f"The Dask cluster failed ({type(error).__name__}: {error}). Check it."
             return Delivery(None, WorkRemains(lost))
+        raise TransientFault("Each Dask worker that took this trial died.")
+
+    def _delivered(self, order: Order) -> Delivery | None:
+        """None if the order is stranded.
+
+        That is when all workers were away at once: Dask does not offer a waiting task to a new
+        worker unless the task names it, even if other workers are allowed.
+        """
+        home = self._home(order)
+        future = self._flow_context.copy().run(
+            self._client.submit,
+            take_order,
+            parameters={"order": order, "name": str(order.trial)},
+            key=f"evoshard-{secrets.token_hex(8)}",
+            workers=home,
+            allow_other_workers=True,
+        )
+        was_stranded = False
+        while True:
+            with contextlib.suppress(TimeoutError):
+                delivery: Delivery = future.result(_LOOK_SECONDS)
+                return delivery
+            if self._bench.sandboxes.stopped.is_set():
+                raise Stopped
+            if not (keys_at := self._client.processing()):
+                self._bench.notice("The Dask cluster has no worker, so the run waits for one.")
+            is_homeless = bool(home and keys_at and home[0] not in keys_at)
+            is_stranded = is_homeless and not any(future.key in each for each in keys_at.values())
+            # Twice, since a task that has just ended is at no worker either.
+            if is_stranded and was_stranded:
+                future.cancel()
+                return None
+            was_stranded = is_stranded
 
     def _home(self, order: Order) -> list[str] | None:
         """The worker that has the images already: the shard's, or in a study the instance's."""

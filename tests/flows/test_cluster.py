@@ -13,6 +13,7 @@ import pytest
 import evoshard
 from evoshard import Refused
 from evoshard.agents.job import in_background
+from evoshard.runs.progress import Listener, listening
 from tests.support import (
     FIX,
     FIXING,
@@ -25,7 +26,8 @@ from tests.support import (
     write_yaml,
 )
 
-pytestmark = pytest.mark.usefixtures("server")
+# In one process, so that one cluster serves all, and those that kill its workers come last.
+pytestmark = [pytest.mark.usefixtures("server"), pytest.mark.xdist_group("docker")]
 
 AGENT = f"""
 import os, pathlib
@@ -41,26 +43,41 @@ def solve(job):
 """
 
 
+class Cluster:
+    def __init__(self, home):
+        self.home, self.processes = home, []
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+        self._start("scheduler", "--host", self.address)
+
+    def add_worker(self):
+        self._start("worker", self.address, "--host", "127.0.0.1", "--nthreads", "2", "--no-nanny")
+
+    def _start(self, *command):
+        quiet = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        env = os.environ | {"EVOSHARD_HOME": str(self.home), "DASK_LOGGING__DISTRIBUTED": "error"}
+        dask = [sys.executable, "-m", "dask", *command, *quiet]
+        self.processes.append(subprocess.Popen(dask, cwd=self.home, env=env))
+
+
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    home = tmp_path_factory.mktemp("cluster")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
-    worker = ["worker", address, "--host", "127.0.0.1", "--nthreads", "2", "--no-nanny"]
-    quiet = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    env = os.environ | {"EVOSHARD_HOME": str(home), "DASK_LOGGING__DISTRIBUTED": "error"}
-    processes = [
-        subprocess.Popen([sys.executable, "-m", "dask", *command, *quiet], cwd=home, env=env)
-        for command in (["scheduler", "--host", address], worker, worker)
-    ]
+def machines(tmp_path_factory):
     from distributed import Client
 
-    with Client(address, set_as_default=False, timeout=120) as client:
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    cluster.add_worker()
+    cluster.add_worker()
+    with Client(cluster.address, set_as_default=False, timeout=120) as client:
         client.wait_for_workers(2, timeout=120)
-    yield address
-    for process in processes:
+    yield cluster
+    for process in cluster.processes:
         process.kill()
         process.wait()
+
+
+@pytest.fixture
+def cluster(machines):
+    return machines.address
 
 
 @pytest.fixture
@@ -126,3 +143,18 @@ def test_a_killed_workers_trial_moves_on_and_leaves_no_container(
     assert starts["doomed"] == 2
     assert {starts[name] for name in finished} == {1}
     assert not our_containers(engine)
+
+
+def test_a_trial_outlives_the_loss_of_every_worker(project, machines, agent):
+    settings = {"tasks": project.tasks("doomed"), "agent": agent, "out": "o"}
+    told, heard = [], Listener()
+    heard.notice = told.append
+    with listening(heard):
+        run = in_background(lambda: evoshard.run(**settings, scheduler=machines.address))
+    eventually(lambda: run.done() or started())
+    for worker in machines.processes[1:]:
+        worker.kill()
+    eventually(lambda: run.done() or "has no worker" in str(told))
+    write("killed", "")
+    machines.add_worker()
+    assert run.result(120).counts["resolved"] == 1
