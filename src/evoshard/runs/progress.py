@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 
@@ -13,7 +14,13 @@ class Listener:
 
     def notice(self, message: str) -> None:
         """Something that the user should know, but that does not stop the run."""
-        logging.getLogger("evoshard").warning(message)
+        logger = logging.getLogger("evoshard")
+        logger.warning(message)
+        # Prefect's handler, which we silence, keeps Python from showing it as a last resort.
+        handlers = logger.handlers + logging.root.handlers
+        is_unheard = handlers and all(each.level > logging.WARNING for each in handlers)
+        if is_unheard and logger.isEnabledFor(logging.WARNING):
+            print(message, file=sys.stderr)
 
     def begin(self, total: int, done: int, resolved: int) -> None:
         """Work is about to start, with `done` of `total` trials finished already."""
