@@ -3,9 +3,12 @@
 import os
 from pathlib import Path
 
+import pytest
+
+import evoshard
 from evoshard.reports import details
 from tests.reports.folders import read, record, stored, trajectory
-from tests.support import FIX, write
+from tests.support import FIX, run_plainly, write
 
 
 def test_no_path_in_a_record_brings_in_a_file_from_outside():
@@ -48,3 +51,19 @@ def test_long_texts_are_shortened_unless_all_is_asked_for(monkeypatch):
     assert (short["patch"], short["notes"]) == (FIX, [])
     long, _ = read("run", full=True).trials
     assert long["patch"] == long["log"] == long["messages"][0][2] == text and not long["notes"]
+
+
+def test_a_merge_shows_the_files_of_its_parts_and_of_no_other_run(project):
+    settings = {"tasks": project.tasks("a", "b"), "agent": "cmd:echo Tried. | tee new", "shards": 2}
+    for shard in (0, 1):
+        run_plainly(**settings, only_shard=shard, out=f"part-{shard}")
+    evoshard.merge(["part-0", "part-1"], "whole")
+    for trial in read("whole").trials:
+        assert "AssertionError" in trial["log"]
+        assert "Tried." in str(trial["messages"])
+    Path("part-0").rename("moved")
+    with pytest.raises(evoshard.Refused, match="needs its parts where they were"):
+        evoshard.show("whole", "a").log()
+    run_plainly(tasks=project.tasks("a"), agent="noop", out="part-0")
+    with pytest.raises(evoshard.Refused, match="outside this folder"):
+        evoshard.show("whole", "a").log()

@@ -13,6 +13,7 @@ from evoshard.exchange.spreadsheet import write_csv
 from evoshard.exchange.writing import Writer
 from evoshard.files import atomic
 from evoshard.files.text import anchored
+from evoshard.runs.belonging import Foreign, own_file
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.progress import listener
 from evoshard.runs.records import Record, Trial
@@ -65,8 +66,8 @@ def export_folder(
                 root = draft if is_alone else draft / f"repeat-{record.repeat}"
                 writers[record.repeat] = Writer(root, model, suite, leaderboard=leaderboard)
             trial = Trial(record.instance_id, record.repeat)
-            log = _read(folder, record.log_path, folder.log_path(trial))
-            trajectory = _read(folder, record.trajectory_path, folder.trajectory_path(trial))
+            log = _read(folder, record.log_path)
+            trajectory = _read(folder, record.trajectory_path)
             writers[record.repeat].add(record, log, trajectory)
             trials += 1
             patched += bool(record.patch)
@@ -121,12 +122,11 @@ def _remarks(record: Record, log: bytes | None) -> Iterator[str]:
         yield _FAULTS
 
 
-def _read(folder: RunFolder, stored: str | None, usual: Path) -> bytes | None:
-    """A folder may come from anyone, and its records must not put other files into an export."""
+def _read(folder: RunFolder, stored: str | None) -> bytes | None:
     try:
-        path = (folder.path / stored).resolve() if stored else None
-        return path.read_bytes() if path and path.name == usual.name and path.is_file() else None
-    except (OSError, ValueError):
+        path = own_file(folder.path, stored) if stored else None
+        return path.read_bytes() if path else None
+    except (Foreign, OSError):
         return None
 
 

@@ -1,10 +1,11 @@
-"""The files that a record points to. It may come from anyone, so its paths are not trusted."""
+"""The files that a record points to."""
 
 import os
 from pathlib import Path
 
 from evoshard.errors import Refused
 from evoshard.reports.wording import one_line, uncoloured
+from evoshard.runs.belonging import Foreign, own_file
 from evoshard.runs.records import Record
 from evoshard.workflows.trace import Message, Trajectory
 
@@ -14,21 +15,16 @@ class Unreadable(Refused):
 
 
 def located(folder: Path, stored: str) -> Path:
-    """The file at a record's path. Raises Unreadable unless it is a plain file in the folder."""
+    """The file at a record's path. Raises Unreadable unless it is the folder's own."""
     shown = one_line(stored, 300)
     try:
-        # Unless it is strict, realpath gives up at a loop and leaves later links as they are.
-        path = Path(os.path.realpath(folder / stored, strict=True))
-        if not path.is_relative_to(os.path.realpath(folder)):
-            raise Unreadable(
-                f"{shown} lies outside this folder, so it is not read. "
-                "If this is a merge, look in the part that ran the trial."
-            )
-        if path.is_file():
-            return path
-    except (OSError, ValueError):
-        pass
-    raise Unreadable(f"{shown} is missing.")
+        path = own_file(folder, stored)
+    except Foreign:
+        raise Unreadable(f"{shown} lies outside this folder, so it is not read.") from None
+    if not path:
+        hint = " A merge needs its parts where they were." * stored.startswith("../")
+        raise Unreadable(f"{shown} is missing.{hint}")
+    return path
 
 
 def size_of(folder: Path, stored: str | None) -> int:

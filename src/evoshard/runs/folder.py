@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 # `status` holds a shard's lock for an instant, to see whether anyone else does.
 _LOCK_WAIT_SECONDS = 1.0
+_LOG, _TRAJECTORY = "test_output.txt", "trajectory.json"
 
 
 class TrialFolder:
@@ -37,7 +38,7 @@ class TrialFolder:
         return self._trial_path(trial, "rollout.json")
 
     def trajectory_path(self, trial: Trial) -> Path:
-        return self._trial_path(trial, "trajectory.json")
+        return self._trial_path(trial, _TRAJECTORY)
 
     def spent_path(self, trial: Trial) -> Path:
         return self._trial_path(trial, "spent.json")
@@ -52,7 +53,7 @@ class TrialFolder:
         return self._trial_path(trial, "lock")
 
     def log_path(self, trial: Trial) -> Path:
-        return self._trial_path(trial, "test_output.txt")
+        return self._trial_path(trial, _LOG)
 
     def record_path(self, trial: Trial) -> Path:
         return self._trial_path(trial, "record.json")
@@ -73,6 +74,12 @@ class RunFolder(TrialFolder):
         self.records_path = path / "records.parquet"
         self.summary_path = path / "summary.json"
         self._shards = path / "shards"
+
+    @classmethod
+    def holding(cls, file: Path) -> "RunFolder | None":
+        """The folder in which this would be a trial's log or trajectory."""
+        is_evidence = any(file.match(f"trials/*/*/{name}") for name in (_LOG, _TRAJECTORY))
+        return cls(file.parents[3]) if is_evidence else None
 
     @functools.cached_property
     def manifest(self) -> Manifest:
