@@ -44,16 +44,16 @@ def check(runs: list[RunConfig]) -> CheckResult:
     return read_check(runs)
 
 
-def complete(job: Run) -> Summary:
+def complete(run: Run) -> Summary:
     """run -> score -> merge, inside a flow. Raises WorkRemains if a shard failed."""
-    with job.working(), dispatching(job.bench) as attempt:
-        shards = [run_and_score.submit(job, each.index, attempt) for each in job.shards]
+    with run.working(), dispatching(run.bench) as attempt:
+        shards = [run_and_score.submit(run, each.index, attempt) for each in run.shards]
         # Asking for a result at once would cancel the other shards at the first failure.
         wait(shards)
         if failures := [
             each.result(raise_on_failure=False) for each in shards if not each.state.is_completed()
         ]:
-            if isinstance(job.bench.halted, Refused):
-                raise job.bench.halted
+            if isinstance(run.bench.halted, Refused):
+                raise run.bench.halted
             raise WorkRemains("\n".join(dict.fromkeys(map(str, failures))))
-        return merge(job)
+        return merge(run)

@@ -20,7 +20,7 @@ from evoshard.flows import evolve as evolving
 from evoshard.flows.benchmark import SHARD_THREADS, complete
 from evoshard.flows.service.baseline import Baseline
 from evoshard.flows.service.config import LABEL
-from evoshard.flows.service.page import Page, RunPage, StudyPage
+from evoshard.flows.service.page import FlowPage, RunPage, StudyPage
 from evoshard.flows.service.stopping import STOPPED, stoppable
 from evoshard.flows.service.workdir import RUNS, workdir
 from evoshard.runs.config import RunConfig, load_config
@@ -31,7 +31,7 @@ from evoshard.tasks.shard import shard
 
 _RUN = {name: field.default for name, field in RunConfig.model_fields.items()}
 
-Kind = TypeVar("Kind", bound=Page)
+SomePage = TypeVar("SomePage", bound=FlowPage)
 
 
 @flow(
@@ -246,7 +246,7 @@ def _outcome(work: Callable[[], str]) -> State[Any]:
         return Cancelled(message=STOPPED)
 
 
-def _open(kind: type[Kind], out: str, label: str) -> Kind:
+def _open(kind: type[SomePage], out: str, label: str) -> SomePage:
     """The page of a folder that is this flow run's alone, and the same when it is retried."""
     context = FlowRunContext.get()
     assert context and context.flow_run

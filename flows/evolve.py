@@ -29,13 +29,13 @@ def evolve(study: Path | None = None, settings: dict[str, Any] | None = None) ->
         retrying(stage, setup.config) for stage in (seed, evaluate, select, mutate, audit)
     )
     try:
-        with dispatching(setup.bench) as attempt, setup.working(attempt) as job:
-            seeding(job)
-            while job.is_searching:
-                selecting(job, evaluating(job))
-                if job.state.search.parents:
-                    mutating(job)
-            result: StudyResult = auditing(job, setup)
+        with dispatching(setup.bench) as attempt, setup.working(attempt) as opened:
+            seeding(opened)
+            while opened.is_searching:
+                selecting(opened, evaluating(opened))
+                if opened.state.search.parents:
+                    mutating(opened)
+            result: StudyResult = auditing(opened, setup)
             return result
     except Fault as fault:
         raise WorkRemains(str(fault)) from fault

@@ -8,6 +8,6 @@ from evoshard.runs.summary import Summary
 
 
 @task(task_run_name="merge", cache_policy=NO_CACHE, persist_result=False)
-def merge(job: Run) -> Summary:
+def merge(run: Run) -> Summary:
     """Gather the shards' records into `records.parquet`, and count `summary.json` from them."""
-    return job.finish()
+    return run.finish()

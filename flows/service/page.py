@@ -40,7 +40,7 @@ _MOST_ROWS = 500
 _VIEW_ERRORS = (httpx.HTTPError, PrefectException, EvoshardError, OSError)
 
 
-class Page(StudyListener):
+class FlowPage(StudyListener):
     """Each artifact is made once and then updated, also by a later attempt at the same run."""
 
     def __init__(self, folder: Path) -> None:
@@ -86,6 +86,7 @@ class Page(StudyListener):
         tasks_log = logging.getLogger("prefect.task_runs")
         level = tasks_log.level
         tasks_log.setLevel(max(level, logging.WARNING))
+        tasks_log.addFilter(_without_our_tracebacks)
         try:
             with listening(self):
                 yield
@@ -131,7 +132,7 @@ class Page(StudyListener):
         self._shown[key] = data, description
 
 
-class RunPage(Page):
+class RunPage(FlowPage):
     """Reads the folder, so it also counts what other processes have finished."""
 
     _tenths = 0
@@ -224,7 +225,7 @@ class RunPage(Page):
         return self._tell("comparison", "not compared", told, [])
 
 
-class StudyPage(Page):
+class StudyPage(FlowPage):
     _progress: Progress
 
     def progressed(self, progress: Progress) -> None:
@@ -269,6 +270,13 @@ class StudyPage(Page):
             f"(95% interval {low:+.1f} to {high:+.1f}), p = {result.p_value:.2g}",
             facts,
         )
+
+
+def _without_our_tracebacks(record: logging.LogRecord) -> bool:
+    """A stop or a fault that we raise on purpose says all there is to say."""
+    if record.exc_info and isinstance(record.exc_info[1], EvoshardError):
+        record.exc_info = None
+    return True
 
 
 def _known(value: float | None, form: str) -> str:

@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from evoshard.comparing.judging import judge
-from evoshard.comparing.models import Verdict
 from evoshard.comparing.permutation import Pair
-from evoshard.comparing.results import Result, Results
+from evoshard.comparing.results import InstanceResult, Results
 from evoshard.errors import counted, listing
 from evoshard.runs.manifest import facts, unknowns
+from evoshard.runs.paired import Conclusion
 from evoshard.runs.rates import Score
 
 _MAY_DIFFER = ("agent", "agent configuration", "--repeats")
 _NAMES = {"configuration": "limits", "harness version": "grader", "image digests": "images"}
 
 
-def warnings(base: Results, new: Results, ids: Sequence[str], verdict: Verdict) -> Iterator[str]:
+def warnings(base: Results, new: Results, ids: Sequence[str], verdict: Conclusion) -> Iterator[str]:
     if base.path.samefile(new.path):
         yield f"{new.path} is compared with itself."
     for run in (base, new):
@@ -49,32 +49,32 @@ def _conditions(base: Results, new: Results) -> Iterator[str]:
             yield f"The {name} differs: {old.shown} in {base.path}; {now.shown} in {new.path}."
 
 
-def _other_image(base: Result, new: Result) -> bool:
+def _other_image(base: InstanceResult, new: InstanceResult) -> bool:
     if base.digests and new.digests:
         return base.digests != new.digests
     return bool(base.images and new.images) and base.images != new.images
 
 
 def _other_verdicts(
-    base: Results, new: Results, ids: Sequence[str], verdict: Verdict
+    base: Results, new: Results, ids: Sequence[str], verdict: Conclusion
 ) -> Iterator[str]:
     """Judge again with the doubtful trials turned around."""
     results = [(base.by_id[each], new.by_id[each]) for each in ids]
 
-    def recounted(*passes: Callable[[Result], int]) -> Verdict:
+    def recounted(*passes: Callable[[InstanceResult], int]) -> Conclusion:
         pairs = (
             Pair(*(Score(count(one), one.trials) for count, one in zip(passes, both, strict=True)))
             for both in results
         )
         return judge(Counter(pairs)).verdict
 
-    def plain(result: Result) -> int:
+    def plain(result: InstanceResult) -> int:
         return result.resolved
 
-    def lucky(result: Result) -> int:
+    def lucky(result: InstanceResult) -> int:
         return result.resolved + result.errors
 
-    def unflagged(result: Result) -> int:
+    def unflagged(result: InstanceResult) -> int:
         return result.resolved - result.flagged
 
     for run, passes in ((base, (lucky, plain)), (new, (plain, lucky))):

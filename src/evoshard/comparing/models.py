@@ -5,8 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from evoshard.files.stored import Stored
-
-Verdict = Literal["improved", "inconclusive", "worse"]
+from evoshard.runs.paired import Conclusion
 
 
 class _Part(BaseModel):
@@ -74,7 +73,7 @@ class Needed(_Part):
 class Comparison(Stored):
     """Differences are the new run's figure minus the base's."""
 
-    verdict: Verdict
+    verdict: Conclusion
     sentence: str
     """The verdict in plain words, with its figures."""
     paired: int

@@ -1,18 +1,17 @@
 """How much more it would take to reach a verdict."""
 
 import math
-import statistics
 from collections.abc import Mapping
 
 from evoshard.comparing.judging import sums
 from evoshard.comparing.models import Needed
 from evoshard.comparing.permutation import Pair, common_unit
+from evoshard.runs.paired import Z_POWER
 from evoshard.runs.rates import Score, Z
 
 MOST_REPEATS = 100
 FEWEST_TASKS = 6
 """Five gains and no loss have p = 0.0625, however often they are repeated."""
-_Z_POWER = statistics.NormalDist().inv_cdf(0.8)
 
 
 def needed(pairs: Mapping[Pair, int]) -> Needed | None:
@@ -52,7 +51,7 @@ def _tasks(gap: float, fixed: float, fresh: float, step: float) -> float:
 
     All the variance between instances raises the bar, but only what is drawn afresh adds luck.
     """
-    spread = Z * math.sqrt(fixed + fresh + gap**2) + _Z_POWER * math.sqrt(fresh)
+    spread = Z * math.sqrt(fixed + fresh + gap**2) + Z_POWER * math.sqrt(fresh)
     return ((spread + math.sqrt(spread**2 + 4 * gap * step)) / (2 * gap)) ** 2
 
 

@@ -15,7 +15,7 @@ _COLUMNS = ("instance_id", "repo", "status", "reward", "flags", "cost_usd", "ima
 
 
 @dataclass
-class Result:
+class InstanceResult:
     """All the trials of one instance."""
 
     repo: str | None = None
@@ -54,8 +54,8 @@ class Results:
             )
 
 
-def _gathered(folder: RunFolder) -> dict[str, Result]:
-    results: defaultdict[str, Result] = defaultdict(Result)
+def _gathered(folder: RunFolder) -> dict[str, InstanceResult]:
+    results: defaultdict[str, InstanceResult] = defaultdict(InstanceResult)
     for batch in folder.batches():
         rows = zip(*(values(batch, name) for name in _COLUMNS), strict=True)
         for instance_id, repo, status, reward, flags, cost, image, digest in rows:

@@ -3,16 +3,12 @@
 import math
 import statistics
 from collections.abc import Sequence
-from typing import Literal
 
 from evoshard.files.settings import StrictModel
-
-Verdict = Literal["improved", "inconclusive", "worse"]
+from evoshard.runs.paired import LEVEL, Z_POWER, Conclusion, conclusion, paired_interval
+from evoshard.runs.rates import Z
 
 OVERFIT = 0.15
-_LEVEL = 0.05
-_Z = statistics.NormalDist().inv_cdf(1 - _LEVEL / 2)
-_Z_POWER = statistics.NormalDist().inv_cdf(0.8)
 # The share of tasks on which two related agents are taken to differ.
 _DISCORDANT = 0.23
 # Five gains and no loss is the least that passes the test. Where 6.7 are expected,
@@ -30,7 +26,7 @@ class Audit(StrictModel):
     interval: tuple[float, float]
     """95%. It holds 0 exactly when the verdict is inconclusive."""
     p_value: float
-    verdict: Verdict
+    verdict: Conclusion
 
 
 def audit(differences: Sequence[float]) -> Audit:
@@ -38,8 +34,10 @@ def audit(differences: Sequence[float]) -> Audit:
     # What is left of a tie after averaging must not count as a gain.
     differences = [round(each, 12) for each in differences]
     p_value = _p_value([each for each in differences if each])
-    low, high = _interval(differences)
-    if p_value > _LEVEL:
+    largest = max(map(abs, differences), default=0) or 1.0
+    squares = math.fsum(each**2 for each in differences)
+    low, high = paired_interval(len(differences), math.fsum(differences), squares, largest)
+    if p_value > LEVEL:
         low, high = min(low, 0.0), max(high, 0.0)
     return Audit(
         pairs=len(differences),
@@ -48,7 +46,7 @@ def audit(differences: Sequence[float]) -> Audit:
         difference=statistics.fmean(differences or [0]),
         interval=(low, high),
         p_value=p_value,
-        verdict="improved" if low > 0 else "worse" if high < 0 else "inconclusive",
+        verdict=conclusion(low, high),
     )
 
 
@@ -61,7 +59,7 @@ def detectable_gain(pairs: int) -> float | None:
     """The true gain that an audit finds about 4 times in 5; None if it could find none."""
     if pairs < _FEWEST_GAINS:
         return None
-    z = _Z + _Z_POWER
+    z = Z + Z_POWER
     return min(1.0, max(z * math.sqrt(_DISCORDANT / (pairs + z**2)), _EXPECTED_GAINS / pairs))
 
 
@@ -86,12 +84,3 @@ def _p_value(differences: Sequence[float]) -> float:
     gains = sum(size for size, each in zip(sizes, differences, strict=True) if each > 0) // unit
     tail = min(chances[:gains].sum(), chances[gains + 1 :].sum()) + chances[gains] / 2
     return min(1.0, 2 * float(tail))
-
-
-def _interval(differences: Sequence[float]) -> tuple[float, float]:
-    """A normal interval, after adding one full gain and one full loss to steady small samples."""
-    largest = max(map(abs, differences), default=0) or 1.0
-    padded = [*differences, largest, -largest]
-    centre = statistics.fmean(padded)
-    margin = _Z * statistics.pstdev(padded) / math.sqrt(len(padded))
-    return max(-1.0, centre - margin), min(1.0, centre + margin)

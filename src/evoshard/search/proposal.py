@@ -15,7 +15,7 @@ from evoshard.workflows.trace import NodeRun, Trajectory
 from evoshard.workflows.workflow import Workflow
 
 Operator = Literal["insert", "remove", "redirect", "parallelize", "serialize", "parameter"]
-Source = Literal["random", "telemetry", "reflection"]
+MutationSource = Literal["random", "telemetry", "reflection"]
 _Reloops = Annotated[int, Field(ge=1, le=20)]
 
 WEIGHTS: dict[Operator, float] = {
@@ -36,7 +36,7 @@ class Mutation(StrictModel):
     """The node that was added, removed or changed."""
     detail: str
     """The change in words, such as "max_steps: 20 -> 40"."""
-    source: Source = "random"
+    source: MutationSource = "random"
 
 
 class MutationSpace(StrictModel):

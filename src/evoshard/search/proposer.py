@@ -15,11 +15,11 @@ from evoshard.search.proposal import (
     Ask,
     Evidence,
     Mutation,
+    MutationSource,
     MutationSpace,
     Operator,
     Proposal,
     Proposer,
-    Source,
 )
 from evoshard.search.reflection import reflect
 from evoshard.search.repair import repair
@@ -75,7 +75,7 @@ class RandomProposer:
         return child
 
     def apply(
-        self, draft: Draft, change: Callable[[Draft], Mutation], source: Source = "random"
+        self, draft: Draft, change: Callable[[Draft], Mutation], source: MutationSource = "random"
     ) -> Proposal:
         """Change, repair and validate. What is still not right is dropped, never patched over."""
         try:

@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field
 
 from evoshard.files.settings import StrictModel
 from evoshard.files.stored import Stored
-from evoshard.search.audit import Verdict
+from evoshard.runs.paired import Conclusion
 from evoshard.search.models import Evaluation, SearchState
 from evoshard.search.proposal import Mutation
 from evoshard.studies.budget import Budget, Ledger
@@ -57,7 +57,7 @@ class StudyResult(Stored):
 
     model_config = ConfigDict(strict=True, extra="forbid")
 
-    verdict: Verdict
+    verdict: Conclusion
     train_score: float
     seed_train_score: float
     holdout_score: float | None

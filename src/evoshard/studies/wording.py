@@ -1,6 +1,6 @@
 """A study's ending in words, the same in the terminal and in its report."""
 
-from evoshard.search.audit import Verdict
+from evoshard.runs.paired import Conclusion
 from evoshard.studies.models import StopReason
 
 STOPS: dict[StopReason, str] = {
@@ -12,7 +12,7 @@ STOPS: dict[StopReason, str] = {
     "no_signal": "there was no signal: no task ever gave two different scores",
     "exhausted": "mutations gave nothing new",
 }
-VERDICTS: dict[Verdict, str] = {
+VERDICTS: dict[Conclusion, str] = {
     "improved": "The champion beats the seed on tasks that the search never saw.",
     "inconclusive": "The audit cannot tell the champion from the seed.",
     "worse": "The champion loses to the seed on tasks that the search never saw.",
