@@ -46,7 +46,7 @@ class OutOfTime(EvoshardError):
     """The deadline passed during a call."""
 
 
-class Reply(NamedTuple):
+class Completion(NamedTuple):
     text: str
     cost_usd: float | None
     input_tokens: int | None
@@ -148,7 +148,7 @@ class ChatModel(BaseModel):
         stopped: threading.Event | None = None,
         notice: Callable[[str], None] | None = None,
         **extra: object,
-    ) -> Reply:
+    ) -> Completion:
         """Ask the model. Time lost to an outage is given back to the deadline.
 
         Raises Refused for a bad key, model or setting, TransientFault once patience runs out,
@@ -227,11 +227,11 @@ class ChatModel(BaseModel):
             return cause
         raise Fault(f"{self.model} rejected a request: {cause}") from None
 
-    def _reply(self, response: Any) -> Reply:
+    def _reply(self, response: Any) -> Completion:
         usage = getattr(response, "usage", None)
         text = (response.choices[0].message.content if response.choices else "") or ""
         if not usage or not usage.total_tokens:
-            return Reply(text, None, None, None, response)
+            return Completion(text, None, None, None, response)
         tokens = usage.prompt_tokens, usage.completion_tokens
         cost = None
         if self.prices:
@@ -240,7 +240,7 @@ class ChatModel(BaseModel):
         else:
             # litellm's own figure knows of cache writes and long-context rates.
             cost = response._hidden_params.get("response_cost") or None
-        return Reply(text, cost, *tokens, response)
+        return Completion(text, cost, *tokens, response)
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

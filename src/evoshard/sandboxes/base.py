@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Setup:
+class MachineSetup:
     """How a Machine differs from what its image says."""
 
     user: str = ""
@@ -50,7 +50,7 @@ class Spec:
     memory_bytes: int | None = None
     capabilities: tuple[str, ...] = ()
     shm_bytes: int | None = None
-    setup: Setup | None = None
+    setup: MachineSetup | None = None
     """Given for a Machine, whose `workdir` may be empty for the image's own."""
 
 

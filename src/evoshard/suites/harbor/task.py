@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from evoshard.errors import Fault, listing
 from evoshard.files.stored import digest
-from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Kind, Sandbox, Setup, Spec
+from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Kind, MachineSetup, Sandbox, Spec
 from evoshard.sandboxes.machine import Machine
 from evoshard.suites.base import Grade
 from evoshard.suites.harbor import rewards, variables
@@ -89,7 +89,7 @@ class HarborTask(InPlace):
             network=spec.network and any(map(settings.is_online, phases)),
             cpus=spec.cpus or environment.cpus,
             memory_bytes=spec.memory_bytes or (environment.memory_mb or 0) << 20 or None,
-            setup=Setup(
+            setup=MachineSetup(
                 user=settings.agent.user,
                 env=variables.resolved(environment.env),
                 online=settings.is_online(environment),
