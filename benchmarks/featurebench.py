@@ -24,8 +24,8 @@ import pyarrow.parquet as pq
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from evoshard.suites.featurebench_gold import gold_patch
-from evoshard.suites.featurebench_logs import pass_rate
+from evoshard.suites.featurebench.gold import gold_patch
+from evoshard.suites.featurebench.logs import pass_rate
 from tests.suites import featurebench_tasks as made
 from tests.suites.featurebench_tasks import Ledger, git_diff, run
 from tests.suites.hub_server import HubServer

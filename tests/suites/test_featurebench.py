@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import evoshard
 from evoshard import Refused
 from evoshard.sandboxes.base import Completed
-from evoshard.suites import featurebench_logs as logs
-from evoshard.suites.featurebench_gold import gold_patch
+from evoshard.suites.featurebench import logs
+from evoshard.suites.featurebench.gold import gold_patch
 from evoshard.suites.load import load_suite
 from tests.suites import featurebench_tasks
 from tests.suites.featurebench_tasks import git_diff, run

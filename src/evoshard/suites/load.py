@@ -11,7 +11,7 @@ from evoshard.suites import hub
 from evoshard.suites.base import Instance, Source, Suite
 from evoshard.suites.columns import COLUMNS
 from evoshard.suites.custom import custom_suite, task_files
-from evoshard.suites.featurebench import featurebench_instance, is_featurebench
+from evoshard.suites.featurebench.task import featurebench_instance, is_featurebench
 from evoshard.suites.harbor.load import harbor_suite, task_folders
 from evoshard.suites.swebench import swebench_instance
 

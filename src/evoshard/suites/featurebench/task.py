@@ -19,12 +19,11 @@ from evoshard.files.diffs import file_changes, mended
 from evoshard.files.settings import validated
 from evoshard.files.stored import digest
 from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Kind, Sandbox
-from evoshard.suites import featurebench_logs as logs
-from evoshard.suites import featurebench_setup as setup
 from evoshard.suites.base import Grade, Instance
 from evoshard.suites.columns import decoded, list_in, text_in
-from evoshard.suites.featurebench_gold import gold_patch
-from evoshard.suites.featurebench_settings import RepoSettings
+from evoshard.suites.featurebench import logs, setup
+from evoshard.suites.featurebench.gold import gold_patch
+from evoshard.suites.featurebench.settings import RepoSettings
 
 _LEVEL = re.compile(r"\.lv([12])$")
 _INSTALL_SECONDS = 600

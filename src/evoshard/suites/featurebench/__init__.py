@@ -1,0 +1,1 @@
+"""FeatureBench rows."""

@@ -1,0 +1,110 @@
+"""Each page's examples run in order, in an empty folder, with the demo cut to three tasks."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+import typer
+import yaml
+
+import evoshard
+from evoshard.agents.load import load_agent
+from evoshard.cli.app import app
+from evoshard.data import DEMO
+from evoshard.flows.service.config import load_serve_config
+from tests.support import ROOT, write, write_yaml
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+COMMANDS = typer.main.get_command(app).commands
+TASKS = ("ledger-card-account", "ledger-division", "ledger-receipt")
+# A hub, a model, a cluster, a placeholder, a server that never ends, or the whole demo study.
+ONLY_PARSED = re.compile(
+    r"--tasks (verified|lite|featurebench)|mini:|--scheduler|[ @][A-Z_]{3,}\b|^evoshard serve"
+    r"|^evoshard evolve --out"
+)
+FLAGS_OF_OTHER_PROGRAMS = {"--worlds", "--seeds", "--budgets", "--whitespace", "--strict"}
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```|^    [^\n]*", "", page.read_text(), flags=re.M | re.S)
+
+
+@pytest.fixture
+def small_demo(tmp_path_factory, monkeypatch):
+    folder = shutil.copytree(DEMO / "ledger", tmp_path_factory.mktemp("demo") / "ledger")
+    content = yaml.safe_load((folder / "tasks.yaml").read_text())
+    content["tasks"] = [task for task in content["tasks"] if task["id"] in TASKS]
+    write_yaml(folder / "tasks.yaml", content)
+    monkeypatch.setattr("evoshard.suites.load.DEMO", folder.parent)
+
+
+def follow(line, cli, monkeypatch):
+    if variable := re.match(r"(\w+)=(\S+) (evoshard .*)", line):
+        monkeypatch.setenv(variable[1], variable[2])
+        line = variable[3]
+    program, *arguments = shlex.split(line, comments=True) or [""]
+    if program == "evoshard" and ONLY_PARSED.search(line):
+        COMMANDS[arguments[0]].make_context(arguments[0], arguments[1:])
+    elif program == "evoshard":
+        result = cli(*arguments)
+        assert result.code == 0, f"{line}\n{result.err}"
+        assert not re.search("^(broken|flaky):", result.out, re.M), result.out
+    elif program == "make":
+        assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
+    elif program == "python":
+        assert arguments[0].startswith("../shared") or (ROOT / arguments[0]).exists()
+    elif program in ("printf", "mkdir") and "openssl" not in line:
+        subprocess.run(line, shell=True, check=True)
+
+
+@each_page
+def test_the_examples_run(page, cli, server, small_demo, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for language, text in blocks(page):
+        if name := re.match(r"# (\S+\.\w+)\n", text):
+            path = write(name[1], text)
+            if path.name == "serve.yaml":
+                assert load_serve_config(path, {}).schedules
+            elif text.startswith(f"{name[0]}type:"):
+                assert load_agent(str(path)).identity.behaviour
+        elif language == "sh":
+            for line in text.replace("\\\n", "").splitlines():
+                follow(line, cli, monkeypatch)
+        elif language == "python":
+            exec(compile(text, page.name, "exec"), {"__name__": "example"})
+        else:
+            assert not re.search("^evoshard ", text, re.M), "commands belong in an sh block"
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", prose(path), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_every_flag_in_the_prose_exists_and_every_page_is_listed():
+    options = [option for command in COMMANDS.values() for option in command.params]
+    flags = {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
+    named = {flag for page in PAGES for flag in re.findall(r"[` ](--[a-z][a-z-]+)", prose(page))}
+    assert named - flags - {"--help"} <= FLAGS_OF_OTHER_PROGRAMS
+    assert [page for page in PAGES[1:] if f"docs/{page.name}" not in prose(PAGES[0])] == []
+
+
+def test_the_public_names_are_those_of_the_manual():
+    page = (ROOT / "docs/api.md").read_text()
+    assert [name for name in evoshard.__all__ if not re.search(rf"`{name}[`(]", page)] == []
+    functions = {"import_results" if name == "import" else name for name in COMMANDS}
+    assert functions == {name for name in evoshard.__all__ if name.islower()}
