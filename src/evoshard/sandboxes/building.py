@@ -13,12 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evoshard.errors import Fault, Stopped
+from evoshard.sandboxes.disk import check_engine_error
 
 BUILT = "evoshard-built:"
 """How the name of each image that we build starts."""
 
 _POLL_SECONDS = 0.1
-_SHOWN_BYTES = 800
+_READ_BYTES = 16 << 10
+_SHOWN_CHARACTERS = 800
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,10 @@ def build(name: str, recipe: Recipe, stopped: threading.Event) -> None:
                 process.wait()
         if exit_code == 0:
             return
-        log.seek(max(log.seek(0, os.SEEK_END) - _SHOWN_BYTES, 0))
-        last_lines = log.read().decode(errors="replace").strip().splitlines()[-6:]
+        log.seek(max(log.seek(0, os.SEEK_END) - _READ_BYTES, 0))
+        ending = log.read().decode(errors="replace")
+    check_engine_error(ending)
+    last_lines = ending[-_SHOWN_CHARACTERS:].strip().splitlines()[-6:]
     cause = "failed" if exit_code else f"took over its {recipe.seconds:g} s (build_timeout_sec)"
     raise BuildFailed(
         f"The build of {recipe.folder / 'Dockerfile'} {cause}. To see all of it: "

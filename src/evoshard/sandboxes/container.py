@@ -15,8 +15,8 @@ from docker.utils.socket import frames_iter
 
 from evoshard.errors import Stopped, TransientFault
 from evoshard.sandboxes.base import CHORE_SECONDS, COMMAND_MARK, Result, Sandbox, Spec
-from evoshard.sandboxes.disk import HAS_ROOM, DiskFull
-from evoshard.sandboxes.engine import ENGINE_DISK, ENGINE_ERRORS, asking_engine
+from evoshard.sandboxes.disk import ENGINE_DISK, HAS_ROOM, DiskFull
+from evoshard.sandboxes.engine import ENGINE_ERRORS, asking_engine
 from evoshard.sandboxes.output import BoundedOutput
 
 LABEL = "evoshard.owner"

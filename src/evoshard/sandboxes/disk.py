@@ -11,6 +11,8 @@ _LEAST_BYTES = 64 << 20
 _LEAST_SHARE = 50
 _LEAST_FILES = 16
 
+ENGINE_DISK = "The Docker engine's disk"
+
 HAS_ROOM = f"""\
 has_room() {{
     set -- $(stat -fc '%a %b %S %d %c' / 2>/dev/null)
@@ -36,6 +38,12 @@ def check_room(folder: Path) -> None:
     if (few_bytes and small_share) or (disk.f_files and disk.f_favail < _LEAST_FILES):
         raise DiskFull(f"The disk of {folder}")
     return None
+
+
+def check_engine_error(text: str) -> None:
+    """Raise DiskFull if that is the cause. Docker gives no code, only the kernel's words."""
+    if "no space left on device" in text.lower():
+        raise DiskFull(ENGINE_DISK)
 
 
 def full_disk(error: BaseException | None, *suspects: Path) -> str | None:

@@ -8,10 +8,9 @@ from docker.utils.socket import SocketError
 from urllib3.exceptions import HTTPError
 
 from evoshard.errors import TransientFault
-from evoshard.sandboxes.disk import DiskFull
+from evoshard.sandboxes.disk import check_engine_error
 
 ENGINE_ERRORS = (DockerException, SocketError, HTTPError, OSError)
-ENGINE_DISK = "The Docker engine's disk"
 
 
 @contextlib.contextmanager
@@ -20,7 +19,6 @@ def asking_engine(purpose: str) -> Iterator[None]:
         yield
     except ENGINE_ERRORS as error:
         cause = getattr(error, "explanation", None) or error
-        # The engine's errors have no codes, and this is the kernel's wording.
-        if isinstance(error, DockerException) and "no space left on device" in str(cause).lower():
-            raise DiskFull(ENGINE_DISK) from error
+        if isinstance(error, DockerException):
+            check_engine_error(str(cause))
         raise TransientFault(f"Docker could not {purpose}: {cause}") from error
