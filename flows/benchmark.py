@@ -1,6 +1,5 @@
 """shard -> run -> score -> merge"""
 
-import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +38,13 @@ def retry(folder: Path, changes: dict[str, Any] | None = None) -> Summary:
 def check(runs: list[RunConfig]) -> CheckResult:
     """Run what `plan_check` gives, and name the tasks that cannot tell a fix from none."""
     for config in runs:
-        with contextlib.suppress(WorkRemains):  # The result names those tasks.
-            complete(shard(config))
+        run = shard(config)
+        try:
+            complete(run)
+        except WorkRemains:
+            # The result names the tasks with errors, but knows nothing of those that never ran.
+            if not all(map(run.is_recorded, run.shards)):
+                raise
     return read_check(runs)
 
 

@@ -3,6 +3,8 @@ import json
 import pytest
 
 import evoshard
+from evoshard.runs import trials
+from evoshard.sandboxes.disk import DiskFull
 from tests.support import WRONG, write
 
 pytestmark = pytest.mark.usefixtures("server")
@@ -35,6 +37,17 @@ def test_check_names_each_task_that_cannot_tell_a_fix_from_none(project, cli, tm
         0,
         "broken: always-passes: a patch with no fix passes.",
     )
+
+
+@pytest.mark.parametrize("half", ["noop", "gold"])
+def test_a_check_that_is_cut_short_gives_no_findings(project, monkeypatch, half):
+    def check_room(folder):
+        if folder.name == half:
+            raise DiskFull("The disk")
+
+    monkeypatch.setattr(trials, "check_room", check_room)
+    with pytest.raises(evoshard.WorkRemains, match="The disk is full"):
+        evoshard.check(project.tasks(test_command="true"))
 
 
 def test_real_tasks_are_sound(rebuilt):

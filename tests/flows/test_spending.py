@@ -28,7 +28,7 @@ def test_the_cap_stops_new_trials_and_a_higher_one_goes_on(project, cli, tmp_pat
     assert len(Path("paid").read_text()) == 4
     done = cli("retry", "moved", "--max-cost", 0.5)
     assert (done.code, len(Path("paid").read_text())) == (0, 5)
-    assert "Cost: $0.50." in done.out
+    assert "Cost: $0.50, or $0.10 for each resolved task." in done.out
 
     write("tools/agent.sh", "true")
     with pytest.raises(Refused, match="agent configuration differs"):

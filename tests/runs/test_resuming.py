@@ -5,7 +5,8 @@ import pytest
 
 import evoshard
 from evoshard import Refused, RunConfig
-from evoshard.runs.opening import open_run
+from evoshard.runs.folder import RunFolder
+from evoshard.runs.opening import open_run, stored_config
 from tests.support import FIX, WRONG, predictions, records, run_plainly, statuses, write
 
 
@@ -45,6 +46,33 @@ def test_a_moved_folder_resumes_with_moved_tasks_and_does_only_what_is_left(sett
     run_plainly(**settings | {"tasks": "moved", "out": "elsewhere", "workers": 1})
     assert records("elsewhere")[0] == kept
     assert statuses("elsewhere") == {"a": "resolved", "b": "unresolved"}
+
+
+def test_a_timeout_never_passes_for_one_at_a_raised_limit(project):
+    run_plainly(tasks=project.tasks(test_command="sleep 9"), agent="gold", out="o", timeout=0.1)
+    retried = open_run(stored_config(RunFolder(Path("o")), {"timeout": 50}), retry=True)
+    assert RunFolder(Path("o")).manifest.conditions.timeout == 0.1
+    with retried.working():
+        pass
+    assert [shard.state for shard in evoshard.status("o").shards] == ["stopped"]
+    with pytest.raises(Refused, match="1 unscored rollout: a"):
+        evoshard.merge(["o"], "whole")
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("runs/first/run.json", "is a file"),
+        ("study", "is a study"),
+        ("runs", "has no run.json .did you mean runs/first"),
+        ("runs/frist", "does not exist .did you mean first"),
+    ],
+)
+def test_what_is_no_runs_folder_is_told_apart(path, cause):
+    write("runs/first/run.json", "")
+    write("study/study.json", "")
+    with pytest.raises(Refused, match=cause):
+        evoshard.status(path)
 
 
 def test_someone_elses_folder_is_left_alone(settings):

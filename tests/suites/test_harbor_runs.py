@@ -7,9 +7,9 @@ import pytest
 from docker.errors import ImageNotFound
 
 import evoshard
-from evoshard import WorkRemains
+from evoshard import Refused, WorkRemains
 from evoshard.runs.config import RunConfig
-from evoshard.runs.opening import open_run
+from evoshard.runs.opening import open_run, stored_config
 from evoshard.sandboxes.building import BUILT
 from evoshard.suites.load import load_suite
 from tests.suites.harbor_tasks import JSON, TXT, rewarding, run_at_once, write_task
@@ -159,6 +159,20 @@ def test_a_failed_build_is_named_and_not_repeated(server, building):
         assert '"attempts":1' in record
         assert "/environment/Dockerfile failed" in record
         assert "no such 42" in record
+
+
+def test_a_build_that_meets_a_full_disk_stops_the_run_with_no_error_recorded(server, building):
+    write_task("a", "true", files={"environment/Dockerfile": f"{building}RUN ls / >/dev/full\n"})
+    with pytest.raises(WorkRemains, match="The Docker engine's disk is full"):
+        evoshard.run(tasks="tasks", agent="empty", out="o")
+    assert not any(evoshard.status("o").counts.values())
+
+
+def test_the_time_limit_of_a_run_cannot_be_raised_afterwards():
+    write_task("a", "true")
+    folder = open_run(RunConfig(tasks="tasks", agent="empty", out="o", timeout=5)).folder
+    with pytest.raises(Refused, match=r"--timeout differs(?s:.*)cannot be run again"):
+        open_run(stored_config(folder, {"timeout": 50}), retry=True)
 
 
 def test_the_demo_agent_and_a_study_run_on_a_harbor_suite(server, building):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from evoshard.errors import Refused
+from evoshard.errors import Refused, listing, suggestion
 from evoshard.files import atomic
 from evoshard.files.settings import write_yaml
 from evoshard.files.stored import Damaged
@@ -86,10 +86,7 @@ class RunFolder(TrialFolder):
         try:
             return Manifest.load(self.manifest_path)
         except (FileNotFoundError, NotADirectoryError):
-            cause = "has no run.json" if self.path.exists() else "does not exist"
-            raise Refused(
-                f"{self.path} {cause}. Give a folder that `run`, `merge` or `import` made."
-            ) from None
+            raise Refused(_why_no_run(self.path)) from None
         except OSError as error:
             raise Refused(f"{self.manifest_path} cannot be read: {error.strerror}.") from None
         except Damaged as damage:
@@ -118,17 +115,30 @@ class RunFolder(TrialFolder):
         return "./inputs/agent.yaml"
 
     def records(self, shards: Iterable[Shard]) -> Iterator[Record]:
-        """The records that these shards have so far. A damaged one counts as not there."""
+        """These shards' records so far. A damaged or outdated one counts as not there."""
         for shard in shards:
             for trial in self.manifest.trials(shard):
-                if record := Record.load_if_whole(self.record_path(trial)):
+                record = Record.load_if_whole(self.record_path(trial))
+                if record and not self.manifest.outdates(record):
                     yield record
 
     def batches(self) -> "Iterator[pa.RecordBatch]":
         """The records so far, of a folder of any kind."""
         if self.is_finished():
-            return read_batches(self.records_path)
+            return self.result_batches()
         return to_batches(self.records(self.started_shards()))
+
+    def result_batches(self) -> "Iterator[pa.RecordBatch]":
+        """Those of `records.parquet`. Raises Damaged, with the remedy."""
+        remedy = "Copy it again from where it was made"
+        if self.manifest.kind == "run":
+            remedy += f", or write it anew with `evoshard retry {self.path}`"
+        if not self.records_path.exists():
+            raise Damaged(f"{self.records_path} is missing. {remedy}.")
+        try:
+            yield from read_batches(self.records_path)
+        except Damaged as damage:
+            raise Damaged(f"{damage} {remedy}.") from None
 
     def is_finished(self) -> bool:
         return self.manifest.kind != "run" or self.records_path.exists()
@@ -195,6 +205,23 @@ class RunFolder(TrialFolder):
 
     def _shard_lock(self, shard: Shard) -> FileLock:
         return FileLock(self._shards / f"{shard_name(shard.index)}.lock", thread_local=False)
+
+
+def _why_no_run(path: Path) -> str:
+    remedy = "Give a folder that `run`, `merge` or `import` made."
+    if path.is_file():
+        return (
+            f"{path} is a file, and a run is a folder. Give its folder; "
+            "`evoshard import` makes one from another tool's report."
+        )
+    if (path / "study.json").exists():
+        return f"{path} is a study. `evoshard report` shows it, and `evoshard evolve` resumes it."
+    if not path.exists():
+        beside = (each.parent.name for each in path.parent.glob("*/run.json"))
+        return f"{path} does not exist{suggestion(path.name, beside)}. {remedy}"
+    inside = sorted(each.parent for each in path.glob("*/run.json"))
+    hint = f" (did you mean {listing(inside, 3)}?)" if inside else ""
+    return f"{path} has no run.json{hint}. {remedy}"
 
 
 def _folder_name(instance_id: str) -> str:

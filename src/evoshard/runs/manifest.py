@@ -13,7 +13,7 @@ from evoshard.errors import listing
 from evoshard.files.stored import Stored
 from evoshard.runs.config import Conditions
 from evoshard.runs.plan import Plan, Shard
-from evoshard.runs.records import Trial
+from evoshard.runs.records import Record, Trial
 from evoshard.suites.base import Source
 
 
@@ -41,6 +41,12 @@ class Manifest(Stored):
 
     def trials(self, shard: Shard) -> list[Trial]:
         return [Trial(each, repeat) for each in shard.ids for repeat in range(self.repeats)]
+
+    def outdates(self, record: Record) -> bool:
+        """Whether its patch timed out at a limit that has been raised since."""
+        if record.status != "timeout" or record.patch is None or not self.conditions:
+            return False
+        return record.test_seconds is not None and record.test_seconds < self.conditions.timeout
 
 
 class Fact(NamedTuple):

@@ -14,7 +14,7 @@ from evoshard.files.stored import Damaged
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.manifest import Manifest, differences, unknowns
 from evoshard.runs.plan import Plan
-from evoshard.runs.records import Record, Trial, parquet_writer, read_batches, to_batches, values
+from evoshard.runs.records import Record, Trial, parquet_writer, to_batches, values
 from evoshard.runs.summary import Summary, Tally
 
 if TYPE_CHECKING:
@@ -82,20 +82,13 @@ class _Ledger:
                         self._digests[image].setdefault(digest, name)
                 yield batch
         except Refused as refusal:
-            remedy = " Copy it again from where it was made"
-            if folder.manifest.kind == "run":
-                remedy += f", or write it anew with `evoshard retry {name}`"
-            self.problems.append(
-                f"{refusal}{remedy}." if isinstance(refusal, Damaged) else str(refusal)
-            )
+            self.problems.append(str(refusal))
             shards = folder.started_shards() or folder.manifest.plan.shards
             self._explained.update(*map(folder.manifest.trials, shards))
 
     def _batches(self, folder: RunFolder) -> "Iterator[pa.RecordBatch]":
-        if folder.records_path.exists():
-            return read_batches(folder.records_path)
         if folder.is_finished() or folder.summary_path.exists():
-            raise Damaged(f"{folder.records_path} is missing.")
+            return folder.result_batches()
         return to_batches(self._records_so_far(folder))
 
     def _records_so_far(self, folder: RunFolder) -> Iterator[Record]:
@@ -103,7 +96,10 @@ class _Ledger:
         for shard in folder.started_shards():
             for trial in folder.manifest.trials(shard):
                 try:
-                    yield Record.load(folder.record_path(trial))
+                    if folder.manifest.outdates(record := Record.load(folder.record_path(trial))):
+                        unscored.append(trial)
+                    else:
+                        yield record
                 except FileNotFoundError:
                     if folder.rollout_path(trial).exists():
                         unscored.append(trial)

@@ -62,7 +62,7 @@ def open_run(config: RunConfig, *, retry: bool = False) -> Run:
             new.save_manifest(manifest.model_copy(update={"settings": settings}))
             new.start_shards(shards)
     except atomic.FolderTaken:
-        _check_resume(folder, manifest, config.max_cost, may_raise_timeout=retry)
+        _check_resume(folder, manifest, retry=retry, in_place=instances[0].in_place)
         if agent.definition and not retry:  # Its address or its prices may have been corrected.
             folder.keep_agent(agent.definition)
     run = Run(config, folder, bench, agent, shards, notices)
@@ -100,15 +100,13 @@ def _settings(config: RunConfig, agent: Agent, folder: RunFolder) -> dict[str, A
     return settings
 
 
-def _check_resume(
-    folder: RunFolder, wanted: Manifest, max_cost: float | None, *, may_raise_timeout: bool
-) -> None:
+def _check_resume(folder: RunFolder, wanted: Manifest, *, retry: bool, in_place: bool) -> None:
     if not folder.manifest_path.exists() or folder.manifest.kind != "run":
         raise Refused(f"{folder.path} exists, and is not a run's folder. Choose another --out.")
     stored = folder.manifest
     assert stored.conditions and wanted.conditions
     raised = wanted.conditions.timeout > stored.conditions.timeout
-    if raised and may_raise_timeout:
+    if raised and retry and not in_place:
         conditions = stored.conditions.model_copy(update={"timeout": wanted.conditions.timeout})
         stored = stored.model_copy(update={"conditions": conditions})
     found = list(differences({str(folder.path): stored, "this command": wanted}))
@@ -119,15 +117,11 @@ def _check_resume(
             found.append(f"predictions differ: only one file has {listing(changed)}.")
     if found:
         remedy = _ELSEWHERE
-        if raised and not may_raise_timeout:
+        if raised and in_place:
+            remedy += " A Harbor trial's tests cannot be run again, since its container is gone."
+        elif raised and not retry:
             remedy += f" To raise the limit alone: `evoshard retry {folder.path} --timeout S`."
         raise Refused(*found, f"{folder.path} holds another run. {remedy}")
-    # A later `retry` has to go by the cap that was given last.
-    if stored.settings.get("max_cost") != max_cost:
-        stored = stored.model_copy(update={"settings": stored.settings | {"max_cost": max_cost}})
-    if stored is not folder.manifest:
-        with folder.result_lock():
-            folder.save_manifest(stored)
 
 
 def _plan_differences(stored: Plan, wanted: Plan) -> list[str]:

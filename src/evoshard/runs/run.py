@@ -52,6 +52,7 @@ class Run:
                 self.folder.start_shards(self.shards)
                 if done.total() < total:
                     self.folder.withdraw_result()
+                self._keep_limits()
             if self.config.max_cost is not None:
                 self.trials.spending.recall(self.folder.spent_paths())
             listener().begin(total, done.total(), done[True])
@@ -70,10 +71,14 @@ class Run:
         instances = (self.bench.suite.instances[each] for each in shard.ids)
         return [
             Trial(instance.id, repeat)
-            for _, group in itertools.groupby(instances, lambda each: (each.repo, each.version))
+            for _, group in itertools.groupby(instances, lambda each: each.group)
             for repeat, instance in itertools.product(range(self.config.repeats), group)
             if (instance.id, repeat) not in done
         ]
+
+    def is_recorded(self, shard: Shard) -> bool:
+        """Whether each of the shard's trials has a record, if only of an error."""
+        return sum(1 for _ in self.folder.records([shard])) == len(shard.ids) * self.config.repeats
 
     def mind_the_cost(self) -> None:
         """Halt the bench if the cap is reached."""
@@ -104,6 +109,14 @@ class Run:
         """The images that the folder's trials have been scored in."""
         records = self.folder.records(self.folder.started_shards())
         return {r.image: r.image_digest for r in records if r.image and r.image_digest}
+
+    def _keep_limits(self) -> None:
+        """A later `retry` has to go by the time limit and the cap that were given last."""
+        stored = self.folder.manifest
+        settings = stored.settings | {"max_cost": self.config.max_cost}
+        now = stored.model_copy(update={"conditions": self.bench.conditions, "settings": settings})
+        if now != stored:
+            self.folder.save_manifest(now)
 
     def _all_records(self, shards: Sequence[Shard]) -> Iterator[Record]:
         digests: dict[str, str] = {}

@@ -82,7 +82,7 @@ class Trials:
             return None
         instance = self.bench.suite.instances[trial.instance_id]
         rollout = self.rollout(trial)
-        idle = not rollout.patch if rollout else self.agent.is_idle(instance)
+        idle = (rollout.verdict or not rollout.patch) if rollout else self.agent.is_idle(instance)
         return None if idle else self.bench.image_of(instance)
 
     def keeping_image(self, trial: Trial) -> contextlib.AbstractContextManager[None]:
