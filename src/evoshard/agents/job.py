@@ -15,7 +15,7 @@ from evoshard.errors import Stopped
 from evoshard.sandboxes.base import Completed, Sandbox
 from evoshard.workflows.trace import AgentExit, Message
 
-MAX_FILE_BYTES = 64 << 20
+_MAX_READ_BYTES = 64 << 20
 
 Result = TypeVar("Result")
 Number = TypeVar("Number", int, float)
@@ -87,7 +87,7 @@ class Job:
     def read(self, path: str) -> bytes:
         """A file of the sandbox, by its path from the repository."""
         command = f"cat -- {shlex.quote(path)}"
-        done = self.sandbox.run(command, timeout=self._seconds_left(), keep_bytes=MAX_FILE_BYTES)
+        done = self.sandbox.run(command, timeout=self._seconds_left(), keep_bytes=_MAX_READ_BYTES)
         if done.exit_code != 0 or done.truncated:
             raise OSError(f"{path} cannot be read: {done.text[-200:].strip()}")
         return done.output

@@ -14,7 +14,7 @@ from evoshard.files.stored import digest
 
 _LEFT_OUT = {".git", "__pycache__"}
 # Any fixed time will do, but zip files, and so wheels, cannot hold one before 1980.
-_MODIFIED = 1_577_836_800
+MODIFIED = 1_577_836_800
 
 
 class Tree:
@@ -52,7 +52,7 @@ class Tree:
         with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
             for path in paths:
                 entry = tarfile.TarInfo(str(path.relative_to(self.root)))
-                entry.mtime, entry.mode = _MODIFIED, 0o755
+                entry.mtime, entry.mode = MODIFIED, 0o755
                 if path.is_symlink():
                     entry.type, entry.linkname = tarfile.SYMTYPE, str(path.readlink())
                     archive.addfile(entry)

@@ -13,12 +13,12 @@ from pathspec import GitIgnoreSpec
 from evoshard.errors import Fault, Refused
 from evoshard.files.stored import digest
 from evoshard.files.text import read_text
+from evoshard.suites.tree import MODIFIED
 
 MAX_UPLOAD_BYTES = 2**30
 _IGNORE = ".harborignore"
 # These come and go as people look at a task, and must not make it another.
 _LITTER = {"__pycache__", ".DS_Store"}
-_MODIFIED = 1_577_836_800
 
 _Rules = tuple[tuple[Path, GitIgnoreSpec], ...]
 
@@ -56,7 +56,7 @@ class Folder:
         with tarfile.open(fileobj=packed, mode="w") as archive:
             for path in self._paths():
                 entry, content = tarfile.TarInfo(self._name(path)), b""
-                entry.mtime, entry.mode = _MODIFIED, 0o755
+                entry.mtime, entry.mode = MODIFIED, 0o755
                 if path.is_symlink():
                     entry.type, entry.linkname = tarfile.SYMTYPE, str(path.readlink())
                 elif path.is_dir():
