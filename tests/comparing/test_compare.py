@@ -149,3 +149,13 @@ def test_runs_that_cannot_be_compared_are_refused_with_every_cause(cli):
     done = cli("compare", "one", "absent")
     assert done.code == 2 and "one/records.parquet is damaged" in done.err
     assert "absent does not exist" in done.err
+
+
+def test_partial_credit_that_an_import_lacks_is_unknown_and_not_0(cli):
+    stored("imported", "--+", kind="import")
+    stored("new", "---", lambda instance_id: {"reward": 0.6})
+    found = compare("imported", "new")
+    assert (found.base.mean_reward, found.new.mean_reward) == (None, pytest.approx(0.6))
+    assert "mean reward unknown" in cli("compare", "imported", "new").out
+    page = evoshard.report("new", "page.html", baseline="imported")
+    assert '<td class="number minor">unknown</td>' in page.read_text()

@@ -87,6 +87,7 @@ def _side(run: Results, ids: Sequence[str], costed: Sequence[str]) -> Side:
     resolved = sum(each.resolved for each in results)
     costs = {each: cost for each in ids if (cost := run.by_id[each].cost) is not None}
     per_trial = [costs[each] / run.by_id[each].trials for each in costed]
+    mean_reward = statistics.fmean(each.reward / each.trials for each in results)
     all_known = len(costs) == len(ids)
     return Side(
         folder=str(run.path),
@@ -97,7 +98,7 @@ def _side(run: Results, ids: Sequence[str], costed: Sequence[str]) -> Side:
         resolved=resolved,
         resolve_rate=statistics.fmean(each.rate for each in scores),
         interval=interval(scores),
-        mean_reward=statistics.fmean(each.reward / each.trials for each in results),
+        mean_reward=None if any(each.unrewarded for each in results) else mean_reward,
         errors=sum(each.errors for each in results),
         flagged=sum(each.flagged for each in results),
         cost_per_trial_usd=statistics.fmean(per_trial) if per_trial else None,

@@ -23,7 +23,8 @@ class Side(_Part):
     resolved: int
     resolve_rate: float
     interval: tuple[float, float]
-    mean_reward: float
+    mean_reward: float | None
+    """None if the partial credit of any trial is not known."""
     errors: int
     """Trials with status `error`. They count as not resolved."""
     flagged: int

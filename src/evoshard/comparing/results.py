@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evoshard.errors import Refused
-from evoshard.files.stored import Damaged
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.rates import Score
 from evoshard.runs.records import values
@@ -25,6 +24,8 @@ class InstanceResult:
     flagged: int = 0
     """Resolved trials with a flag."""
     reward: float = 0.0
+    unrewarded: int = 0
+    """Failed trials whose partial credit is not known, as in an import. They add 0 to `reward`."""
     cost: float | None = 0.0
     """None if that of any trial is unknown."""
     images: set[str] = field(default_factory=set)
@@ -41,13 +42,7 @@ class Results:
     def __init__(self, path: Path) -> None:
         folder = RunFolder(path)
         self.path, self.manifest, self.finished = path, folder.manifest, folder.is_finished()
-        try:
-            self.by_id = _gathered(folder)
-        except Damaged as damage:
-            remedy = "Copy it again from where it was made"
-            if self.manifest.kind == "run":
-                remedy += f", or write it anew with `evoshard retry {path}`"
-            raise Damaged(f"{damage} {remedy}.") from None
+        self.by_id = _gathered(folder)
         if not self.by_id:
             raise Refused(
                 f"{path} has no finished trial. Wait for its run, or use `evoshard retry {path}`."
@@ -66,6 +61,7 @@ def _gathered(folder: RunFolder) -> dict[str, InstanceResult]:
             result.errors += status == "error"
             result.flagged += status == "resolved" and bool(flags)
             result.reward += credit(status, reward)
+            result.unrewarded += reward is None and status in ("unresolved", "timeout")
             result.cost = None if cost is None or result.cost is None else result.cost + cost
             if image:
                 result.images.add(image)

@@ -50,7 +50,8 @@ def side(run: Side, partial_credit: bool) -> str:
     name = f"{run.folder} ({run.agent})" if run.agent else run.folder
     text = f"{name} resolved {run.resolved:,} of {run.trials:,}, {run.resolve_rate:.1%}"
     if partial_credit:
-        text += f"; mean reward {run.mean_reward:.1%}"
+        reward = "unknown" if run.mean_reward is None else f"{run.mean_reward:.1%}"
+        text += f"; mean reward {reward}"
     if run.errors:
         text += f"; {counted(run.errors, 'error')} counted as not resolved"
     if run.cost_per_resolved_usd:
