@@ -209,3 +209,13 @@ def test_a_new_file_that_is_not_utf8_becomes_a_patch_that_is(parts):
     assert (folder / "new file").read_bytes() == content
     assert "a + b" in (folder / "calc.py").read_text()
     shutil.rmtree(folder)
+
+
+def test_export_and_import_give_no_advice_that_does_not_apply(project, cli):
+    tasks = project.tasks("a", "b")
+    run_plainly(tasks=tasks, agent=predictions("p.jsonl", {"a": FIX}), ids="p.jsonl", out="run")
+    assert "an export is a folder" in cli("export", "run", "--out", "preds.jsonl").err
+    assert cli("export", "run", "--out", "out").err == ""
+    assert "Left out" not in cli("import", "out", "--tasks", tasks, "--out", "back").err
+    export("run", "entry", leaderboard=True)
+    assert "not SWE-bench's" in cli("import", "entry", "--tasks", tasks, "--out", "again").err

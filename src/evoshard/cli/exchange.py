@@ -23,7 +23,7 @@ class _Notes(Listener):
 
 @commands.command()
 def merge(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders to merge.")],
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR", help="Folders to merge.")],
     out: NewFolder,
     tasks: Annotated[
         str | None,
@@ -73,7 +73,7 @@ def import_results(
     display.show_summary(summary, out)
 
 
-@commands.command()
+@commands.command(short_help="Write a run in the official formats, and as CSV.")
 def export(
     folder: Folder,
     out: NewFolder,
@@ -102,4 +102,5 @@ def export(
         if paths:
             display.say(f"{label}: {listing(paths, 3)}")
     if leaderboard:
-        display.say("A submission also needs metadata.yaml, README.md and trajectories in trajs/.")
+        lacking = "" if any(out.rglob("trajs/*.json")) else ", and trajectories in trajs/"
+        display.say(f"A submission also needs metadata.yaml and README.md{lacking}.")

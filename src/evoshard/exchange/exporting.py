@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from evoshard.errors import Refused, counted, listing
-from evoshard.exchange import patches
+from evoshard.exchange import official, patches
 from evoshard.exchange.spreadsheet import write_csv
 from evoshard.exchange.writing import Writer
 from evoshard.files import atomic
@@ -48,6 +48,11 @@ def export_folder(
     manifest = folder.manifest
     if not folder.is_finished():
         raise Refused(f"{path} is not finished. Wait for it, or run `evoshard retry {path}`.")
+    if out.suffix.lower() in (".json", ".jsonl", ".csv"):
+        raise Refused(
+            f"--out {out} is a file's name, but an export is a folder, with predictions.jsonl and "
+            f"records.csv in it. Give a name like {out.with_suffix('')}."
+        )
     if suite and suite.source.digest != manifest.source.digest:
         raise Refused(
             f"{path} was not made with the tasks in {suite.name}, but with "
@@ -71,14 +76,14 @@ def export_folder(
             writers[record.repeat].add(record, log, trajectory)
             trials += 1
             patched += bool(record.patch)
-            graded += bool(record.patch) and record.broken_tests is not None
+            graded += _could_list_tests(record, log)
             for remark in _remarks(record, log):
                 remarks[remark].append(trial)
         if leaderboard and not patched:
-            raise Refused(
-                f"{path} holds no patches, which a submission needs. "
-                "Import the report together with its logs."
-            )
+            remedy = "Import the report together with its logs."
+            if manifest.conditions:
+                remedy = "Leave out --leaderboard to export its verdicts."
+            raise Refused(f"{path} holds no patches, which a submission needs. {remedy}")
         for writer in writers.values():
             writer.finish(manifest.model_copy(update={"settings": {}}))
         if not leaderboard:
@@ -120,6 +125,12 @@ def _remarks(record: Record, log: bytes | None) -> Iterator[str]:
         yield _FLAGGED
     if record.status == "error":
         yield _FAULTS
+
+
+def _could_list_tests(record: Record, log: bytes | None) -> bool:
+    """Only SWE-bench's reports do. Our logs of its tasks have markers; imported ones may not."""
+    is_swebench = record.attempts is None or official.START in (log or b"")
+    return is_swebench and bool(record.patch) and record.broken_tests is not None
 
 
 def _read(folder: RunFolder, stored: str | None) -> bytes | None:

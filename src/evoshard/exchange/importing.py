@@ -81,7 +81,9 @@ def import_into(
             manifest = manifest.model_copy(update={"unchecked": tuple(unchecked)})
         folder.save_manifest(manifest)
         summary = folder.save_result(records)
-    for notice in (*_coverage(repeats, ids, wanted, summary), *remarks.notices()):
+    # An export is of a finished folder, so the tasks that it lacks were never due.
+    expected = ids if exported and due is None else wanted
+    for notice in (*_coverage(repeats, ids, expected, summary), *remarks.notices()):
         listener().notice(notice)
     return summary
 
@@ -107,8 +109,9 @@ def _check(found: Found, paths: Sequence[Path], suite: Suite, due: Sequence[str]
         command = ["--tasks", suite.name, "--agent", str(source)]
         raise Refused(
             f"{listing(paths)} has patches, but no verdicts. Name the harness's report or logs as "
-            f"well, or score them with `evoshard run {shlex.join(command)} --out DIR`. "
-            "Either way the costs in mini-swe-agent's trajectories are kept."
+            f"well, or score them with `evoshard run {shlex.join(command)} --out DIR`."
+            + " Either way the costs in its trajectories are kept."
+            * bool(found.attempts)
         )
     if due is None:
         for shelf in found.verdicts:

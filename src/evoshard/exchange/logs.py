@@ -31,6 +31,7 @@ _STARTED = re.compile(rf"^({_TIME}) - INFO - Container for \S+ started", re.M)
 _STAMP = re.compile(rf"^({_TIME}) - ", re.M)
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Timeout|NotFound): .*", re.M)
 _CUT_OFF = re.compile(rb"\nTimeout error: (\d+) seconds exceeded\.\s*$")
+_OTHER_TASKS = "the tasks are not SWE-bench's"
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Logged:
     """Whether the harness took it for resolved, if it said."""
     regraded: bool
     obstacle: str | None
-    """Why a log with markers could not be regraded."""
+    """Why it could not be regraded, other than for a lack of markers."""
 
 
 def read_logs(files: dict[str, Path], instance: Instance) -> Logged:
@@ -54,7 +55,7 @@ def read_logs(files: dict[str, Path], instance: Instance) -> Logged:
     verdict = _stored(files.get(official.REPORT), instance.id) or _ending(story, output, patch)
     stored = None if verdict.status == "error" else verdict.status == "resolved"
 
-    regraded, obstacle = False, None
+    regraded, obstacle = False, None if isinstance(instance, SweBenchInstance) else _OTHER_TASKS
     # Logs from before the markers cannot be regraded: today's grader fails them all.
     if official.START in output and official.END in output and verdict.status != "timeout":
         try:
@@ -73,7 +74,7 @@ def read_logs(files: dict[str, Path], instance: Instance) -> Logged:
 
 def _regraded(instance: Instance, output: bytes, truncated: bool) -> Verdict:
     if not isinstance(instance, SweBenchInstance):
-        raise Fault("the tasks are not SWE-bench's")
+        raise Fault(_OTHER_TASKS)
     if instance.obstacle("docker"):
         raise Fault("the tasks cannot be scored here, as with rows from before swebench 5")
     grade = instance.grade(Completed(0, output, truncated, 0))
