@@ -85,3 +85,21 @@ def test_quick_commands_import_nothing_heavy():
         assert "evoshard.api" in imported
         assert not imported & {"prefect", "swebench", "datasets", "docker"}
     assert json.loads(out)["counts"]["resolved"] == 1
+
+
+def test_an_argument_in_the_wrong_place_is_named_for_what_it_is(cli):
+    write("mine/run.json", "{}")
+    assert "evoshard retry mine" in cli("run", "mine").err
+    assert "Give the folder first" in cli("show", "some-task", "mine").err
+    assert "Give it to `evolve`" in cli("run", write("s.yaml", "budget: 40\n")).err
+    assert "Give it as --agent" in cli("run", write("w.yaml", "start_node: a\n")).err
+    write("study/study.json", "{}")
+    assert "with --out study" in cli("evolve", "study").err
+
+
+def test_the_help_cuts_no_commands_line_short(cli):
+    assert "..." not in cli("--help").out.partition("Commands:")[2]
+
+
+def test_check_passes_its_disk_budget_on(cli):
+    assert "Write it like" in cli("check", "--tasks", "demo", "--disk-budget", "lots").err

@@ -1,7 +1,9 @@
 """The commands that show results."""
 
+import os
 from pathlib import Path
 
+from evoshard.errors import Refused
 from evoshard.files.text import StrPath
 from evoshard.reports.lookup import TrialView, find_trial
 from evoshard.runs.folder import RunFolder
@@ -9,6 +11,8 @@ from evoshard.runs.folder import RunFolder
 
 def show(folder: StrPath, instance_id: str, *, repeat: int | None = None) -> TrialView:
     """One trial of a run, by default its first repeat. Raises WorkRemains if it is not finished."""
+    if not Path(folder).exists() and os.path.isdir(instance_id):  # noqa: PTH112
+        raise Refused(f"{instance_id} is a folder, and {folder} is not. Give the folder first.")
     return find_trial(RunFolder(Path(folder)), instance_id, repeat)
 
 

@@ -25,6 +25,7 @@ from evoshard.suites.load import load_suite
 class _Limits(TypedDict, total=False):
     workers: int | None
     timeout: float | None
+    disk_budget: str | int | None
 
 
 class CheckOptions(_Limits, total=False):
@@ -45,7 +46,6 @@ class RetryOptions(_Limits, total=False):
     retry_delay: float | None
     rescore_timeouts: bool | None
     max_cost: float | None
-    disk_budget: str | int | None
     scheduler: str | None
 
 

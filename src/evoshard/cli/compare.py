@@ -16,7 +16,7 @@ commands = typer.Typer()
 _STYLES = {"improved": "bold green", "inconclusive": "bold", "worse": "bold red"}
 
 
-@commands.command()
+@commands.command(short_help="Say whether a run is better than another.")
 def compare(
     base: Annotated[Path, typer.Argument(metavar="BASE", help="The folder of the run to beat.")],
     new: Annotated[Path, typer.Argument(metavar="NEW", help="The folder of the run to judge.")],

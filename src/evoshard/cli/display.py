@@ -81,7 +81,7 @@ def show_summary(summary: Summary, folder: Path) -> None:
     if summary.errors:
         say(f"Errors, counted as not resolved: {listing(summary.errors)}", "red")
     if summary.unchecked:
-        say(f"Not compared, as an import does not record it: {listing(summary.unchecked)}.")
+        say(f"Not checked, as an import does not record it: {listing(summary.unchecked)}.")
     say(f"Records: {folder}")
 
 

@@ -24,7 +24,7 @@ commands = typer.Typer()
 @commands.command()
 def evolve(
     study: Annotated[
-        Path | None, typer.Argument(metavar="[STUDY.yaml]", help="Settings; flags win over it.")
+        Path | None, typer.Argument(metavar="STUDY.yaml", help="Settings; flags win over it.")
     ] = None,
     out: Annotated[
         Path | None, _flag("DIR", "The study's folder. If it holds this study, the study resumes.")
@@ -69,6 +69,11 @@ def evolve(
         if random_seed is not None:
             raise Refused(f"--seed {seed} and --random-seed both set the random seed. Keep one.")
         flags["random_seed"] = int(seed)
+    if study and StudyFolder(study).manifest_path.is_file():
+        raise Refused(
+            f"{study} is a study's folder, not a YAML file. "
+            f"To resume it, repeat the command that started it, with --out {study}."
+        )
     config = load_study(study or default_study(flags), flags)
     hint = "To resume, run the same command again."
     with display.following(lambda: say(hint, "bold"), live_progress):

@@ -53,7 +53,7 @@ def show(
         trial.show_trial(view)
 
 
-@commands.command()
+@commands.command(short_help="Write a run, a comparison or a study as one HTML file.")
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or a study's folder.")],
     out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],

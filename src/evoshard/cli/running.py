@@ -26,7 +26,10 @@ from evoshard.cli.options import (
     Workers,
     setting,
 )
+from evoshard.errors import Refused
+from evoshard.files.settings import read_yaml
 from evoshard.runs.config import load_config
+from evoshard.runs.folder import RunFolder
 from evoshard.runs.summary import Summary
 
 commands = typer.Typer()
@@ -35,7 +38,7 @@ commands = typer.Typer()
 @commands.command()
 def run(
     config: Annotated[
-        Path | None, typer.Argument(metavar="[CONFIG.yaml]", help="Settings; flags win over it.")
+        Path | None, typer.Argument(metavar="CONFIG.yaml", help="Settings; flags win over it.")
     ] = None,
     tasks: Annotated[str | None, setting("tasks", "T")] = None,
     agent: Annotated[str | None, setting("agent", "A")] = None,
@@ -65,6 +68,8 @@ def run(
 ) -> None:
     """Run an agent on tasks and score its patches, or resume doing so."""
     flags = {name: value for name, value in locals().items() if name != "config"}
+    if config:
+        _refuse_lookalikes(config)
     settings = load_config(config, flags)
     _follow(lambda: running.run(settings), settings.out)
 
@@ -89,7 +94,7 @@ def retry(
     _follow(lambda: running.retry(folder, **flags), folder)
 
 
-@commands.command()
+@commands.command(short_help="Find the tasks that are broken or flaky.")
 def check(
     tasks: Tasks,
     ids: Ids = None,
@@ -107,6 +112,7 @@ def check(
     cpus: Annotated[float | None, setting("cpus", "N")] = None,
     memory: Annotated[str | None, setting("memory", "SIZE")] = None,
     network: Annotated[bool | None, setting("network")] = None,
+    disk_budget: DiskBudget = None,
     json: Json = False,
 ) -> None:
     """Name the tasks that fail with their gold patch, pass with no fix, or are flaky."""
@@ -144,6 +150,16 @@ def shard(
 ) -> None:
     """Split tasks into even shards, and write their id lists."""
     display.show_plan(running.shard(tasks, shards, out, ids=ids, history=history, split=split), out)
+
+
+def _refuse_lookalikes(config: Path) -> None:
+    if RunFolder(config).manifest_path.is_file():
+        raise Refused(f"{config} is a run's folder, not a YAML file. {_retry_hint(config)}")
+    keys = read_yaml(config).keys() if config.is_file() else set()
+    if "start_node" in keys:
+        raise Refused(f"{config} is a workflow. Give it as --agent.")
+    if "budget" in keys and "agent" not in keys:
+        raise Refused(f"{config} has a budget and no agent, as a study does. Give it to `evolve`.")
 
 
 def _follow(work: Callable[[], Summary], folder: Path) -> None:

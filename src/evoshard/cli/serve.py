@@ -18,7 +18,7 @@ commands = typer.Typer()
 def serve(
     config: Annotated[
         Path | None,
-        typer.Argument(metavar="[SERVE.yaml]", help="Settings and schedules; flags win over it."),
+        typer.Argument(metavar="SERVE.yaml", help="Settings and schedules; flags win over it."),
     ] = None,
     host: Annotated[
         str | None,

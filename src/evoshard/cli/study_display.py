@@ -129,7 +129,7 @@ def _show_champion(result: StudyResult) -> None:
         say("\nNo candidate beat the seed, so the seed is the champion.")
         return
     start = "the seed" if result.origin == "seed" else f"the {result.origin} design"
-    say(f"\nThe champion is {start}{', after:' if result.mutations else '.'}")
+    say(f"\nThe champion is {start}{' with these changes:' if result.mutations else '.'}")
     for each in result.mutations:
         say(f"  {each.operator} {each.node}: {each.detail}")
 
