@@ -138,6 +138,19 @@ def test_an_image_that_two_processes_share_stays_until_both_are_done(
     assert images.here() == []
 
 
+def test_an_image_that_two_shards_share_stays_until_both_are_done(registry, images, bench):
+    shared, ours = registry.publish("common"), bench(room=1)
+
+    def outlast_the_other_shard(name):
+        use(ours, [shared])
+        ours.images.sweep()
+        assert images.here() == [shared]
+
+    use(ours, [shared], outlast_the_other_shard)
+    ours.stop()
+    assert images.here() == []
+
+
 def test_pulls_go_on_while_every_worker_is_busy_but_only_so_far(registry, images, bench):
     names = [registry.publish(f"ahead{n}") for n in range(6)]
     seen = []
