@@ -152,7 +152,7 @@ def test_runs_that_cannot_be_compared_are_refused_with_every_cause(cli):
 
 
 def test_partial_credit_that_an_import_lacks_is_unknown_and_not_0(cli):
-    stored("imported", "--+", kind="import")
+    assert stored("imported", "--+", kind="import").mean_reward is None
     stored("new", "---", lambda instance_id: {"reward": 0.6})
     found = compare("imported", "new")
     assert (found.base.mean_reward, found.new.mean_reward) == (None, pytest.approx(0.6))

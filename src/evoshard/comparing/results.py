@@ -8,7 +8,7 @@ from evoshard.errors import Refused
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.rates import Score
 from evoshard.runs.records import values
-from evoshard.runs.summary import credit
+from evoshard.runs.summary import credit, lacks_credit
 
 _COLUMNS = ("instance_id", "repo", "status", "reward", "flags", "cost_usd", "image", "image_digest")
 
@@ -61,7 +61,7 @@ def _gathered(folder: RunFolder) -> dict[str, InstanceResult]:
             result.errors += status == "error"
             result.flagged += status == "resolved" and bool(flags)
             result.reward += credit(status, reward)
-            result.unrewarded += reward is None and status in ("unresolved", "timeout")
+            result.unrewarded += lacks_credit(status, reward)
             result.cost = None if cost is None or result.cost is None else result.cost + cost
             if image:
                 result.images.add(image)

@@ -1,8 +1,9 @@
 """The score of a set of records, always recounted from them."""
 
 import math
+import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -28,7 +29,7 @@ class RepoScore(BaseModel):
     resolved: int
     resolve_rate: float
     interval: tuple[float, float]
-    mean_reward: float
+    mean_reward: float | None
 
 
 class Summary(Stored):
@@ -46,9 +47,9 @@ class Summary(Stored):
     pass_hat_k: dict[int, float] = Field(default_factory=dict)
     """By k, the chance that all k do: pass^k."""
     mean_reward: float | None = None
-    """Over all trials, with 0 for an error. Without partial credit it is the resolve rate."""
+    """Over all trials, with 0 for an error. None if an import lacks some partial credit."""
     partial_credit: bool = False
-    """Whether any reward says more than `resolved` does."""
+    """Whether the mean reward is known, and says more than the resolve rate does."""
     flagged: int
     """Trials with an integrity flag."""
     flag_counts: dict[str, int]
@@ -82,6 +83,7 @@ class Tally:
         self._counts: Counter[Status] = Counter()
         self._outcomes: defaultdict[str, list[bool]] = defaultdict(list)
         self._rewards: defaultdict[str, list[float]] = defaultdict(list)
+        self._unrewarded: set[str] = set()
         self._repos: dict[str, str] = {}
         self._errors: list[Trial] = []
         self._costs: list[float] = []
@@ -101,6 +103,8 @@ class Tally:
             self._counts[status] += 1
             self._outcomes[instance_id].append(status == "resolved")
             self._rewards[instance_id].append(credit(status, reward))
+            if lacks_credit(status, reward):
+                self._unrewarded.add(instance_id)
             if repo:
                 self._repos[instance_id] = repo
             if status == "error":
@@ -126,8 +130,8 @@ class Tally:
             interval=interval(scores),
             pass_at_k=pass_at_k(scores),
             pass_hat_k=pass_hat_k(scores),
-            mean_reward=self._reward(self._rewards) / total,
-            partial_credit=self._rewards != self._outcomes,
+            mean_reward=self._mean_reward(self._rewards),
+            partial_credit=self._rewards != self._outcomes and not self._unrewarded,
             flagged=self._flagged,
             flag_counts=dict(sorted(self._flags.items())),
             unflagged_resolved=unflagged,
@@ -147,8 +151,10 @@ class Tally:
             by_repo=self._by_repo(by_id),
         )
 
-    def _reward(self, ids: Iterable[str]) -> float:
-        return math.fsum(reward for each in ids for reward in self._rewards[each])
+    def _mean_reward(self, ids: Collection[str]) -> float | None:
+        if not self._unrewarded.isdisjoint(ids):
+            return None
+        return statistics.fmean([reward for each in ids for reward in self._rewards[each]])
 
     def _by_repo(self, by_id: Mapping[str, Score]) -> tuple[RepoScore, ...]:
         members = defaultdict(list)
@@ -166,7 +172,7 @@ class Tally:
                     resolved=resolved,
                     resolve_rate=resolved / total,
                     interval=interval(scores),
-                    mean_reward=self._reward(ids) / total,
+                    mean_reward=self._mean_reward(ids),
                 )
             )
         return tuple(sorted(rows, key=lambda row: (-row.instances, row.repo or "")))
@@ -175,3 +181,8 @@ class Tally:
 def credit(status: Status, reward: float | None) -> float:
     """What a trial adds to the mean reward, also if its record has none."""
     return float(status == "resolved") if reward is None else reward
+
+
+def lacks_credit(status: Status, reward: float | None) -> bool:
+    """Whether the trial may have earned partial credit that its record does not hold."""
+    return reward is None and status in ("unresolved", "timeout")
