@@ -20,8 +20,10 @@ from evoshard.flows import evolve as evolving
 from evoshard.flows.benchmark import SHARD_THREADS, complete
 from evoshard.flows.service.baseline import Baseline
 from evoshard.flows.service.config import LABEL
-from evoshard.flows.service.page import FlowPage, RunPage, StudyPage
+from evoshard.flows.service.page import FlowPage
+from evoshard.flows.service.run_page import RunPage
 from evoshard.flows.service.stopping import STOPPED, stoppable
+from evoshard.flows.service.study_page import StudyPage
 from evoshard.flows.service.workdir import RUNS, workdir
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder
@@ -72,7 +74,7 @@ def benchmark(
     """shard -> run -> score -> merge
 
     Args:
-        tasks: demo, verified, lite, a hub data set, a Parquet, JSON or JSONL file, or a folder.
+        tasks: demo, verified, lite, multilingual, featurebench, a hub data set, a file or folder.
         agent: repair, gold, empty, seed, mini:MODEL, cmd:COMMAND, claude-code, codex, or a file.
         model: For a workflow, the agent of nodes that name none, such as mini:MODEL.
         shards: How many shards to split the tasks into.
@@ -84,7 +86,7 @@ def benchmark(
         label: The start of the new folder's name.
         out: A folder to use or resume, in place of a new one under runs/.
         ids: A file of the ids to take, one a line. Blank takes all.
-        split: The split of a hub data set. Blank is test.
+        split: The split of a hub data set. Blank is test, or fast for FeatureBench.
         history: A past run's folder, to balance shards by its times.
         timeout: Seconds that a patch's tests may take.
         agent_timeout: Seconds that the agent may take on a task.
@@ -174,7 +176,7 @@ def evolve(
 
     Args:
         study: A study's file, which the other fields win over. With no tasks, blank is the demo.
-        tasks: demo, verified, lite, a hub data set, a Parquet, JSON or JSONL file, or a folder.
+        tasks: demo, verified, lite, multilingual, featurebench, a hub data set, a file or folder.
         budget: Rollouts, dollars or hours, audit included: 2000, 50usd, 8h.
         seed_workflow: The file of the workflow to start from.
         model: The agent of nodes that name none, such as mini:MODEL.

@@ -1,8 +1,10 @@
 """Small projects and helpers that many tests share."""
 
+import contextlib
 import difflib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,6 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pyarrow.parquet as pq
+import pytest
 import yaml
 
 from evoshard.runs.config import RunConfig
@@ -143,6 +146,17 @@ def eventually(condition, patience=120):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.1)
     return result
+
+
+@contextlib.contextmanager
+def chromium(*flags):
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (program := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=program, args=list(flags))
+        yield browser
+        browser.close()
 
 
 def our_containers(engine):

@@ -23,6 +23,7 @@ def test_flags_yaml_keys_and_function_options_are_the_same():
         (["--tasks", "dmeo"], "did you mean demo?"),
         (["--tasks", "p.jsonl"], "this is a prediction, not a task"),
         (["--agent", "gone.json"], "gone.json does not exist"),
+        (["--agent", "study"], "For --agent, give study/best.yaml"),
         (["--ids", "gone.txt"], "gone.txt does not exist"),
         (["--ids", "ids.txt"], "ids.txt has 1 id not in demo: [red]nobody"),
         (["--only-shard", "2", "--shards", "2"], "numbered from 0 to 1"),
@@ -40,6 +41,7 @@ def test_flags_yaml_keys_and_function_options_are_the_same():
 def test_bad_input_exits_2_with_its_cause_before_any_work(cli, flags, message):
     write("ids.txt", "[red]nobody".join(["instance_id\n", "\n"]))
     write("typo.yaml", "worker: 2\n")
+    write("study/best.yaml", "")
     predictions("p.jsonl", {"a": ""})
     result = cli("run", "--tasks", "demo", "--agent", "gold", "--out", "o", *flags)
     assert (result.code, result.out) == (2, "")

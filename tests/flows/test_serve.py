@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,7 +14,16 @@ import psutil
 import pytest
 
 import evoshard
-from tests.support import BASE_IMAGE, FIXING, Project, eventually, records, statuses, write_yaml
+from tests.support import (
+    BASE_IMAGE,
+    FIXING,
+    Project,
+    chromium,
+    eventually,
+    records,
+    statuses,
+    write_yaml,
+)
 
 ENDED = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
 
@@ -102,16 +110,11 @@ def workdir(tmp_path_factory):
 
 @pytest.fixture
 def page():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    with playwright.sync_playwright() as driver:
-        # With no GPU, the graph on a run's page would take all the CPU there is.
-        browser = driver.chromium.launch(executable_path=chromium, args=["--disable-3d-apis"])
+    # With no GPU, the graph on a run's page would take all the CPU there is.
+    with chromium("--disable-3d-apis") as browser:
         page = browser.new_page()
         page.set_default_timeout(120_000)
         yield page
-        browser.close()
 
 
 def visit(page, url, sign):

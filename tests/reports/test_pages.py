@@ -3,7 +3,6 @@
 Opening a page takes seconds, so what needs no script is checked by reading the file.
 """
 
-import shutil
 from pathlib import Path
 
 import pytest
@@ -19,7 +18,7 @@ from evoshard.studies.wording import STOPS
 from evoshard.workflows.trace import NodeRun
 from tests.reports.folders import read, record, stored, trajectory
 from tests.studies import scripted
-from tests.support import FIX, FIXING, write
+from tests.support import FIX, FIXING, chromium, write
 
 HOSTILE = "<b id=x>B</b><a href=//a.invalid>%{x}&lt;"
 BREAKOUT = "</script></title><img id=x src=x onerror=alert(1)>{{ 7 * 7 }}"
@@ -27,13 +26,8 @@ BREAKOUT = "</script></title><img id=x src=x onerror=alert(1)>{{ 7 * 7 }}"
 
 @pytest.fixture(scope="module")
 def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    with playwright.sync_playwright() as driver:
-        launched = driver.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+    with chromium("--disable-gpu") as launched:
         yield launched
-        launched.close()
 
 
 @pytest.fixture

@@ -74,6 +74,8 @@ class Predictions(Agent):
     """mini-swe-agent's trajectories beside the file give each trial its cost and its exit."""
 
     def __init__(self, path: Path) -> None:
+        if (path / "best.yaml").is_file():
+            raise Refused(f"{path} is a study's folder. For --agent, give {path / 'best.yaml'}.")
         if path.is_dir() and not (path / mini_output.PREDICTIONS).exists():
             raise Refused(
                 f"{path} is a folder with no {mini_output.PREDICTIONS}. For --agent, give a "
