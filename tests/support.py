@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import functools
 import json
 import os
 import shutil
@@ -12,6 +13,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 import pyarrow.parquet as pq
 import pytest
 import yaml
@@ -157,6 +159,14 @@ def chromium(*flags):
         browser = driver.chromium.launch(executable_path=program, args=list(flags))
         yield browser
         browser.close()
+
+
+class Patient(httpx.Client):
+    """Prefect's server answers 503 while its database is busy, and expects to be asked again."""
+
+    def send(self, *arguments, **options):
+        send = functools.partial(super().send, *arguments, **options)
+        return eventually(lambda: (answer := send()).status_code != 503 and answer)
 
 
 def our_containers(engine):

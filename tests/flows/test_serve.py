@@ -9,7 +9,6 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 
-import httpx
 import psutil
 import pytest
 
@@ -17,6 +16,7 @@ import evoshard
 from tests.support import (
     BASE_IMAGE,
     FIXING,
+    Patient,
     Project,
     chromium,
     eventually,
@@ -46,7 +46,7 @@ class Served:
                 stderr=log,
                 start_new_session=True,
             )
-        self.api = httpx.Client(auth=login, timeout=120, trust_env=False)
+        self.api = Patient(auth=login, timeout=120, trust_env=False)
 
     def wait(self):
         eventually(lambda: "Ctrl-C" in self.log.read_text() or self.process.poll(), patience=300)

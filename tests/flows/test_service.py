@@ -21,7 +21,7 @@ from evoshard.flows.service.runner import drop_missed
 from evoshard.flows.service.schedules import deployments
 from tests.comparing.stored import stored
 from tests.studies.scripted import SETTINGS, SOLO
-from tests.support import FIXING, ROOT, statuses, write_yaml
+from tests.support import FIXING, ROOT, Patient, statuses, write_yaml
 
 
 @pytest.fixture(autouse=True)
@@ -202,7 +202,8 @@ def test_missed_scheduled_runs_are_dropped_and_the_users_own_are_kept(server):
     deployment = scheduled(benchmark=GOLD)[0].apply()
 
     def post(path, **body):
-        return httpx.post(server + path, json=body).raise_for_status().json()
+        with Patient() as api:
+            return api.post(server + path, json=body).raise_for_status().json()
 
     now = datetime.now(UTC)
     own = post(f"/deployments/{deployment}/create_flow_run")["id"]
@@ -213,7 +214,8 @@ def test_missed_scheduled_runs_are_dropped_and_the_users_own_are_kept(server):
     assert post("/flow_runs/count", flow_runs=due) == 4
     asyncio.run(drop_missed([deployment]))
     assert [each["id"] for each in post("/flow_runs/filter", flow_runs=due)] == [own]
-    httpx.delete(f"{server}/deployments/{deployment}")
+    with Patient() as api:
+        api.delete(f"{server}/deployments/{deployment}").raise_for_status()
 
 
 @pytest.mark.parametrize(
