@@ -69,7 +69,7 @@ def evolve(
         if random_seed is not None:
             raise Refused(f"--seed {seed} and --random-seed both set the random seed. Keep one.")
         flags["random_seed"] = int(seed)
-    if study and StudyFolder(study).manifest_path.is_file():
+    if study and StudyFolder(study).is_begun():
         raise Refused(
             f"{study} is a study's folder, not a YAML file. "
             f"To resume it, repeat the command that started it, with --out {study}."

@@ -65,7 +65,7 @@ def export_folder(
     trials = patched = graded = 0
 
     with atomic.new_folder(out) as draft:
-        for record in _records(folder):
+        for record in folder.all_records():
             if record.repeat not in writers:
                 is_alone = manifest.repeats == 1 and not record.repeat
                 root = draft if is_alone else draft / f"repeat-{record.repeat}"
@@ -87,7 +87,7 @@ def export_folder(
         for writer in writers.values():
             writer.finish(manifest.model_copy(update={"settings": {}}))
         if not leaderboard:
-            write_csv(draft / "records.csv", _records(folder))
+            write_csv(draft / "records.csv", folder.all_records())
 
         def written(kind: str) -> list[Path]:
             paths = (getattr(writers[repeat], kind) for repeat in sorted(writers))
@@ -105,12 +105,6 @@ def export_folder(
     if graded and not suite:
         listener().notice("With --tasks, each report.json would list the tests of its task too.")
     return exported
-
-
-def _records(folder: RunFolder) -> Iterator[Record]:
-    for batch in folder.batches():
-        for row in batch.to_pylist():
-            yield Record(**{name: value for name, value in row.items() if value is not None})
 
 
 def _remarks(record: Record, log: bytes | None) -> Iterator[str]:

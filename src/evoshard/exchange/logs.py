@@ -15,7 +15,7 @@ from evoshard.sandboxes.base import Completed
 from evoshard.sandboxes.output import BoundedOutput
 from evoshard.scoring.verdict import Verdict
 from evoshard.suites.base import Instance
-from evoshard.suites.swebench import SweBenchInstance
+from evoshard.suites.swebench import NO_RESULTS, TEST_LISTS, SweBenchInstance
 
 FILES = (official.REPORT, official.PATCH, official.TEST_OUTPUT, official.HARNESS_LOG)
 
@@ -103,10 +103,10 @@ def _stored(path: Path | None, instance_id: str) -> Verdict | None:
     if not report["resolved"] and report.get("patch_exists") is False:
         return Verdict(status="empty_patch")
     status = "resolved" if report["resolved"] else "unresolved"
-    fixes, others = (_failures(report.get("tests_status"), name) for name in official.TEST_LISTS)
+    fixes, others = (_failures(report.get("tests_status"), name) for name in TEST_LISTS)
     if fixes is None or others is None:
         untested = report.get("patch_successfully_applied") is False
-        detail = "The grader found no valid test results in the output." if untested else None
+        detail = NO_RESULTS if untested else None
         return Verdict(status=status, detail=detail)
     return Verdict(status=status, failed_tests=(*fixes, *others), broken_tests=len(others))
 

@@ -14,7 +14,6 @@ RUNS = "run_evaluation"
 START = b">>>>> Start Test Output"
 END = b">>>>> End Test Output"
 APPLY_FAILED = ">>>>> Patch Apply Failed"
-TEST_LISTS = ("FAIL_TO_PASS", "PASS_TO_PASS")
 SCHEMA_VERSION = 2
 
 OUTCOMES: tuple[Status, ...] = ("resolved", "unresolved", "empty_patch", "error")

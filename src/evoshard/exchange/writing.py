@@ -10,7 +10,7 @@ from evoshard.exchange.extras import Extra, Extras
 from evoshard.runs.manifest import Manifest
 from evoshard.runs.records import Record
 from evoshard.suites.base import Suite
-from evoshard.suites.swebench import SweBenchInstance
+from evoshard.suites.swebench import TEST_LISTS, SweBenchInstance
 
 RUN_ID = "evoshard"
 
@@ -101,7 +101,7 @@ class Writer:
         instance = self._suite.instances.get(record.instance_id) if self._suite else None
         if has_results and isinstance(instance, SweBenchInstance):
             failed = set(record.failed_tests or ())
-            graded: dict[str, list[str]] = {n: instance.row[n] for n in official.TEST_LISTS}
+            graded: dict[str, list[str]] = {n: instance.row[n] for n in TEST_LISTS}
             graded |= {"FAIL_TO_FAIL": [], "PASS_TO_FAIL": []}
             report["tests_status"] = {
                 name: {

@@ -9,7 +9,6 @@ from evoshard.comparing.models import Comparison, Side
 from evoshard.reports import charts
 from evoshard.reports.charts import MOST_REPOS, Figure, axis, figure, hover, repo_axis, share_axis
 from evoshard.reports.details import Exhibit
-from evoshard.reports.lookup import all_records
 from evoshard.reports.page import Page
 from evoshard.reports.table import Cell, Column, Number, Table
 from evoshard.reports.wording import benchmark_name, one_line
@@ -155,7 +154,7 @@ def _table(found: Comparison, base: RunFolder, new: RunFolder) -> Table:
 
 def _trials(folder: RunFolder, side: str, ids: Collection[str]) -> defaultdict[str, list[Exhibit]]:
     trials = defaultdict(list)
-    flipped = (each for each in all_records(folder) if each.instance_id in ids)
+    flipped = (each for each in folder.all_records() if each.instance_id in ids)
     for record in sorted(flipped, key=lambda each: each.repeat):
         heading = f"{side}, repeat {record.repeat}" if folder.manifest.repeats > 1 else side
         trials[record.instance_id].append(Exhibit(folder.path, record, heading))

@@ -1,7 +1,7 @@
 """Find one trial in a run's folder."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,12 +50,6 @@ def find_trial(folder: RunFolder, wanted: str, repeat: int | None) -> TrialView:
         raise _absence(folder, Trial(instance_id, chosen))
     statuses = {number: found[number].status for number in sorted(found)}
     return TrialView(folder.path, found[chosen], statuses)
-
-
-def all_records(folder: RunFolder) -> Iterator[Record]:
-    """Those that are there so far, in a folder of any kind."""
-    for batch in folder.batches():
-        yield from map(Record.model_validate, batch.to_pylist())
 
 
 def _identified(folder: RunFolder, wanted: str) -> str:

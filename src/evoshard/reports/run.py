@@ -5,15 +5,14 @@ from collections.abc import Iterator, Sequence
 from evoshard.errors import counted, listing
 from evoshard.reports import run_charts
 from evoshard.reports.details import Exhibit
-from evoshard.reports.lookup import all_records
 from evoshard.reports.page import Page
 from evoshard.reports.table import Column, Number, Table, number
 from evoshard.reports.timeline import Timeline
 from evoshard.reports.wording import benchmark_name, duration, one_line
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.manifest import Manifest, facts
-from evoshard.runs.records import STATUSES, Record, Trial, to_batches
-from evoshard.runs.summary import Summary, Tally
+from evoshard.runs.records import STATUSES, Record, Trial
+from evoshard.runs.summary import Summary, summary_of
 from evoshard.runs.wording import dollars
 
 _COLUMNS = (
@@ -33,8 +32,9 @@ _COLUMNS = (
 
 def run_page(folder: RunFolder) -> Page:
     manifest, finished = folder.manifest, folder.is_finished()
-    records = sorted(all_records(folder), key=lambda each: (each.instance_id, each.repeat))
-    summary = _summary(records, manifest)
+    records = sorted(folder.all_records(), key=lambda each: (each.instance_id, each.repeat))
+    # Counted from the very records that the page shows, as a run may be going on.
+    summary = summary_of(records, manifest) if records else None
     timeline = Timeline(records)
     due = sum(len(shard.ids) for shard in folder.started_shards()) * manifest.repeats
     tasks = benchmark_name(manifest.source.name)
@@ -65,14 +65,6 @@ def run_page(folder: RunFolder) -> Page:
             "attempts": run_charts.attempts(summary),
         }
     return Page("run.html", values, figures, _table(folder, records, summary))
-
-
-def _summary(records: Sequence[Record], manifest: Manifest) -> Summary | None:
-    """Counted from the very records that the page shows, as a run may be going on."""
-    tally = Tally()
-    for batch in to_batches(records):
-        tally.add(batch)
-    return tally.summary(manifest) if records else None
 
 
 def _notes(summary: Summary, manifest: Manifest, finished: bool) -> Iterator[str]:

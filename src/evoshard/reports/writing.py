@@ -24,13 +24,13 @@ def write_report(folder: Path, out: Path, baseline: Path | None, full: bool) -> 
 
 def _page(folder: Path, baseline: Path | None) -> Page:
     if baseline is not None:
-        if studies := [each for each in (folder, baseline) if _is_study(each)]:
+        if studies := [each for each in (folder, baseline) if StudyFolder(each).is_begun()]:
             raise Refused(
                 f"{studies[0]} is a study, and --baseline compares two runs. "
                 "A study's own report sets its champion against its seed."
             )
         return comparison_page(RunFolder(baseline), RunFolder(folder))
-    if _is_study(folder):
+    if StudyFolder(folder).is_begun():
         return study_page(StudyFolder(folder))
     if folder.exists() and not RunFolder(folder).manifest_path.exists():
         raise Refused(
@@ -38,7 +38,3 @@ def _page(folder: Path, baseline: Path | None) -> Page:
             "Give a folder that `run`, `merge`, `import` or `evolve` made."
         )
     return run_page(RunFolder(folder))
-
-
-def _is_study(folder: Path) -> bool:
-    return StudyFolder(folder).manifest_path.is_file()

@@ -128,6 +128,12 @@ class RunFolder(TrialFolder):
             return self.result_batches()
         return to_batches(self.records(self.started_shards()))
 
+    def all_records(self) -> Iterator[Record]:
+        """As `batches`, one record at a time."""
+        for batch in self.batches():
+            for row in batch.to_pylist():
+                yield Record(**{name: value for name, value in row.items() if value is not None})
+
     def result_batches(self) -> "Iterator[pa.RecordBatch]":
         """Those of `records.parquet`. Raises Damaged, with the remedy."""
         remedy = "Copy it again from where it was made"

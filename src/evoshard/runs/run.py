@@ -12,9 +12,9 @@ from evoshard.runs.config import RunConfig
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.plan import Shard
 from evoshard.runs.progress import listener
-from evoshard.runs.records import Record, Trial, to_batches
+from evoshard.runs.records import Record, Trial
 from evoshard.runs.spending import Spending
-from evoshard.runs.summary import Summary, Tally
+from evoshard.runs.summary import Summary, summary_of
 from evoshard.runs.trials import Seat, Trials, owner_of
 
 
@@ -100,10 +100,7 @@ class Run:
         listener().notice(
             f"{self.folder.path} gets its records.parquet once shard {listing(waiting)} is done."
         )
-        tally = Tally()
-        for batch in to_batches(self._all_records(self.shards)):
-            tally.add(batch)
-        return tally.summary(self.folder.manifest)
+        return summary_of(self._all_records(self.shards), self.folder.manifest)
 
     def image_digests(self) -> dict[str, str]:
         """The images that the folder's trials have been scored in."""

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from evoshard.files.stored import Stored
 from evoshard.runs.manifest import Manifest
 from evoshard.runs.rates import Score, interval, pass_at_k, pass_hat_k
-from evoshard.runs.records import STATUSES, Trial, values
+from evoshard.runs.records import STATUSES, Record, Trial, to_batches, values
 from evoshard.scoring.verdict import Status
 
 if TYPE_CHECKING:
@@ -176,6 +176,13 @@ class Tally:
                 )
             )
         return tuple(sorted(rows, key=lambda row: (-row.instances, row.repo or "")))
+
+
+def summary_of(records: Iterable[Record], manifest: Manifest) -> Summary:
+    tally = Tally()
+    for batch in to_batches(records):
+        tally.add(batch)
+    return tally.summary(manifest)
 
 
 def credit(status: Status, reward: float | None) -> float:

@@ -15,7 +15,8 @@ from evoshard.sandboxes.base import Completed, Kind, Sandbox
 from evoshard.suites.base import Grade, Instance
 from evoshard.suites.columns import decoded, list_in, text_in
 
-_TEST_LISTS = ("FAIL_TO_PASS", "PASS_TO_PASS")
+TEST_LISTS = ("FAIL_TO_PASS", "PASS_TO_PASS")
+NO_RESULTS = "The grader found no valid test results in the output."
 _VERSION_5_COLUMNS = ("image", "eval_script", "log_parser", "eval_type")
 _TEXT_COLUMNS = ("repo", "version", "problem_statement", "patch", "test_patch", "base_commit")
 # A failure in the words of pytest, of unittest and of SymPy's runner.
@@ -36,7 +37,7 @@ class SweBenchInstance(Instance):
     @functools.cached_property
     def fingerprint(self) -> str:
         columns = ("eval_script", "log_parser", "eval_type", "test_patch", "base_commit")
-        return digest(self.repo, self.version, [self.row[each] for each in columns + _TEST_LISTS])
+        return digest(self.repo, self.version, [self.row[each] for each in columns + TEST_LISTS])
 
     @property
     def grader(self) -> str:
@@ -51,7 +52,7 @@ class SweBenchInstance(Instance):
             )
         if sandbox != "docker":
             return "SWE-bench tasks run in their own images. Use --sandbox docker."
-        if not any(self.row[column] for column in _TEST_LISTS):
+        if not any(self.row[column] for column in TEST_LISTS):
             return "FAIL_TO_PASS and PASS_TO_PASS name no test, so any patch would pass. Fill them."
         if self.row["has_assets"]:
             return (
@@ -90,8 +91,8 @@ class SweBenchInstance(Instance):
             except Exception as error:
                 raise Fault(f"{self.grader} failed on the test output: {error!r}") from error
         if "tests_status" not in report:
-            return Grade(False, detail="The grader found no valid test results in the output.")
-        failed = [test for name in _TEST_LISTS for test in report["tests_status"][name]["failure"]]
+            return Grade(False, detail=NO_RESULTS)
+        failed = [test for name in TEST_LISTS for test in report["tests_status"][name]["failure"]]
         broken = len(report["tests_status"]["PASS_TO_PASS"]["failure"])
         return Grade(report["resolved"], tuple(failed), broken_tests=broken)
 
@@ -121,7 +122,7 @@ def swebench_instance(fields: dict[str, Any], place: str) -> SweBenchInstance:
     }
     if not row["instance_id"]:
         raise Refused(f"{place}: there is no instance_id. Give rows in SWE-bench's format.")
-    row |= {column: list_in(fields, column, place) for column in _TEST_LISTS}
+    row |= {column: list_in(fields, column, place) for column in TEST_LISTS}
     assets = decoded(fields.get("image_assets"))
     row["has_assets"] = isinstance(assets, dict) and any(map(assets.get, ("patch", "test_patch")))
     return SweBenchInstance(
