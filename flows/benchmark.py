@@ -7,7 +7,7 @@ from prefect import flow
 from prefect.futures import wait
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from evoshard.errors import Refused, WorkRemains
+from evoshard.errors import EvoshardError, Refused, WorkRemains
 from evoshard.flows.cluster import dispatching
 from evoshard.runs.checking import CheckResult, read_check
 from evoshard.runs.config import MAX_SHARDS, RunConfig
@@ -15,8 +15,7 @@ from evoshard.runs.folder import RunFolder
 from evoshard.runs.opening import stored_config
 from evoshard.runs.run import Run
 from evoshard.runs.summary import Summary
-from evoshard.tasks.merge import merge
-from evoshard.tasks.shard import run_and_score, shard
+from evoshard.tasks.benchmark import merge, run_and_score, shard
 
 # A shard's thread only hands its trials to the run's own pool, so every shard gets one.
 SHARD_THREADS: Any = ThreadPoolTaskRunner(max_workers=MAX_SHARDS)
@@ -50,14 +49,17 @@ def check(runs: list[RunConfig]) -> CheckResult:
 
 def complete(run: Run) -> Summary:
     """run -> score -> merge, inside a flow. Raises WorkRemains if a shard failed."""
-    with run.working(), dispatching(run.bench) as attempt:
-        shards = [run_and_score.submit(run, each.index, attempt) for each in run.shards]
+    with run.working(), dispatching(run.runtime) as execute:
+        shards = [run_and_score.submit(run, each.index, execute) for each in run.shards]
         # Asking for a result at once would cancel the other shards at the first failure.
         wait(shards)
         if failures := [
             each.result(raise_on_failure=False) for each in shards if not each.state.is_completed()
         ]:
-            if isinstance(run.bench.halted, Refused):
-                raise run.bench.halted
+            if isinstance(run.runtime.stop.reason, Refused):
+                raise run.runtime.stop.reason
+            for each in failures:
+                if isinstance(each, Exception) and not isinstance(each, EvoshardError | OSError):
+                    raise each
             raise WorkRemains("\n".join(dict.fromkeys(map(str, failures))))
         return merge(run)

@@ -12,7 +12,6 @@ from prefect import State, flow
 from prefect.context import FlowRunContext
 from prefect.states import Cancelled, Completed, Failed
 
-from evoshard.agents.secrets import Secrets
 from evoshard.comparing.folders import compare_folders
 from evoshard.errors import EvoshardError, Refused
 from evoshard.files.text import anchored
@@ -25,11 +24,12 @@ from evoshard.flows.service.run_page import RunPage
 from evoshard.flows.service.stopping import STOPPED, stoppable
 from evoshard.flows.service.study_page import StudyPage
 from evoshard.flows.service.workdir import RUNS, workdir
+from evoshard.redaction import Secrets
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.opening import stored_config
 from evoshard.studies.config import default_study
-from evoshard.tasks.shard import shard
+from evoshard.tasks.benchmark import shard
 
 _RUN = {name: field.default for name, field in RunConfig.model_fields.items()}
 

@@ -6,15 +6,12 @@ from typing import Any
 from prefect import flow
 
 from evoshard.errors import Fault, WorkRemains
+from evoshard.faults import RetryPolicy
 from evoshard.flows.cluster import dispatching
 from evoshard.studies.config import load_study
 from evoshard.studies.models import StudyResult
-from evoshard.studies.opening import Setup
-from evoshard.tasks.audit import audit
-from evoshard.tasks.evaluate import evaluate
-from evoshard.tasks.mutate import mutate
-from evoshard.tasks.seed import seed
-from evoshard.tasks.select import select
+from evoshard.studies.opening import StudySetup
+from evoshard.tasks.evolve import audit, evaluate, mutate, seed, select
 from evoshard.tasks.trial import retrying
 
 
@@ -24,12 +21,13 @@ def evolve(study: Path | None = None, settings: dict[str, Any] | None = None) ->
 
     `settings` has the keys of a study's file, and wins over the file.
     """
-    setup = Setup(load_study(study, settings or {}))
+    setup = StudySetup(load_study(study, settings or {}))
+    delays = RetryPolicy(setup.config.retries, setup.config.retry_delay).delays
     seeding, evaluating, selecting, mutating, auditing = (
-        retrying(stage, setup.config) for stage in (seed, evaluate, select, mutate, audit)
+        retrying(stage, delays) for stage in (seed, evaluate, select, mutate, audit)
     )
     try:
-        with dispatching(setup.bench) as attempt, setup.working(attempt) as opened:
+        with dispatching(setup.runtime) as execute, setup.working(execute) as opened:
             seeding(opened)
             while opened.is_searching:
                 selecting(opened, evaluating(opened))

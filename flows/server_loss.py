@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from evoshard.errors import EvoshardError, WorkRemains
-from evoshard.runs.progress import listener
+from evoshard.progress import listener
 
 Result = TypeVar("Result")
 

@@ -1,29 +1,41 @@
-"""One trial through run and score, as both flows do it."""
+"""The two steps of a trial as Prefect tasks, for both flows."""
 
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any
 
-from prefect import Task
+from prefect import Task, task
+from prefect.cache_policies import NO_CACHE
 from prefect.transactions import Transaction
 
-from evoshard.errors import Refused, Stopped, TransientFault, WorkRemains
-from evoshard.runs.records import Record, Trial
-from evoshard.runs.trials import Trials
-from evoshard.tasks.run import run
-from evoshard.tasks.score import score
+from evoshard.faults import RetryPolicy
+from evoshard.trial.config import TrialConfig, TrialResult
+from evoshard.trial.lifecycle import TrialRunner, run_trial
+from evoshard.trial.records import Record
+from evoshard.trial.remote import run_remote_trial
 
 
-class _Retries(Protocol):
-    @property
-    def retries(self) -> int: ...
-    @property
-    def retry_delay(self) -> float: ...
+@task(task_run_name="run {instance_id} #{repeat}", cache_policy=NO_CACHE, persist_result=False)
+def run(trial: TrialRunner, instance_id: str, repeat: int) -> None:
+    """Have the agent make its attempt."""
+    trial.roll_out()
+
+
+@task(task_run_name="score {instance_id} #{repeat}", cache_policy=NO_CACHE, persist_result=False)
+def score(trial: TrialRunner, instance_id: str, repeat: int) -> Record:
+    """Verify the work in a fresh sandbox, or take its verdict from the cache."""
+    return trial.score()
+
+
+@task(name="trial", task_run_name="trial {name}", cache_policy=NO_CACHE, persist_result=False)
+def remote_trial(config: TrialConfig, name: str) -> TrialResult:
+    """Run and score one trial on a Dask worker."""
+    return run_remote_trial(config, execute)
 
 
 @contextlib.contextmanager
-def _on_their_own() -> Iterator[None]:
+def outside_transaction() -> Iterator[None]:
     """Else Prefect holds finished tasks in their shard's transaction, to roll back with it."""
     token = Transaction.__var__.set(None)  # type: ignore[arg-type]
     try:
@@ -32,44 +44,29 @@ def _on_their_own() -> Iterator[None]:
         Transaction.__var__.reset(token)
 
 
-@_on_their_own()
-def attempt(trials: Trials, trial: Trial) -> Record | None:
-    """Faults that may pass are retried; one that remains gives a record with status `error`.
+def execute(config: TrialConfig) -> TrialResult:
+    """`run_trial`, with each step as a task that Prefect shows and retries."""
 
-    Returns None, and records nothing, if the bench is halted before the rollout is made, or if a
-    full disk or an engine that stays away keeps the trial from its end.
-    """
-    bench = trials.bench
-    if bench.outages.ended or (bench.halted and not trials.rollout(trial)):
-        return None
-    try:
-        with trials.keeping_image(trial):
-            retrying(run, bench.config)(trials, *trial)
-            record: Record = retrying(score, bench.config)(trials, *trial)
-    except Stopped:
-        raise
-    except Exception as error:
-        if isinstance(error, Refused) and bench.halted:
-            return None
-        try:
-            return trials.give_up(trial, error)
-        except WorkRemains:
-            return None
-    return record
+    def steps(trial: TrialRunner) -> Record:
+        delays = trial.runtime.policy.delays
+        retrying(run, delays)(trial, *config.trial)
+        record: Record = retrying(score, delays)(trial, *config.trial)
+        return record
 
-
-def retrying(stage: Task[..., Any], config: _Retries) -> Task[..., Any]:
-    """The task, tried again with backoff after a fault that may pass."""
-    return _with_retries(stage, config.retries, config.retry_delay) if config.retries else stage
+    with outside_transaction():
+        return run_trial(config, steps)
 
 
 @functools.cache
-def _with_retries(stage: Task[..., Any], retries: int, delay: float) -> Task[..., Any]:
+def retrying(stage: Task[..., Any], delays: tuple[float, ...]) -> Task[..., Any]:
+    """The task, retried as the library's policy says."""
+    if not delays:
+        return stage
     return stage.with_options(
-        retries=retries,
-        retry_delay_seconds=[delay * 2**n for n in range(retries)],
+        retries=len(delays),
+        retry_delay_seconds=list(delays),
         retry_jitter_factor=0.25,
-        retry_condition_fn=lambda task, task_run, state: isinstance(
-            state.result(raise_on_failure=False), TransientFault
+        retry_condition_fn=lambda task, task_run, state: RetryPolicy.is_transient(
+            state.result(raise_on_failure=False)
         ),
     )

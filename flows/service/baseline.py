@@ -48,7 +48,7 @@ class Baseline:
             theirs = Results(self.path).by_id
         except Refused as refusal:
             raise Refused(*(f"baseline: {each}" for each in refusal.problems)) from None
-        if (folder := RunFolder(config.out)).manifest_path.exists():
+        if (folder := RunFolder(config.out)).exists():
             ids: Collection[str] = folder.manifest.plan.ids
         else:
             ids = [each.id for each in chosen(load_suite(config.tasks, config.split), config.ids)]

@@ -18,9 +18,9 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.exceptions import PrefectException
 from prefect.runtime import flow_run
 
-from evoshard.agents.secrets import Secrets
 from evoshard.errors import EvoshardError
-from evoshard.runs.progress import listening
+from evoshard.progress import listening
+from evoshard.redaction import Secrets
 from evoshard.studies.progress import StudyListener
 
 _REFRESH_SECONDS = 3

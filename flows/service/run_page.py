@@ -8,9 +8,9 @@ from evoshard.errors import counted
 from evoshard.flows.service.page import FlowPage
 from evoshard.runs import wording
 from evoshard.runs.folder import RunFolder
-from evoshard.runs.records import STATUSES
 from evoshard.runs.status import read_status
 from evoshard.runs.summary import Summary
+from evoshard.trial.records import STATUSES
 
 
 class RunPage(FlowPage):

@@ -22,7 +22,7 @@ from prefect.states import Cancelled, Crashed
 from evoshard.errors import WorkRemains
 from evoshard.flows.service.hosting import Server
 from evoshard.flows.service.stopping import RUN_ID, STOPPED
-from evoshard.runs.progress import listener
+from evoshard.progress import listener
 
 _POLL_SECONDS = 2
 _KILL_SECONDS = 30

@@ -19,7 +19,7 @@ from evoshard.flows.service.config import Schedule
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.opening import open_run
 from evoshard.studies.config import load_study
-from evoshard.studies.opening import Setup
+from evoshard.studies.opening import StudySetup
 
 
 def deployments(wanted: Mapping[str, Schedule], file: Path) -> list[RunnerDeployment]:
@@ -70,7 +70,7 @@ def _rehearse(schedule: Schedule, folder: Path, out: Path) -> dict[str, Any]:
     """Make all the checks of a real start, and return the values for the form."""
     if schedule.evolve:
         study = anchored(folder, schedule.evolve)
-        Setup(load_study(study, {"out": out}))
+        StudySetup(load_study(study, {"out": out}))
         return {"study": str(study)}
     if isinstance(schedule.benchmark, Path):
         config = load_config(anchored(folder, schedule.benchmark), {"out": out})

@@ -3,33 +3,41 @@
 These names are the public interface; see docs/api.md.
 """
 
-from evoshard.agents.job import Job
+from evoshard.agents.base import Agent
+from evoshard.agents.job import AgentResult, Job
 from evoshard.api.compare import compare
 from evoshard.api.evolving import evolve
 from evoshard.api.exchange import export, import_results, merge
-from evoshard.api.report import report, show
+from evoshard.api.report import records, report, show
 from evoshard.api.running import check, retry, run, shard, status
 from evoshard.api.serving import Service, serve
 from evoshard.comparing.models import Comparison
-from evoshard.errors import EvoshardError, Refused, TransientFault, WorkRemains
+from evoshard.errors import Bug, EvoshardError, Refused, TransientFault, WorkRemains
 from evoshard.exchange.exporting import Exported
 from evoshard.reports.lookup import TrialView
 from evoshard.runs.checking import CheckResult
 from evoshard.runs.config import RunConfig
 from evoshard.runs.plan import Plan
-from evoshard.runs.records import Record
 from evoshard.runs.status import RunStatus
 from evoshard.runs.summary import Summary
+from evoshard.sandboxes.base import Completed, Sandbox, SandboxSpec
 from evoshard.search.models import Outcome
 from evoshard.studies.config import StudyConfig
 from evoshard.studies.models import StudyResult
+from evoshard.suites.base import Instance, Suite, Verdict
+from evoshard.trial.records import Record
 from evoshard.workflows.workflow import Workflow
 
 __all__ = [
+    "Agent",
+    "AgentResult",
+    "Bug",
     "CheckResult",
     "Comparison",
+    "Completed",
     "EvoshardError",
     "Exported",
+    "Instance",
     "Job",
     "Outcome",
     "Plan",
@@ -37,12 +45,16 @@ __all__ = [
     "Refused",
     "RunConfig",
     "RunStatus",
+    "Sandbox",
+    "SandboxSpec",
     "Service",
     "StudyConfig",
     "StudyResult",
+    "Suite",
     "Summary",
     "TransientFault",
     "TrialView",
+    "Verdict",
     "WorkRemains",
     "Workflow",
     "check",
@@ -51,6 +63,7 @@ __all__ = [
     "export",
     "import_results",
     "merge",
+    "records",
     "report",
     "retry",
     "run",

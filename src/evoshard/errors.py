@@ -31,6 +31,14 @@ class TransientFault(Fault):
     """A fault that may pass by itself, such as an engine or a registry that does not answer."""
 
 
+class DiskFull(Fault):
+    """Its text names the disk, as the subject of a sentence."""
+
+
+class Bug(EvoshardError):
+    """An error that evoshard did not expect. It names the log with its traceback. Exit status 1."""
+
+
 class Stopped(EvoshardError):
     """The run is being stopped, so the work in hand has no result."""
 

@@ -1,25 +1,32 @@
-"""The interface of an agent, and what one attempt of it yields."""
+"""The Agent protocol: it works in a sandbox on a statement, and reports how that ended."""
 
+import asyncio
+import functools
+import inspect
+import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from concurrent.futures import wait
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
-from evoshard.errors import Refused, listing
-from evoshard.files.stored import Stored
-from evoshard.sandboxes.base import Provider, Spec
-from evoshard.sandboxes.machine import Machine
+from evoshard import plugins
+from evoshard.agents.job import AgentResult, Job, in_background
+from evoshard.errors import EvoshardError, Refused, Stopped, listing
+from evoshard.files.stored import Stored, digest
+from evoshard.redaction import Secrets
+from evoshard.sandboxes.base import Sandbox
 from evoshard.suites.base import Instance, Suite
+from evoshard.workflows.roles import GATE_PROMPT, IN_PLACE_BUILDER, PROMPTS
 from evoshard.workflows.trace import AgentExit, Message, NodeRun
 
 
 class Rollout(Stored):
     """One attempt of an agent. What is not known is None."""
 
-    patch: bytes
+    patch: bytes = b""
     agent_exit: AgentExit = "finished"
     cost_usd: float | None = None
     input_tokens: int | None = None
@@ -27,8 +34,7 @@ class Rollout(Stored):
     agent_seconds: float | None = None
     nodes: tuple[NodeRun, ...] | None = None
     detail: str | None = None
-    messages: tuple[Message, ...] = Field(default=(), exclude=True)
-    """Stored in a file of their own."""
+    messages: tuple[Message, ...] = ()
 
 
 class Identity(BaseModel):
@@ -43,55 +49,186 @@ class Identity(BaseModel):
     """For predictions, a digest of each instance's patch."""
 
 
-@dataclass(frozen=True)
-class Assignment:
-    instance: Instance
-    repeat: int
-    sandboxes: Provider
-    spec: Spec
-    """The sandbox in which the instance is tested."""
-    timeout: float
-    charge: Callable[[float], None]
-    """Told of dollars as they are spent, so that they count even if the attempt is lost."""
-    notice: Callable[[str], None]
-    journal: Path | None = None
-    """A folder for what a later attempt at the same trial can take over."""
-    machine: Machine | None = None
-    """For an instance that is worked on in place. It is prepared, and is tested afterwards."""
+class Agent(BaseModel, ABC):
+    """A subclass has `run`, and its fields are the settings of an agent file.
 
+    One agent serves many threads. See docs/extending.md.
+    """
 
-class Agent(ABC):
-    identity: Identity
-    definition: dict[str, Any] | None = None
-    """The content of a file from which the same agent loads, in any folder."""
-    secret_names: tuple[str, ...] = ()
-    """The variables of ours that it is given."""
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    needs_instructions: ClassVar[bool] = False
+    """Whether, outside a workflow, it gets the builder's prompt with the issue."""
+    not_behaviour: ClassVar[frozenset[str]] = frozenset()
+    """Settings that say how to reach it, and may differ between the parts of one run."""
+    is_user_code: ClassVar[bool] = True
+    """If so, `run` is held to the time limit from outside, and an exception is its own crash."""
+    is_workflow: ClassVar[bool] = False
+
+    _name: str | None = None
+    """What the user calls it, if not by its label."""
+    _origin: dict[str, str] = {}
+    """For a user's class, the `type` and the `folder` that it was loaded by."""
+
+    @abstractmethod
+    def run(self, job: Job) -> AgentResult | str | None:
+        """Work on `job.statement`. Text, or nothing, stands for a turn that finished.
+
+        Raise TransientFault to have the trial retried, or Refused if no trial can work.
+        """
+
+    def install(self, sandbox: Sandbox) -> None:
+        """Put what it needs into the sandbox, outside the work folder, before its clock starts."""
+
+    def check(self) -> list[str]:
+        """Before any work: raise Refused, or return what the user should know."""
+        return []
+
+    def prediction(self, instance: Instance, repeat: int) -> Rollout | None:
+        """Its rollout, if it has that without working in a sandbox."""
+        return None
+
+    @property
+    def label(self) -> str:
+        """Its name in records."""
+        return self._origin.get("type") or type(self).__name__
+
+    @property
+    def on_host(self) -> bool:
+        """Whether it works on a copy of the repository on this machine."""
+        return False
+
+    @property
+    def needs_network(self) -> bool:
+        """Whether its sandbox does."""
+        return False
+
+    @property
+    def has_our_variables(self) -> bool:
+        return self.on_host or self.is_user_code
+
+    @property
+    def secret_names(self) -> tuple[str, ...]:
+        """The variables of ours that it is given."""
+        return ()
+
+    @property
+    def carried_folder(self) -> Path | None:
+        """A folder of the user's that goes into its sandbox."""
+        return None
+
+    def located(self, folder: Path) -> Self:
+        """A copy whose paths are absolute, where they started at `folder`."""
+        return self
+
+    def behaviour(self) -> object:
+        """All that shapes its work, as JSON values."""
+        own = self.model_dump(mode="json", exclude=set(self.not_behaviour), exclude_defaults=True)
+        return (own, plugins.source_digest(type(self))) if self._origin else own
+
+    def settings(self) -> dict[str, Any]:
+        """The content of an agent file that gives this agent, from any folder."""
+        kind = self._origin or {"type": self.model_dump()["type"]}
+        return kind | self.model_dump(mode="json", exclude_defaults=True)
+
+    @functools.cached_property
+    def definition(self) -> dict[str, Any] | None:
+        """Its settings with its name. None for an agent that has no settings."""
+        return {"name": self.identity.name} | self.settings()
 
     @property
     def source(self) -> str | dict[str, Any]:
         """What another process loads the same agent from: its definition, or an `--agent`."""
         return self.definition or self.identity.name
 
-    def check(self, suite: Suite, instances: Sequence[Instance]) -> list[str]:
-        """Before any work: raise Refused, or return what the user should know."""
-        return []
+    @functools.cached_property
+    def identity(self) -> Identity:
+        # Stored runs know a single agent by the digest of this workflow of one node.
+        node = {"_type": "AgentNode", "id": "agent", "role": "builder", "model": ""}
+        node |= {"prompt_template": "" if self.needs_instructions else "{issue}"}
+        lists: dict[str, list[str]] = {k: [] for k in ("reads", "writes", "tools", "post_checks")}
+        whole = {**node, **lists, "blocking": True, "timeout": None, "max_iterations": 1}
+        shape = {"start_node": "agent", "nodes": {"agent": whole}, "edges": []}
+        own = {"agent": (self.label, self.behaviour())}
+        behaviour = digest(shape, [GATE_PROMPT, PROMPTS["builder"]], own)
+        return Identity(name=self._name or short_name(self), behaviour=behaviour)
 
-    def is_idle(self, instance: Instance) -> bool:
-        """Whether its patch is known to be empty, so that no image is needed."""
-        return False
+    def secrets(self, *more: str) -> Secrets:
+        return Secrets([*self.secret_names, *more], all_in_reach=self.has_our_variables)
 
-    @abstractmethod
-    def run(self, assignment: Assignment) -> Rollout:
-        """Make one attempt. The agent's own failure is a rollout too; only ours raises Fault.
+    def statement(self, instance: Instance) -> str:
+        if not self.needs_instructions:
+            return instance.statement
+        prompt = PROMPTS["builder"] if instance.collect == "patch" else IN_PLACE_BUILDER
+        return f"{prompt}\n\n## Issue\n\n{instance.statement}"
 
-        Raises Refused if no other attempt could work either, as with a bad key.
-        """
+    def check_tasks(self, suite: Suite, instances: Sequence[Instance]) -> list[str]:
+        """As `check`, and whether it can work on these instances."""
+        if silent := [instance.id for instance in instances if not instance.statement.strip()]:
+            raise Refused(f"{suite.name} has no statement for {listing(silent)}. Add one.")
+        folder = self.carried_folder
+        if folder and (inside := [p for p in suite.answer_paths if p.is_relative_to(folder)]):
+            raise Refused(
+                f"The agent's files, {folder}, hold {listing(sorted(inside), 3)}, which would "
+                "give the answers away. Put the agent in a folder of its own."
+            )
+        if self.on_host:
+            refuse_without_patch(instances, f"{self.label} works on a copy on this machine")
+        if self.needs_network and (offline := [i.id for i in instances if not i.agent_is_online]):
+            raise Refused(
+                f"The agent has network: true, and {listing(offline, 3)} allows it no network. "
+                "Leave those tasks out with --ids, or use mini:, which calls its model from here."
+            )
+        return self.check()
 
 
-def refuse_in_place(instances: Sequence[Instance], reason: str, remedy: str = "") -> None:
+def short_name(agent: Agent) -> str:
+    label = " ".join(agent.label.split())
+    return label if len(label) <= 80 else label[:77] + "..."
+
+
+def take_turn(agent: Agent, job: Job) -> AgentResult:
+    """Call `agent.run`. A user's code runs in a thread, so that its time limit holds."""
+    if not agent.is_user_code:
+        return _result(agent.run(job))
+
+    def run() -> object:
+        result: object = agent.run(job)
+        return asyncio.run(result) if inspect.iscoroutine(result) else result
+
+    job.log("user", job.statement)
+    call = in_background(run)
+    while not call.done() and job.deadline.left and not job.sandbox.closed:
+        wait([call], min(job.deadline.left, 0.5))
+    # A thread cannot be killed, but it can be cut off from the sandbox.
+    job.over = True
+    if job.sandbox.closed:
+        raise Stopped
+    if not call.done() or not job.deadline.left:
+        return AgentResult("timeout")
+    if (error := call.exception()) is None:
+        result = _result(call.result())
+        job.log("assistant", result.answer)
+        return result
+    if isinstance(error, EvoshardError):
+        raise error
+    job.log("assistant", "".join(traceback.format_exception(error)))
+    cause = job.secrets.hidden(f"{type(error).__name__}: {error}")
+    return AgentResult("crashed", detail=cause[:500])
+
+
+def _result(given: object) -> AgentResult:
+    if isinstance(given, AgentResult):
+        return given
+    return AgentResult("finished", given if isinstance(given, str) else "")
+
+
+def refuse_without_patch(instances: Sequence[Instance], reason: str, remedy: str = "") -> None:
     """For an agent that can deliver only a patch."""
-    if ids := [instance.id for instance in instances if instance.in_place]:
+    if ids := [instance.id for instance in instances if instance.collect != "patch"]:
         raise Refused(
-            f"{reason}, but a Harbor task ({listing(ids, 3)}) is judged by the state of its one "
-            f"container. {remedy or 'Give an agent that works in it, such as mini: or cmd:.'}"
+            f"{reason}, but {listing(ids, 3)}, like any Harbor task, is judged by the state of its "
+            f"one container. {remedy or 'Give an agent that works in it, such as mini: or cmd:.'}"
         )

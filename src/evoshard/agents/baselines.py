@@ -1,21 +1,41 @@
 """The agents that bound every score."""
 
+import functools
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
-from evoshard.agents.base import Agent, Assignment, Identity, Rollout
-from evoshard.agents.secrets import Secrets
+from evoshard.agents.base import Agent, Identity, Rollout
+from evoshard.agents.job import AgentResult, Job
 from evoshard.errors import Refused, listing
 from evoshard.suites.base import Instance, Suite
-from evoshard.suites.in_place import InPlace
-from evoshard.workflows.trace import AgentExit, Message
 
 
-class Gold(Agent):
+class Baseline(Agent):
+    """It has no settings, and has its patch without any work."""
+
+    is_user_code = False
+    _suite: Suite | None = None
+
+    @functools.cached_property
+    def identity(self) -> Identity:
+        name = type(self).__name__.lower()
+        return Identity(name=name, behaviour=name)
+
+    @functools.cached_property
+    def definition(self) -> dict[str, Any] | None:
+        return None
+
+    def check_tasks(self, suite: Suite, instances: Sequence[Instance]) -> list[str]:
+        return []
+
+    def run(self, job: Job) -> AgentResult:
+        return AgentResult("finished")
+
+
+class Gold(Baseline):
     """Answers with the benchmark's own solution."""
 
-    identity = Identity(name="gold", behaviour="gold")
-
-    def check(self, suite: Suite, instances: Sequence[Instance]) -> list[str]:
+    def check_tasks(self, suite: Suite, instances: Sequence[Instance]) -> list[str]:
         if lacking := [instance.id for instance in instances if not instance.has_gold]:
             gold = "solution/solve.sh" if instances[0].in_place else "gold patch"
             raise Refused(
@@ -24,47 +44,35 @@ class Gold(Agent):
             )
         return []
 
-    def run(self, assignment: Assignment) -> Rollout:
-        instance = assignment.instance
-        if not (assignment.machine and isinstance(instance, InPlace)):
-            return Rollout(patch=instance.gold_patch or b"")
-        done = instance.solve(assignment.machine, assignment.timeout)
-        agent_exit: AgentExit = "finished"
-        detail = None
-        if done.timed_out:
-            agent_exit, detail = "timeout", f"The solution was stopped after {done.seconds:.0f} s."
-        elif done.exit_code:
-            agent_exit, detail = "crashed", f"The solution exited with status {done.exit_code}."
-        said = Secrets(instance.secret_names).hidden(done.text)
-        return Rollout(
-            patch=b"",
-            agent_exit=agent_exit,
-            agent_seconds=done.seconds,
-            detail=detail,
-            messages=(Message(node="gold", role="assistant", text=said),),
-        )
+    def prediction(self, instance: Instance, repeat: int) -> Rollout | None:
+        return Rollout(patch=instance.gold_patch or b"") if instance.collect == "patch" else None
+
+    def run(self, job: Job) -> AgentResult:
+        assert self._suite
+        instance = self._suite.instances[job.instance_id]
+        done = self._suite.solve(instance, job.sandbox, job.deadline.left)
+        job.log("assistant", done.text)
+        if done.exit_code:
+            return AgentResult(
+                "crashed", detail=f"The solution exited with status {done.exit_code}."
+            )
+        return AgentResult("timeout" if done.timed_out else "finished")
 
 
-class Empty(Agent):
+class Empty(Baseline):
     """Changes nothing."""
 
-    identity = Identity(name="empty", behaviour="empty")
-
-    def is_idle(self, instance: Instance) -> bool:
-        return not instance.in_place
-
-    def run(self, assignment: Assignment) -> Rollout:
-        return Rollout(patch=b"")
+    def prediction(self, instance: Instance, repeat: int) -> Rollout | None:
+        return Rollout() if instance.collect == "patch" else None
 
 
-class NoOp(Agent):
+class NoOp(Baseline):
     """Adds a file that nothing reads. Unlike an empty patch, that has the tests run."""
 
-    identity = Identity(name="noop", behaviour="noop")
-    PATCH = (
+    PATCH: ClassVar[bytes] = (
         b"diff --git a/.evoshard-noop b/.evoshard-noop\nnew file mode 100644\n"
         b"--- /dev/null\n+++ b/.evoshard-noop\n@@ -0,0 +1 @@\n+This changes nothing.\n"
     )
 
-    def run(self, assignment: Assignment) -> Rollout:
-        return Rollout(patch=self.PATCH)
+    def prediction(self, instance: Instance, repeat: int) -> Rollout | None:
+        return Rollout(patch=self.PATCH) if instance.collect == "patch" else None

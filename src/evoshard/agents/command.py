@@ -4,19 +4,17 @@ import dataclasses
 import functools
 import json
 import os
-import shlex
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from evoshard.agents.job import Job, TurnResult
-from evoshard.agents.solver import Solver
+from evoshard.agents.base import Agent
+from evoshard.agents.job import AgentResult, Job
 from evoshard.data import REPAIR
 from evoshard.errors import Refused, TransientFault, listing
 from evoshard.files.text import anchored
 from evoshard.sandboxes.base import Completed, Sandbox
-from evoshard.sandboxes.machine import Machine
 from evoshard.suites.tree import Tree
 
 _SET_UP = """\
@@ -55,8 +53,9 @@ def run_command(job: Job, command: str, env: dict[str, str]) -> Completed:
     return dataclasses.replace(done, output=job.secrets.hidden(done.text).encode())
 
 
-class Command(Solver):
+class Command(Agent):
     not_behaviour = frozenset({"files"})
+    is_user_code = False
     signals: ClassVar[bool] = True
     """Whether it can tell by its exit status that a failure is not its own."""
 
@@ -110,12 +109,13 @@ class Command(Solver):
             raise Refused(f"The agent's env names {listing(unset)}, which is not set. Export it.")
         return []
 
-    def work(self, job: Job) -> TurnResult:
-        env = {name: os.environ[name] for name in self.env}
+    def install(self, sandbox: Sandbox) -> None:
         if self._tree:
-            env["EVOSHARD_FILES"] = folder = f"{self._tree.digest[:12]}/{self._tree.root.name}"
-            target = '"$EVOSHARD_SCRATCH"/files/' + shlex.quote(folder)
-            _copy_files(job.sandbox, self._tree.archive(), target)
+            sandbox.upload(self._tree.archive(), f"{sandbox.scratch}/files/{self._files_name}")
+
+    def run(self, job: Job) -> AgentResult:
+        env = {name: os.environ[name] for name in self.env}
+        env["EVOSHARD_FILES"] = self._files_name
         done = run_command(job, self.command, env)
         job.log("assistant", done.text)
         _charge(job)
@@ -128,11 +128,15 @@ class Command(Solver):
                 "Mend that, and run the same command again."
             )
         if done.timed_out:
-            return TurnResult("timeout", done.text)
+            return AgentResult("timeout", done.text)
         if done.exit_code:
             told = f"The command exited with status {done.exit_code}. {last_words}"
-            return TurnResult("crashed", done.text, told.strip())
-        return TurnResult("finished", done.text)
+            return AgentResult("crashed", done.text, told.strip())
+        return AgentResult("finished", done.text)
+
+    @property
+    def _files_name(self) -> str:
+        return f"{self._tree.digest[:12]}/{self._tree.root.name}" if self._tree else ""
 
     @functools.cached_property
     def _tree(self) -> Tree | None:
@@ -160,18 +164,10 @@ class Repair(Command):
         return Tree(REPAIR, ignoring=False)
 
 
-def _copy_files(sandbox: Sandbox, archive: bytes, target: str) -> None:
-    purpose, enter = "copy the agent's files", f"mkdir -p {target}; cd {target}"
-    if isinstance(sandbox, Machine):  # Its image need not have tar.
-        sandbox.upload(archive, os.fsdecode(sandbox.chore(purpose, f'{enter}; printf %s "$PWD"')))
-    else:
-        sandbox.chore(purpose, f"{enter}; tar -xf - --no-same-owner", stdin=archive)
-
-
 def _charge(job: Job) -> None:
     """Add up the JSON objects that the command wrote to `$EVOSHARD_USAGE`."""
     read = 'head -c 1000000 "$EVOSHARD_SCRATCH/usage.json" 2>&-'
-    done = job.sandbox.insist(lambda: job.sandbox.run(read, timeout=60))
+    done = job.sandbox.retrying(lambda: job.sandbox.run(read, timeout=60))
     text = done.text if done.exit_code == 0 else ""
     try:
         while text := text.lstrip(" \t\r\n\ufeff"):

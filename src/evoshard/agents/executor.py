@@ -1,23 +1,20 @@
-"""Walks a workflow. A single agent is run by it too, as a graph of one node."""
+"""Walks a workflow's graph: through gates and loops, and along branches side by side."""
 
 import contextlib
 import functools
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from evoshard.agents.briefs import gate_answer
 from evoshard.agents.job import in_background
-from evoshard.agents.place import Place, Ruined
-from evoshard.agents.turns import Turn, Turns, Worker
-from evoshard.agents.workspace import Workspace
+from evoshard.agents.turns import Turn, Turns, WorkNode
+from evoshard.agents.workspace import BrokenWorkspace, GitWorkspace, Workspace
 from evoshard.errors import Stopped
-from evoshard.workflows.graph import Graph
+from evoshard.workflows.graph import Graph, edits
 from evoshard.workflows.nodes import ForkNode, GateNode, JoinNode
-from evoshard.workflows.rivals import edits
 from evoshard.workflows.trace import NodeRun
 
 
@@ -25,7 +22,7 @@ from evoshard.workflows.trace import NodeRun
 class _Lane:
     """One line of work: the whole workflow's, or a branch's."""
 
-    workspace: Place
+    workspace: Workspace
     notes: dict[str, bytes | Future[Turn]] = field(default_factory=dict)
     feedback: str = ""
     """From a gate, for the next node that works."""
@@ -52,21 +49,19 @@ class _Branch:
 class Executor:
     """One rollout of a valid workflow. Where no copies can be had, its nodes take turns."""
 
-    def __init__(
-        self, graph: Graph, turns: Turns, fresh: Callable[[], AbstractContextManager[Workspace]]
-    ) -> None:
-        self._graph, self._turns, self._fresh = graph, turns, fresh
+    def __init__(self, graph: Graph, turns: Turns) -> None:
+        self._graph, self._turns = graph, turns
         self._reloops: Counter[str] = Counter()
         self._answers: dict[str, str] = {}
         self._background: list[Future[Turn]] = []
-        self._copies: set[Workspace] = set()
+        self._copies: set[GitWorkspace] = set()
         self._ended = False
         self.steering: list[tuple[int, NodeRun]] = []
         """The runs of forks and joins, each with the number of turns that came before it."""
         self.exhausted: str | None = None
         """A gate that wanted more reloops than it may have."""
 
-    def run(self, workspace: Place) -> None:
+    def run(self, workspace: Workspace) -> None:
         """Afterwards the work that counts is in the workspace's last snapshot."""
         try:
             self._follow(self._graph.workflow.start_node, _Lane(workspace))
@@ -76,7 +71,7 @@ class Executor:
             # After a fault, nothing may go on spending.
             self._ended = True
             for copy in list(self._copies):
-                copy.sandbox.close()
+                copy.sandbox.shut_down()
 
     def _follow(self, name: str | None, lane: _Lane) -> bool:
         """Go on to the end or to a join. Returns False if a gate ended the lane."""
@@ -93,13 +88,13 @@ class Executor:
                 name = self._graph.after(name)
         return name is not None
 
-    def _work(self, node: Worker, lane: _Lane) -> Turn | None:
+    def _work(self, node: WorkNode, lane: _Lane) -> Turn | None:
         told = {}
         if lane.feedback:
             told["Your earlier answer"] = self._answers.get(node.id, "")
             told["Feedback on the work so far"], lane.feedback = lane.feedback, ""
         notes = lane.read(node.reads)
-        if not node.blocking and isinstance(lane.workspace, Workspace):
+        if not node.blocking and isinstance(lane.workspace, GitWorkspace):
             state = lane.workspace.patch
 
             def aside() -> Turn:
@@ -145,7 +140,7 @@ class Executor:
         assert isinstance(join, JoinNode)
         started = time.monotonic()
         _gather(fork, lane)
-        has_copies = isinstance(lane.workspace, Workspace)
+        has_copies = isinstance(lane.workspace, GitWorkspace)
         branches = (self._at_once if has_copies else self._in_turn)(fork, join, lane)
         self._note(fork.id, started, None)
 
@@ -154,7 +149,7 @@ class Executor:
             lane.notes |= {p: note for p, note in branch.notes.items() if note is not before.get(p)}
         _gather(join, lane)
         told = "The branches took turns in one container."
-        if isinstance(lane.workspace, Workspace):
+        if isinstance(lane.workspace, GitWorkspace):
             told = _join(join, branches, lane.workspace)
         self._note(join.id, started, told)
         return join.id
@@ -182,7 +177,7 @@ class Executor:
             base, lane = copy.current, _Lane(copy, dict(outer.notes), outer.feedback)
             try:
                 passed, patch = self._follow(target, lane), copy.changes(base)
-            except Ruined:
+            except BrokenWorkspace:
                 return _Branch(target, b"", False, lane.notes)
             if passed and patch and join.check_command:
                 command, seconds = in_project(join.check_command), self._turns.deadline.left
@@ -190,8 +185,10 @@ class Executor:
             return _Branch(target, patch, passed, lane.notes)
 
     @contextlib.contextmanager
-    def _copy(self, state: bytes) -> Iterator[Workspace]:
-        with self._fresh() as copy:
+    def _copy(self, state: bytes) -> Iterator[GitWorkspace]:
+        workspace = self._turns.job.workspace
+        assert isinstance(workspace, GitWorkspace)
+        with workspace.fresh() as copy:
             self._copies.add(copy)
             if self._ended:
                 raise Stopped
@@ -215,7 +212,7 @@ def _gather(node: ForkNode | JoinNode, lane: _Lane) -> None:
         lane.notes |= dict.fromkeys(node.writes, b"\n\n".join(lane.read(node.reads).values()))
 
 
-def _join(join: JoinNode, branches: list[_Branch], workspace: Workspace) -> str:
+def _join(join: JoinNode, branches: list[_Branch], workspace: GitWorkspace) -> str:
     """Bring the branches' edits into the workspace, and say whose were kept."""
     edited = [branch for branch in branches if branch.patch]
     chosen = [branch for branch in edited if branch.passed] or edited

@@ -8,12 +8,17 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from evoshard.agents.secrets import Secrets
 from evoshard.errors import Stopped
+from evoshard.faults import StopToken
+from evoshard.redaction import Secrets
 from evoshard.sandboxes.base import Completed, Sandbox
-from evoshard.workflows.trace import AgentExit, Message
+from evoshard.store.files import File
+from evoshard.workflows.trace import AgentExit, Message, NodeRun
+
+if TYPE_CHECKING:
+    from evoshard.agents.workspace import Workspace
 
 _MAX_READ_BYTES = 64 << 20
 
@@ -47,10 +52,14 @@ class Deadline:
             self._outer.excuse(since)
 
 
-class TurnResult(NamedTuple):
+class AgentResult(NamedTuple):
+    """How an agent's turn ended. Its usage and its trajectory are reported through the Job."""
+
     exit: AgentExit
     answer: str = ""
     detail: str | None = None
+    nodes: tuple[NodeRun, ...] | None = None
+    """The turns of a workflow's nodes."""
 
 
 @dataclass(kw_only=True)
@@ -67,7 +76,7 @@ class Job:
     node: str
     sandbox: Sandbox
     deadline: Deadline
-    stopped: threading.Event
+    stopped: StopToken
     secrets: Secrets
     notice: Callable[[str], None]
     on_charge: Callable[[float], None]
@@ -78,6 +87,9 @@ class Job:
     output_tokens: int | None = None
     messages: list[Message] = field(default_factory=list)
     over: bool = False
+    workspace: "Workspace | None" = field(default=None, repr=False)
+    journal: File | None = field(default=None, repr=False)
+    """Like the last, it is for workflows: a folder for the turns that a retry need not repeat."""
 
     def run(self, command: str, *, timeout: float = math.inf, stdin: bytes = b"") -> Completed:
         """Run bash in the repository, in the task's own environment."""

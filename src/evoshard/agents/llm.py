@@ -15,9 +15,9 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
 
 from evoshard.agents.job import Deadline
-from evoshard.agents.secrets import Secrets
 from evoshard.errors import EvoshardError, Fault, Refused, Stopped, TransientFault
 from evoshard.files.settings import typed
+from evoshard.redaction import Secrets
 
 _REQUEST_SECONDS = 600.0
 _LONGEST_WAIT = 60.0

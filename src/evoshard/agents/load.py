@@ -2,40 +2,102 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, TypeVar
 
+from evoshard import plugins
 from evoshard.agents.base import Agent
-from evoshard.agents.baselines import Empty, Gold, NoOp
-from evoshard.agents.names import CHOICES, NAMES, is_file
+from evoshard.agents.baselines import Baseline
+from evoshard.agents.names import BASELINES, CHOICES, NAMES, SOLVERS, is_class, is_file, short_form
 from evoshard.agents.predictions import Predictions
 from evoshard.data import SEED_WORKFLOW
-from evoshard.errors import Refused, suggestion
-from evoshard.files.settings import read_yaml
-from evoshard.files.text import read_text
+from evoshard.errors import Refused, listing, suggestion
+from evoshard.files.settings import plain_keys, read_yaml, unstamped, validated
+from evoshard.files.text import anchored, read_text
+from evoshard.suites.base import Suite
 
-_BASELINES: dict[str, type[Agent]] = {"gold": Gold, "empty": Empty, "noop": NoOp}
+Settings = str | Mapping[str, Any]
+"""A short form, or the content of an agent file."""
+SomeAgent = TypeVar("SomeAgent", bound=Agent)
+
+_TYPES = [name for name in plugins.BUILT_IN["agents"] if name not in BASELINES]
 
 
-def load_agent(agent: str, model: str | None = None) -> Agent:
-    """`model` is the agent of a workflow's nodes that name none."""
+def load_agent(agent: Settings, model: str | None = None, suite: Suite | None = None) -> Agent:
+    """`model` is the agent of a workflow's nodes that name none. `gold` solves by the `suite`."""
+    if not isinstance(agent, str):
+        return _from_settings(agent, model, Path(), "the agent")
     path = SEED_WORKFLOW if agent.lower() == "seed" else Path(agent) if is_file(agent) else None
     if path and not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long name.)
         hint = suggestion(agent.partition(":")[0], NAMES)
         raise Refused(f"{agent} does not exist{hint}. For --agent, give {CHOICES}.")
-    if agent.lower() in _BASELINES:
-        loaded = _BASELINES[agent.lower()]()
-    elif path and not _holds_settings(path):
-        loaded = Predictions(path)
-    else:
-        # Workflows bring networkx, which commands that run no agent should not wait for.
-        from evoshard.agents.assembly import assemble
-
-        if path:
-            return assemble(read_yaml(path), model, path.parent, agent)
-        return assemble(agent, model, Path(), "--agent")
+    if path and _holds_settings(path):
+        return _from_settings(read_yaml(path), model, path.parent, agent)
+    if not path and agent.lower() not in BASELINES:
+        return _from_settings(agent, model, Path(), "--agent")
     if model:
         raise Refused(f"--model is for workflows, and {agent} is not one. Leave it out.")
+    loaded: Baseline = Predictions(path) if path else plugins.load_class("agents", agent)()
+    loaded._suite = suite
     return loaded
+
+
+def _from_settings(given: Settings, model: str | None, folder: Path, place: str) -> Agent:
+    name = None
+    if not isinstance(given, str):
+        if given.keys() & {"nodes", "start_node"}:
+            # Workflows bring networkx, which a single agent should not wait for.
+            from evoshard.agents.workflow import load_workflow
+
+            return load_workflow(given, model, folder, place)
+        given = unstamped(plain_keys(given, place), place)
+        name = given.pop("name", None)
+    if model:
+        raise Refused(f"--model is for workflows, and {place} is a single agent. Leave it out.")
+    return named(single_agent(given, folder, place), name and str(name))
+
+
+def single_agent(given: Settings, folder: Path, place: str) -> Agent:
+    """Paths start at `folder`. Text that is no short form is taken for the name of a model."""
+    values = _spelled_out(given, place) if isinstance(given, str) else plain_keys(given, place)
+    kind = str(values.pop("type", "")).strip()
+    if (ours := kind.lower().replace("_", "-")) in _TYPES:
+        agent: Agent = validated(plugins.load_class("agents", ours), values | {"type": ours}, place)
+        return agent.located(folder)
+    if ours in BASELINES or not plugins.class_path("agents", kind):
+        hint = suggestion(kind, _TYPES)
+        told = f"the type {kind}{hint} is unknown" if kind else "type is missing"
+        raise Refused(f"{place}: {told}. Set it to one of {', '.join(_TYPES)}, or module:Class.")
+    home = anchored(folder, values.pop("folder", ".")).resolve()
+    agent = validated(plugins.load_class("agents", kind, home), values, place)
+    agent = agent.located(folder)
+    agent._origin = {"type": kind, "folder": str(home)}
+    return agent
+
+
+def named(agent: SomeAgent, name: str | None) -> SomeAgent:
+    """The last step of loading. Raises Refused if the settings, which are stored, hold a key."""
+    agent._name = name
+    if written := agent.secrets().found_in(str(agent.definition)):
+        raise Refused(
+            f"The agent's settings hold the value of {listing(written)}, and they are stored "
+            "with the run. Pass the variable by its name: see `env` in docs/agents.md."
+        )
+    return agent
+
+
+def _spelled_out(text: str, place: str) -> dict[str, Any]:
+    if is_class(text):
+        return {"type": text}
+    kind, argument = short_form(text) or ("mini", text)
+    setting = SOLVERS[kind]
+    if argument and not setting:
+        raise Refused(f"{place}: {kind} takes nothing after a colon. Write just {kind}.")
+    if not argument and setting and kind not in ("claude-code", "codex"):
+        raise Refused(f"{place}: {kind} needs a {setting}. Write {kind}:{setting.upper()}.")
+    kinds = {"cmd": {"type": "command"}, "host": {"type": "command", "where": "host"}}
+    return kinds.get(kind, {"type": kind}) | ({setting: argument} if setting and argument else {})
 
 
 def _holds_settings(path: Path) -> bool:

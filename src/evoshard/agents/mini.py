@@ -5,14 +5,15 @@ from typing import Literal
 
 from pydantic import Field
 
-from evoshard.agents.job import Job, TurnResult
+from evoshard.agents.base import Agent
+from evoshard.agents.job import AgentResult, Job
 from evoshard.agents.llm import ChatModel
-from evoshard.agents.solver import Solver
 from evoshard.errors import Refused
 
 
-class Mini(Solver, ChatModel):
+class Mini(Agent, ChatModel):
     needs_instructions = True
+    is_user_code = False
     not_behaviour = frozenset({"api_base", "api_key_env", "patience", "prices"})
 
     type: Literal["mini"] = "mini"
@@ -43,7 +44,7 @@ class Mini(Solver, ChatModel):
             "hold. Give `prices` in an agent file."
         ]
 
-    def work(self, job: Job) -> TurnResult:
+    def run(self, job: Job) -> AgentResult:
         from evoshard.agents.mini_loop import run_loop
 
         return run_loop(self, job)

@@ -5,7 +5,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from evoshard.agents.briefs import shortened, with_tools
-from evoshard.agents.job import Job, TurnResult
+from evoshard.agents.job import AgentResult, Job
 from evoshard.agents.llm import ContextFull, OutOfTime, Rejected, litellm
 from evoshard.files.stored import home
 
@@ -107,7 +107,7 @@ def _model(settings: "Mini", job: Job, rules: str) -> Any:
     return model
 
 
-def run_loop(settings: "Mini", job: Job) -> TurnResult:
+def run_loop(settings: "Mini", job: Job) -> AgentResult:
     rules = f"{_BY_TOOL if settings.tool_calls else _BY_TEXT}\n{_ENDING}"
     steps = job.max_steps or settings.max_steps
     loop = _agents.DefaultAgent(
@@ -130,21 +130,21 @@ def run_loop(settings: "Mini", job: Job) -> TurnResult:
     try:
         ending = loop.run(with_tools(job))
     except OutOfTime:
-        return TurnResult("timeout", _last_words(job))
+        return AgentResult("timeout", _last_words(job))
     except ContextFull:
-        return TurnResult(
+        return AgentResult(
             "limit", _last_words(job), "The conversation outgrew the model's context."
         )
     except Rejected as rejection:
-        return TurnResult(
+        return AgentResult(
             "crashed", _last_words(job), f"The conversation was rejected: {rejection}."
         )
     if ending["exit_status"] == "Submitted":
-        return TurnResult("finished", ending["submission"].strip() or _last_words(job))
+        return AgentResult("finished", ending["submission"].strip() or _last_words(job))
     if ending["exit_status"] == "LimitsExceeded":
         limit = f"{steps} steps" if loop.n_calls >= steps else f"${settings.max_cost:g}"
-        return TurnResult("limit", _last_words(job), f"The agent reached its limit of {limit}.")
-    return TurnResult("crashed", _last_words(job), "Three replies in a row had no usable command.")
+        return AgentResult("limit", _last_words(job), f"The agent reached its limit of {limit}.")
+    return AgentResult("crashed", _last_words(job), "Three replies in a row had no usable command.")
 
 
 def _last_words(job: Job) -> str:

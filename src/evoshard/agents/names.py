@@ -1,6 +1,9 @@
 """The words that `--agent` and `--model` know, told apart from paths without loading anything."""
 
+import os
 import re
+
+from evoshard import plugins
 
 BASELINES = ("gold", "empty", "noop")
 SOLVERS = {
@@ -17,7 +20,7 @@ SOLVERS = {
 CHOICES = (
     "gold, empty, a predictions file or mini-swe-agent's output folder, mini:MODEL, cmd:COMMAND, "
     "host:COMMAND, claude-code, codex, python:MODULE:FUNCTION, repair, seed, "
-    "or an agent or workflow file"
+    "module:Class, or an agent or workflow file"
 )
 NAMES = (*BASELINES, *SOLVERS, "seed")
 
@@ -30,9 +33,16 @@ def short_form(text: str) -> tuple[str, str] | None:
     return match[1].lower(), (match[2] or "").strip()
 
 
+def is_class(text: str) -> bool:
+    """Whether the text names a user's class, by `module:Class` or by an entry point."""
+    if text.lower() in plugins.BUILT_IN["agents"] or short_form(text) or os.path.lexists(text):
+        return False
+    return bool(plugins.class_path("agents", text))
+
+
 def is_file(agent: str) -> bool:
     """Whether `agent` is a path. Our names win over one; write `./gold` for a file."""
-    return agent.lower() not in NAMES and not short_form(agent)
+    return agent.lower() not in NAMES and not short_form(agent) and not is_class(agent)
 
 
 def is_model_file(model: str) -> bool:

@@ -1,17 +1,20 @@
 """Patches that were made elsewhere, from a predictions file or mini-swe-agent's output folder."""
 
+import functools
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from evoshard.agents import mini_output
-from evoshard.agents.base import Agent, Assignment, Identity, Rollout, refuse_in_place
+from evoshard.agents.base import Identity, Rollout, refuse_without_patch
+from evoshard.agents.baselines import Baseline
 from evoshard.errors import Refused, counted, listing
 from evoshard.files.limits import MAX_PATCH_BYTES, size
 from evoshard.files.rows import Row, read_rows
 from evoshard.files.settings import validated
 from evoshard.files.stored import digest
+from evoshard.store.layout import StudyStore
 from evoshard.suites.base import Instance, Suite
 
 _KEPT = "evoshard_rollout"
@@ -70,12 +73,16 @@ def _parse(row: Row, place: str) -> tuple[str, Prediction]:
     return instance_id.strip(), Prediction(patch, model.strip(), rollout)
 
 
-class Predictions(Agent):
+class Predictions(Baseline):
     """mini-swe-agent's trajectories beside the file give each trial its cost and its exit."""
 
+    _path: Path
+    _found: dict[str, Prediction]
+
     def __init__(self, path: Path) -> None:
-        if (path / "best.yaml").is_file():
-            raise Refused(f"{path} is a study's folder. For --agent, give {path / 'best.yaml'}.")
+        super().__init__()
+        if (best := StudyStore(path).best_file).exists():
+            raise Refused(f"{path} is a study's folder. For --agent, give {best}.")
         if path.is_dir() and not (path / mini_output.PREDICTIONS).exists():
             raise Refused(
                 f"{path} is a folder with no {mini_output.PREDICTIONS}. For --agent, give a "
@@ -85,8 +92,11 @@ class Predictions(Agent):
         self._found = read_predictions(self._path)
         if self._path.name == mini_output.PREDICTIONS:
             self._add_trajectories()
+
+    @functools.cached_property
+    def identity(self) -> Identity:
         models = sorted({each.model for each in self._found.values()} - {""})
-        self.identity = Identity(
+        return Identity(
             name=listing(models, 3) or "predictions",
             behaviour="predictions",
             answers={each: digest(found.patch)[:16] for each, found in self._found.items()},
@@ -105,8 +115,7 @@ class Predictions(Agent):
                 "model_patch": patch.decode(errors="surrogateescape"),
             }
             if rollout:
-                messages = [message.model_dump() for message in rollout.messages]
-                row[_KEPT] = rollout.model_dump(exclude={"patch"}) | {"messages": messages}
+                row[_KEPT] = rollout.model_dump(exclude={"patch"})
             yield json.dumps(row).encode() + b"\n"
 
     def _add_trajectories(self) -> None:
@@ -118,8 +127,8 @@ class Predictions(Agent):
                     continue
                 self._found[instance_id] = prediction._replace(rollout=rollout)
 
-    def check(self, suite: Suite, instances: Sequence[Instance]) -> list[str]:
-        refuse_in_place(instances, "A predictions file holds patches")
+    def check_tasks(self, suite: Suite, instances: Sequence[Instance]) -> list[str]:
+        refuse_without_patch(instances, "A predictions file holds patches")
         missing = [instance.id for instance in instances if instance.id not in self._found]
         foreign = [each for each in self._found if each not in suite.instances]
         if len(missing) == len(instances):
@@ -147,14 +156,11 @@ class Predictions(Agent):
             )
         return notices
 
-    def is_idle(self, instance: Instance) -> bool:
-        return instance.id not in self._found or not self._found[instance.id].patch.strip()
-
-    def run(self, assignment: Assignment) -> Rollout:
-        if not (found := self._found.get(assignment.instance.id)):
+    def prediction(self, instance: Instance, repeat: int) -> Rollout:
+        if not (found := self._found.get(instance.id)):
             return Rollout(patch=b"", detail="The predictions file has nothing for this task.")
         if not found.rollout:
             return Rollout(patch=found.patch)
         # Further repeats score the same attempt again, which was paid for once.
-        unpaid = ("cost_usd", "input_tokens", "output_tokens") if assignment.repeat else ()
+        unpaid = ("cost_usd", "input_tokens", "output_tokens") if repeat else ()
         return found.rollout.model_copy(update={"patch": found.patch, **dict.fromkeys(unpaid)})

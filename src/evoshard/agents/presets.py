@@ -11,19 +11,20 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from evoshard.agents.base import Agent
 from evoshard.agents.briefs import with_tools
 from evoshard.agents.command import run_command
-from evoshard.agents.job import Job, TurnResult
+from evoshard.agents.job import AgentResult, Job
 from evoshard.agents.llm import REFUSING_STATUSES, Prices
-from evoshard.agents.solver import Solver
 from evoshard.errors import Refused, TransientFault
 from evoshard.sandboxes.base import Completed
 
 Event = dict[str, Any]
 
 
-class _Preset(Solver):
+class _Preset(Agent):
     needs_instructions = True
+    is_user_code = False
     not_behaviour = frozenset({"program", "prices"})
     title: ClassVar[str]
 
@@ -49,7 +50,7 @@ class _Preset(Solver):
             )
         return []
 
-    def work(self, job: Job) -> TurnResult:
+    def run(self, job: Job) -> AgentResult:
         program = os.path.abspath(shutil.which(self.program) or self.program)  # noqa: PTH100
         words = [program, *self._flags(job), *self.arguments]
         done = run_command(job, f'exec {shlex.join(words)} <"$EVOSHARD_STATEMENT"', {})
@@ -62,7 +63,7 @@ class _Preset(Solver):
     def _flags(self, job: Job) -> list[str]: ...
 
     @abstractmethod
-    def _read(self, job: Job, events: list[Event], done: Completed) -> TurnResult:
+    def _read(self, job: Job, events: list[Event], done: Completed) -> AgentResult:
         """Log and charge what the events tell. Raises for a failure of the provider."""
 
     def _refusal(self, cause: str) -> Refused:
@@ -93,7 +94,7 @@ class ClaudeCode(_Preset):
             *(("--model", self.model) if self.model else ()),
         ]
 
-    def _read(self, job: Job, events: list[Event], done: Completed) -> TurnResult:
+    def _read(self, job: Job, events: list[Event], done: Completed) -> AgentResult:
         for event in events:
             if event["type"] in ("assistant", "user"):
                 role = "assistant" if event["type"] == "assistant" else "tool"
@@ -102,22 +103,22 @@ class ClaudeCode(_Preset):
         failure = next((e.get("error") for e in reversed(events) if e["type"] == "assistant"), None)
         if not result:
             if not done.timed_out:
-                return TurnResult("crashed", detail=f"It exited with status {done.exit_code}.")
+                return AgentResult("crashed", detail=f"It exited with status {done.exit_code}.")
             if events and events[-1].get("subtype") == "api_retry":
                 self._raise_for(events[-1].get("error_status"), events[-1].get("error"), "")
-            return TurnResult("timeout")
+            return AgentResult("timeout")
         usage = result.get("usage") or {}
         inputs = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
         tokens = sum(usage.get(name) or 0 for name in inputs) if usage else None
         job.charge(result.get("total_cost_usd"), tokens, usage.get("output_tokens"))
         answer, ending = str(result.get("result") or ""), str(result.get("subtype"))
         if ending.startswith("error_max_"):
-            return TurnResult("limit", answer, f"It ended with {ending}.")
+            return AgentResult("limit", answer, f"It ended with {ending}.")
         if not result.get("is_error"):
-            return TurnResult("finished", answer)
+            return AgentResult("finished", answer)
         if failure or result.get("api_error_status"):
             self._raise_for(result.get("api_error_status"), failure, answer)
-        return TurnResult("crashed", answer, answer[:300] or f"It ended with {ending}.")
+        return AgentResult("crashed", answer, answer[:300] or f"It ended with {ending}.")
 
     def _raise_for(self, status: int | None, kind: str | None, words: str) -> None:
         cause = words or f"{kind} ({status})"
@@ -144,11 +145,11 @@ class Codex(_Preset):
             "Name a model that litellm has prices for, or give `prices` in an agent file."
         ]
 
-    def work(self, job: Job) -> TurnResult:
+    def run(self, job: Job) -> AgentResult:
         job.statement = with_tools(job)
         if job.max_steps:
             job.notice("Codex CLI has no limit on steps, so max_steps does not hold for it.")
-        return super().work(job)
+        return super().run(job)
 
     def _flags(self, job: Job) -> list[str]:
         return [
@@ -157,7 +158,7 @@ class Codex(_Preset):
             *(("--model", self.model) if self.model else ()),
         ]
 
-    def _read(self, job: Job, events: list[Event], done: Completed) -> TurnResult:
+    def _read(self, job: Job, events: list[Event], done: Completed) -> AgentResult:
         answer = ""
         for event in events:
             item = event.get("item", {}) if event["type"] == "item.completed" else {}
@@ -176,15 +177,15 @@ class Codex(_Preset):
         if last["type"] == "turn.failed" or (done.timed_out and last["type"] == "error"):
             return self._failure(str((last.get("error") or last).get("message")), answer)
         if done.timed_out:
-            return TurnResult("timeout", answer)
+            return AgentResult("timeout", answer)
         if done.exit_code:
-            return TurnResult("crashed", answer, f"It exited with status {done.exit_code}.")
-        return TurnResult("finished", answer)
+            return AgentResult("crashed", answer, f"It exited with status {done.exit_code}.")
+        return AgentResult("finished", answer)
 
-    def _failure(self, message: str, answer: str) -> TurnResult:
+    def _failure(self, message: str, answer: str) -> AgentResult:
         """Its failure event has a message and no code. The agent's own text cannot get there."""
         if "context window" in message:
-            return TurnResult("limit", answer, "The conversation outgrew the model's context.")
+            return AgentResult("limit", answer, "The conversation outgrew the model's context.")
         status = re.search(r"\bstatus:? (\d{3})\b", message)
         lasting = re.search(r"(?i)quota|usage limit|log ?in|environment variable", message)
         if lasting or (status and int(status[1]) in REFUSING_STATUSES):

@@ -1,30 +1,48 @@
-"""The turns of one rollout: each puts a solver to work, and is recorded."""
+"""The turns of a workflow's nodes, kept in a journal so that a retry need not repeat them."""
 
 import contextlib
+import dataclasses
 import time
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import PurePosixPath
 
-from evoshard.agents.base import Assignment
+from evoshard.agents.base import Agent, take_turn
 from evoshard.agents.briefs import brief
-from evoshard.agents.job import Deadline, Job, TurnResult
-from evoshard.agents.journal import Entry, Journal
-from evoshard.agents.place import Place, Ruined
-from evoshard.agents.secrets import Secrets
-from evoshard.agents.site import BUILDER, SITE, Site
-from evoshard.agents.solver import Solver
-from evoshard.agents.workspace import Workspace
-from evoshard.errors import Fault
+from evoshard.agents.job import AgentResult, Deadline, Job
+from evoshard.agents.workspace import BrokenWorkspace, GitWorkspace, Workspace
+from evoshard.files.stored import Stored, digest
+from evoshard.store.files import File
 from evoshard.workflows.nodes import AgentNode, FnNode, GateNode, PostCheck
-from evoshard.workflows.roles import GATE_ANSWERS, GATE_PROMPT, PROMPTS
-from evoshard.workflows.trace import NodeOutcome, NodeRun
+from evoshard.workflows.roles import GATE_ANSWERS, GATE_PROMPT, IN_PLACE, IN_PLACE_BUILDER, PROMPTS
+from evoshard.workflows.trace import AgentExit, Message, NodeOutcome, NodeRun
 
-Worker = AgentNode | FnNode | GateNode
+WorkNode = AgentNode | FnNode | GateNode
+
+
+class Entry(Stored):
+    """All that a turn leaves, but for what it changed outside the repository."""
+
+    exit: AgentExit
+    answer: str
+    detail: str | None
+    seconds: float
+    deadline_left: float
+    """Of the whole rollout, when the turn ended."""
+    cost_usd: float | None
+    input_tokens: int | None
+    output_tokens: int | None
+    messages: tuple[Message, ...]
+    files: dict[str, bytes] = {}  # noqa: RUF012
+    """Those of its `writes` and of its post checks that exist."""
+    patch: bytes | None = None
+    """For a node that edits, all changes to the repository so far."""
 
 
 @dataclass
 class Turn:
-    node: Worker
+    node: WorkNode
     work: Entry
     outcome: NodeOutcome
     detail: str | None
@@ -43,35 +61,41 @@ class Turn:
         return NodeRun(node=self.node.id, outcome=self.outcome, detail=self.detail, **used)
 
 
-@dataclass
 class Turns:
-    assignment: Assignment
-    solvers: Mapping[str, Solver]
-    """By node."""
-    deadline: Deadline
-    note_paths: Collection[str]
-    """Files that pass between nodes, and are never part of the repository."""
-    secrets: Secrets
-    journal: Journal
-    taken: list[Turn] = field(default_factory=list)
+    """Those of one rollout. `job` is the whole workflow's, and `agents` are by node."""
+
+    def __init__(self, job: Job, agents: Mapping[str, Agent], written: Collection[str]) -> None:
+        assert job.workspace
+        self.job, self.agents, self.deadline, self.secrets = job, agents, job.deadline, job.secrets
+        self.taken: list[Turn] = []
+        self._seen: Counter[str] = Counter()
+        parents = {str(folder) for path in written for folder in PurePosixPath(path).parents}
+        # What the repository has already is code, even if a node says that it writes it.
+        existing = job.workspace.existing(sorted({*written, *parents}))
+        self.note_paths = sorted(set(written) - existing)
+        """Files that pass between nodes, and are never part of the repository."""
+        self._note_folders = sorted(parents - existing, reverse=True) if job.in_place else []
+        """Made for notes, where the tests might see them."""
 
     def take(
-        self, node: Worker, workspace: Place, notes: Mapping[str, bytes], told: dict[str, str]
+        self, node: WorkNode, workspace: Workspace, notes: Mapping[str, bytes], told: dict[str, str]
     ) -> Turn:
         """Give a node its attempts, and return the last. `told` is more text, by heading."""
         workspace.sandbox.on_wait = self.deadline.excuse
         attempts = node.max_iterations if isinstance(node, AgentNode) else 1
         while True:
-            kept = self.journal.place(node.id, workspace.current, notes, told)
-            if node.edits_code and not isinstance(workspace, Workspace):
+            kept = self._journal_file(node.id, workspace.current, notes, told)
+            if node.edits_code and not isinstance(workspace, GitWorkspace):
                 kept = None  # No patch could bring its work back.
-            if kept and (work := Entry.load_if_whole(kept)):
-                if work.patch is not None and isinstance(workspace, Workspace):
+            if kept and (work := kept.find(Entry)):
+                if work.patch is not None and isinstance(workspace, GitWorkspace):
                     workspace.restore(work.patch)
                 self.deadline.catch_up(work.deadline_left)
             else:
                 work = self._attempt(node, workspace, notes, told)
-                self.journal.keep(work, kept)
+                with contextlib.suppress(OSError):  # It is safe in memory while the rollout lasts.
+                    if kept:
+                        kept.save(work)
             turn = Turn(node, work, work.exit, work.detail)
             if work.exit == "finished" and (failed := _failed(_checks(node), work.files)):
                 turn.outcome, turn.detail = "check_failed", " ".join(failed)
@@ -82,21 +106,29 @@ class Turns:
             cause = turn.detail or "It ran out of time."
             told = told | {"Your last attempt fell short": f"{cause}\n\n{work.answer}"}
 
+    def _journal_file(self, *given: object) -> File | None:
+        """Where the turn that is given just this belongs. A like turn later is another."""
+        key = digest(*given)[:24]
+        self._seen[key] += 1
+        folder = self.job.journal
+        return folder / f"{key}-{self._seen[key]}.json" if folder and len(self.agents) > 1 else None
+
     def _attempt(
-        self, node: Worker, workspace: Place, notes: Mapping[str, bytes], told: dict[str, str]
+        self, node: WorkNode, workspace: Workspace, notes: Mapping[str, bytes], told: dict[str, str]
     ) -> Entry:
-        solver, work = self.solvers[node.id], None
+        agent, work = self.agents[node.id], None
         try:
-            with _place(workspace, solver.on_host, keep=node.edits_code) as place:
+            with workspace.turn(on_host=agent.on_host, keep=node.edits_code) as place:
+                agent.install(place.sandbox)
                 place.put({path: note for path, note in notes.items() if path in self.note_paths})
                 texts = {f"Note: {path}": n.decode(errors="replace") for path, n in notes.items()}
                 job, started = self._job(node, place, texts | told), time.monotonic()
-                work = self._entry(job, solver.work(job), time.monotonic() - started)
-                place.end_turn()
+                work = self._entry(job, take_turn(agent, job), time.monotonic() - started)
+                place.end_processes()
                 wanted = [*node.writes, *(check.path for check in _checks(node))]
                 files = place.get(wanted)
-                place.remove(self.note_paths)
-        except Ruined as ruin:
+                place.remove(self.note_paths, self._note_folders)
+        except BrokenWorkspace as ruin:
             if work:
                 self.taken.append(Turn(node, work, "crashed", str(ruin)))
             raise
@@ -107,7 +139,7 @@ class Turns:
         patch = self.secrets.hidden_in_patch(workspace.patch) if node.edits_code else None
         return work.model_copy(update={"files": files, "patch": patch})
 
-    def _entry(self, job: Job, result: TurnResult, seconds: float) -> Entry:
+    def _entry(self, job: Job, result: AgentResult, seconds: float) -> Entry:
         return Entry(
             exit=result.exit,
             answer=self.secrets.hidden(result.answer),
@@ -120,16 +152,16 @@ class Turns:
             messages=tuple(job.messages),
         )
 
-    def _job(self, node: Worker, place: Place, sections: dict[str, str]) -> Job:
-        assignment, on_site = self.assignment, isinstance(place, Site)
-        if on_site and len(self.solvers) > 1:
-            sections["This machine"] = SITE
+    def _job(self, node: WorkNode, place: Workspace, sections: dict[str, str]) -> Job:
+        in_place = self.job.in_place
+        if in_place and len(self.agents) > 1:
+            sections["This machine"] = IN_PLACE
         if isinstance(node, AgentNode):
             role, template = node.role, node.prompt_template or PROMPTS[node.role]
-            if on_site and role == "builder":
-                template = node.prompt_template or BUILDER
+            if in_place and role == "builder":
+                template = node.prompt_template or IN_PLACE_BUILDER
             if not node.edits_code:
-                edits = "Change nothing." if on_site else "Any edit of yours is undone."
+                edits = "Change nothing." if in_place else "Any edit of yours is undone."
                 sections["Your part"] = f"Your answer is passed on. {edits}"
         elif isinstance(node, FnNode):
             role, template = "command", node.notes
@@ -139,40 +171,21 @@ class Turns:
                 own = PROMPTS.get(node.evaluator_role, f"You are the {node.evaluator_role}.")
                 template = f"{own}\n\n{template}"
             sections["Your answer"] = GATE_ANSWERS
-        return Job(
-            instance_id=assignment.instance.id,
-            repeat=assignment.repeat,
-            statement=brief(template, assignment.instance.statement, place.path, sections),
+        return dataclasses.replace(
+            self.job,
+            statement=brief(template, self.job.statement, place.path, sections),
             role=role,
             tools=node.tools if isinstance(node, AgentNode) else (),
             max_steps=node.max_steps if isinstance(node, AgentNode) else None,
             node=node.id,
             sandbox=place.sandbox,
             deadline=Deadline(node.timeout, self.deadline),
-            stopped=assignment.sandboxes.stopped,
-            secrets=self.secrets,
-            notice=assignment.notice,
-            on_charge=assignment.charge,
-            in_place=on_site,
+            messages=[],
+            workspace=None,
         )
 
 
-@contextlib.contextmanager
-def _place(workspace: Place, on_host: bool, *, keep: bool) -> Iterator[Place]:
-    """Where a turn is taken. Afterwards its changes are in `workspace`, or are undone."""
-    if not (on_host and isinstance(workspace, Workspace)):
-        yield workspace
-        workspace.snapshot() if keep else workspace.revert()
-        return
-    with workspace.copy_on_host() as copy:
-        yield copy
-        if keep:
-            copy.snapshot()
-            if not workspace.apply(copy.patch):
-                raise Fault("The changes made on the host could not be carried back.")
-
-
-def _checks(node: Worker) -> tuple[PostCheck, ...]:
+def _checks(node: WorkNode) -> tuple[PostCheck, ...]:
     return node.post_checks if isinstance(node, AgentNode) else ()
 
 

@@ -1,15 +1,22 @@
-"""A sandbox in which an agent works, and our own record of what it has changed."""
+"""The folder in which an agent works, and our own record of what it has changed there."""
 
+import base64
 import contextlib
+import functools
+import itertools
+import secrets
 import shlex
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 
-from evoshard.agents.place import WRECKED, Place, TooLarge, quiet
+from evoshard.errors import EvoshardError, Fault
+from evoshard.files import archives
 from evoshard.files.limits import MAX_PATCH_BYTES
-from evoshard.sandboxes.base import Provider, Sandbox, Spec
+from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Provider, Sandbox
 from evoshard.sandboxes.local import LocalSandbox
-from evoshard.suites.base import Instance
+
+MAX_NOTE_BYTES = 1 << 20
+_WRECKED = 97
 
 # A new .git with what HEAD and its tags reach. Pruning the old one would have to know every place
 # where git can keep a commit. Bytecode goes too, since it may have been compiled from the fix.
@@ -99,16 +106,150 @@ read -r first <"$ours/first-commit" && git reset -q "$first" -- &&
 """
 
 
-class Workspace(Place):
-    """A work tree whose states are named by git's tree ids."""
+class BrokenWorkspace(EvoshardError):
+    """The agent left its workspace in a state from which no patch can be taken."""
 
-    def __init__(self, provider: Provider, sandbox: Sandbox) -> None:
-        self._provider, self.sandbox = provider, sandbox
-        begun = sandbox.chore("take a snapshot of the repository", quiet(_SNAPSHOTS + _BEGIN))
+
+class TooLarge(BrokenWorkspace):
+    """Its changes are past the limit."""
+
+
+class Workspace:
+    """The work folder of a task from which no patch is taken. Nothing is undone in it."""
+
+    current = "start"
+    """Names its state as of the last snapshot."""
+    patch = b""
+    """From the start to `current`."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+
+    @functools.cached_property
+    def path(self) -> str:
+        return self.sandbox.run("pwd", timeout=CHORE_SECONDS).text.strip()
+
+    @contextlib.contextmanager
+    def turn(self, *, on_host: bool, keep: bool = True) -> Iterator["Workspace"]:
+        """Yield where an agent takes a turn. Afterwards its changes are kept here, or undone."""
+        yield self
+        if keep:  # No retry can reach this state, so none may reuse the turns from here on.
+            self.current = secrets.token_hex(8)
+
+    def end_processes(self) -> None:
+        """End what the turn left running, unless that is part of the result."""
+
+    def existing(self, paths: Collection[str]) -> set[str]:
+        """Those at which there is anything."""
+        if not paths:
+            return set()
+        there = '[ -e "./$path" ] || [ -L "./$path" ]'
+        command = f'for path in {shlex.join(paths)}; do if {there}; then echo "$path"; fi; done'
+        return set(self._script("look for notes", command).decode().splitlines())
+
+    def put(self, files: Mapping[str, bytes]) -> None:
+        if not files:
+            return
+        # A note is in the prompt as well, so the turn can go ahead if a file is in its way.
+        self._script("leave notes", "tar -xmf - --no-same-owner || true", archives.of(files))
+
+    def get(self, paths: Collection[str]) -> dict[str, bytes]:
+        """The start of each of these files that exists."""
+        if not paths:
+            return {}
+        read = f'head -c {MAX_NOTE_BYTES} "./$path" | base64 | tr -d "\\n"'
+        command = (
+            f"for path in {shlex.join(paths)}; do\n"
+            f'    if [ -f "./$path" ]; then printf :; {read}; fi; echo\n'
+            "done"
+        )
+        lines = self._script("collect notes", command).split(b"\n")
+        return {
+            p: base64.b64decode(line[1:]) for p, line in zip(paths, lines, strict=False) if line
+        }
+
+    def remove(self, paths: Collection[str], folders: Collection[str]) -> None:
+        """Remove files, and then those of the folders that are empty."""
+        if paths:
+            command = (
+                f"rm -f -- {shlex.join(paths)} || true\nrmdir -- {shlex.join(folders)} || true"
+            )
+            self._script("remove notes", command)
+
+    def _preamble(self) -> str:
+        return ""
+
+    def _script(self, purpose: str, command: str, stdin: bytes = b"", *, undo: str = "") -> bytes:
+        """Run a command of ours, and again after an outage, since a paid turn may hang on it.
+
+        `undo` goes first if the command has to be repeated.
+        """
+        firsts = itertools.chain([""], itertools.repeat(undo))
+
+        def run() -> Completed:
+            script = _quiet(f"{next(firsts)}\n{command}")
+            return self.sandbox.run(
+                f"set -eo pipefail\n{self._preamble()}{script}",
+                timeout=CHORE_SECONDS,
+                stdin=stdin,
+                keep_bytes=MAX_PATCH_BYTES // 2,
+            )
+
+        done = self.sandbox.retrying(run)
+        if done.exit_code in (_WRECKED, 125, 126, 127):
+            raise BrokenWorkspace("The agent broke its sandbox, so its last turn's edits are lost.")
+        if done.truncated or len(done.output) > MAX_PATCH_BYTES:
+            raise TooLarge(
+                f"The agent's changes are past the limit of {MAX_PATCH_BYTES >> 20} MiB."
+            )
+        if done.exit_code != 0:
+            raise Fault(f"Could not {purpose}: {done.cause}")
+        return done.output
+
+
+def _quiet(command: str) -> str:
+    """Output is data here, so standard error is shown only after a failure."""
+    errors = '"$EVOSHARD_SCRATCH/errors"'
+    return f"exec 2>{errors}\ntrap '[ $? = 0 ] || cat {errors}' EXIT\n{command}"
+
+
+class GitWorkspace(Workspace):
+    """A work tree whose states are named by git's tree ids, so that a patch can be taken."""
+
+    def __init__(
+        self, sandbox: Sandbox, provider: Provider, prepare: Callable[[Sandbox], None]
+    ) -> None:
+        """Sets the sandbox up as `prepare` says, with no trace of what came later in history."""
+        super().__init__(sandbox)
+        self._provider, self._prepare = provider, prepare
+        prepare(sandbox)
+        forget = "" if isinstance(sandbox, _HostCopy) else f"(\n{_FORGET_FUTURE})\n"
+        begun = sandbox.chore(
+            "take a snapshot of the repository", _quiet(forget + _SNAPSHOTS + _BEGIN)
+        )
         self.start, self.path = begun.decode(errors="replace").splitlines()[-2:]
         self.current = self.start
 
-    def end_turn(self) -> None:
+    @contextlib.contextmanager
+    def turn(self, *, on_host: bool, keep: bool = True) -> Iterator[Workspace]:
+        if not on_host:
+            yield self
+            self.snapshot() if keep else self.revert()
+            return
+        with self._provider.tracking(lambda: _HostCopy(self.sandbox.spec, as_user=True)) as host:
+            yield (copy := GitWorkspace(host, self._provider, self._copy_to))
+            if keep:
+                copy.snapshot()
+                if not self.apply(copy.patch):
+                    raise Fault("The changes made on the host could not be carried back.")
+
+    @contextlib.contextmanager
+    def fresh(self) -> Iterator["GitWorkspace"]:
+        """Another sandbox of the same task, as it was at the start."""
+        with self._provider.open(self.sandbox.spec) as sandbox:
+            yield GitWorkspace(sandbox, self._provider, self._prepare)
+
+    def end_processes(self) -> None:
         self.sandbox.end_processes()
 
     def snapshot(self) -> None:
@@ -140,16 +281,11 @@ class Workspace(Place):
         """Apply all of a patch that `changes` gave, or none of it."""
         return not patch or self._report("carry changes over", "snap apply || exit 0", patch)
 
-    @contextlib.contextmanager
-    def copy_on_host(self) -> Iterator["Workspace"]:
-        """The same files in a temporary folder, where commands have the user's own environment."""
-        owner = self.sandbox.owner
-        with self._provider.tracking(lambda: LocalSandbox(owner, as_user=True)) as host:
-            with tempfile.NamedTemporaryFile(dir=host.scratch) as packed:
-                self.sandbox.chore("copy the repository", quiet("tar -cf - ."), into=packed.file)
-                packed.flush()
-                host.chore("unpack the copy", f"tar -xf {shlex.quote(packed.name)} --no-same-owner")
-            yield Workspace(self._provider, host)
+    def _copy_to(self, host: Sandbox) -> None:
+        with tempfile.NamedTemporaryFile(dir=host.scratch) as packed:
+            self.sandbox.chore("copy the repository", _quiet("tar -cf - ."), into=packed.file)
+            packed.flush()
+            host.chore("unpack the copy", f"tar -xf {shlex.quote(packed.name)} --no-same-owner")
 
     def _report(self, purpose: str, first: str = "", stdin: bytes = b"") -> bool:
         """Run a command, and take a snapshot unless it exits."""
@@ -163,15 +299,10 @@ class Workspace(Place):
     def _preamble(self) -> str:
         return (
             f"start={self.start}\n{_SNAPSHOTS}"
-            f'[ -d "$ours/objects" ] && command -v git >/dev/null || exit {WRECKED}\n'
+            f'[ -d "$ours/objects" ] && command -v git >/dev/null || exit {_WRECKED}\n'
             '[ ! -e "$ours/index.lock" ] || rm "$ours/index.lock"\n'
         )
 
 
-@contextlib.contextmanager
-def open_workspace(provider: Provider, spec: Spec, instance: Instance) -> Iterator[Workspace]:
-    """The instance's repository as the work starts, with no trace of what came later."""
-    with provider.open(spec) as sandbox:
-        instance.prepare_for_agent(sandbox)
-        sandbox.chore("take the future out of the git history", _FORGET_FUTURE)
-        yield Workspace(provider, sandbox)
+class _HostCopy(LocalSandbox):
+    """A temporary folder with a workspace's files, where commands have the user's environment."""

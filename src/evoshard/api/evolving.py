@@ -8,7 +8,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from evoshard.files.text import StrPath
 from evoshard.flows.connection import Connection
 from evoshard.flows.server_loss import despite_server_loss
-from evoshard.runs.progress import listener
+from evoshard.progress import listener
 from evoshard.studies.budget import Budget
 from evoshard.studies.config import StudyConfig, default_study, load_study
 from evoshard.studies.models import StudyResult
@@ -34,7 +34,7 @@ class StudyOptions(TypedDict, total=False):
     workers: int | None
     scheduler: str | None
     timeout: float | None
-    sandbox: Literal["docker", "local"] | None
+    sandbox: str | None
 
 
 def evolve(
@@ -47,9 +47,9 @@ def evolve(
     base = Path(study) if isinstance(study, str | os.PathLike) else study
     config = load_study(base or default_study(options), options)
     with Connection() as connection:
-        from evoshard.studies.opening import Setup
+        from evoshard.studies.opening import StudySetup
 
-        setup = Setup(config)
+        setup = StudySetup(config)
         if result := setup.folder.result():
             return result
         for notice in setup.notices:

@@ -2,11 +2,23 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from evoshard.errors import Refused
 from evoshard.files.text import StrPath
 from evoshard.reports.lookup import TrialView, find_trial
 from evoshard.runs.folder import RunFolder
+from evoshard.trial.records import schema
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def records(folder: StrPath) -> "pd.DataFrame":
+    """The trials of a run, a merge or an import, one a row. Of an unfinished run, those so far."""
+    import pyarrow as pa
+
+    return pa.Table.from_batches(RunFolder(Path(folder)).batches(), schema()).to_pandas()
 
 
 def show(folder: StrPath, instance_id: str, *, repeat: int | None = None) -> TrialView:

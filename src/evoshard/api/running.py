@@ -4,18 +4,18 @@ import functools
 import os
 import tempfile
 from pathlib import Path
-from typing import Literal, TypedDict, Unpack
+from typing import TypedDict, Unpack
 
 from evoshard.files.text import StrPath
 from evoshard.flows.connection import Connection
 from evoshard.flows.server_loss import despite_server_loss
+from evoshard.progress import listener
 from evoshard.runs.checking import CheckResult, plan_check
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.history import read_history
 from evoshard.runs.opening import open_run, stored_config
 from evoshard.runs.plan import Plan, make_plan
-from evoshard.runs.progress import listener
 from evoshard.runs.status import RunStatus, read_status
 from evoshard.runs.summary import Summary
 from evoshard.suites.ids import chosen
@@ -32,7 +32,7 @@ class CheckOptions(_Limits, total=False):
     """The settings that say how a patch is scored."""
 
     repeats: int | None
-    sandbox: Literal["docker", "local"] | None
+    sandbox: str | None
     image: str | None
     cpus: float | None
     memory: str | int | None

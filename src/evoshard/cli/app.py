@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from evoshard.cli import compare, evolve, exchange, report, running, serve
+from evoshard.cli.options import Verbose
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -27,6 +28,7 @@ def _about(
     version: Annotated[
         bool, typer.Option("--version", callback=_version, help="Show the version and exit.")
     ] = False,
+    verbose: Verbose = False,
 ) -> None:
     """Benchmark coding agents, and evolve their workflows.
 

@@ -13,13 +13,13 @@ from rich.console import Console
 from rich.table import Table
 
 from evoshard.errors import WorkRemains, counted, listing
+from evoshard.progress import Listener, listening
 from evoshard.runs import wording
 from evoshard.runs.checking import CheckResult
 from evoshard.runs.plan import Plan
-from evoshard.runs.progress import Listener, listening
-from evoshard.runs.records import STATUSES, Record
 from evoshard.runs.status import RunStatus
 from evoshard.runs.summary import Summary
+from evoshard.trial.records import STATUSES, Record
 
 _out = Console(markup=False, highlight=False, emoji=False)
 _err = Console(markup=False, highlight=False, emoji=False, stderr=True)

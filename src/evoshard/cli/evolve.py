@@ -8,6 +8,7 @@ import typer
 from evoshard.api import evolving
 from evoshard.cli import display
 from evoshard.cli.display import say
+from evoshard.cli.options import Verbose, given
 from evoshard.cli.study_display import live_progress, show_result
 from evoshard.errors import Refused
 from evoshard.studies.config import default_study, load_study
@@ -59,17 +60,18 @@ def evolve(
     workers: Annotated[int | None, _flag("N", "Trials at once.")] = None,
     scheduler: Annotated[str | None, _flag("ADDRESS", "Run trials on this Dask cluster.")] = None,
     timeout: Annotated[float | None, _flag("S", "Seconds that a patch's tests may take.")] = None,
-    sandbox: Annotated[str | None, _flag("docker|local", "As for run.")] = None,
+    sandbox: Annotated[str | None, _flag("KIND", "As for run.")] = None,
+    verbose: Verbose = False,
 ) -> None:
     """Improve a workflow, and audit it on held-out tasks. With only --out, run the demo."""
-    flags = {name: value for name, value in locals().items() if name not in ("study", "seed")}
+    flags = given(locals(), "study", "seed")
     if seed is not None and not seed.isdecimal():
         flags["seed_workflow"] = seed
     elif seed is not None:
         if random_seed is not None:
             raise Refused(f"--seed {seed} and --random-seed both set the random seed. Keep one.")
         flags["random_seed"] = int(seed)
-    if study and StudyFolder(study).is_begun():
+    if study and StudyFolder(study).exists():
         raise Refused(
             f"{study} is a study's folder, not a YAML file. "
             f"To resume it, repeat the command that started it, with --out {study}."

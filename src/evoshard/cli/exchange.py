@@ -9,7 +9,7 @@ from evoshard.api import exchange
 from evoshard.cli import display
 from evoshard.cli.options import Folder, Ids, NewFolder, Split, Tasks
 from evoshard.errors import counted, listing
-from evoshard.runs.progress import Listener, listening
+from evoshard.progress import Listener, listening
 
 commands = typer.Typer()
 

@@ -1,10 +1,14 @@
 """Arguments and flags that several commands take."""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from evoshard.cli.display import say
+from evoshard.progress import logger
+from evoshard.redaction import Secrets
 from evoshard.runs.config import RunConfig
 
 
@@ -16,6 +20,33 @@ def setting(name: str, metavar: str | None = None, *spellings: str) -> Any:
     return typer.Option(*spellings, help=text, metavar=metavar, show_default=False)
 
 
+class _Verbose(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno < logging.WARNING:  # Notices are shown anyway.
+            say(Secrets().hidden(self.format(record)), "dim", aside=True)
+
+
+def _be_verbose(context: typer.Context, asked: bool) -> None:
+    if asked and not logger.handlers:
+        handler = _Verbose()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%T"))
+        logger.addHandler(handler)
+        logger.setLevel(logging.DEBUG)
+        context.call_on_close(lambda: logger.removeHandler(handler))
+        context.call_on_close(lambda: logger.setLevel(logging.NOTSET))
+
+
+def given(flags: dict[str, Any], *others: str) -> Any:
+    """A command's `locals()`, without `--verbose` and these others."""
+    return {name: value for name, value in flags.items() if name not in ("verbose", *others)}
+
+
+Verbose = Annotated[
+    bool,
+    typer.Option(
+        "--verbose", "-v", callback=_be_verbose, help="Show each step, retry and traceback."
+    ),
+]
 Tasks = Annotated[str, setting("tasks", "T")]
 Ids = Annotated[Path | None, setting("ids", "FILE")]
 Split = Annotated[str | None, setting("split", "NAME")]

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -23,7 +23,9 @@ from evoshard.cli.options import (
     Scheduler,
     Split,
     Tasks,
+    Verbose,
     Workers,
+    given,
     setting,
 )
 from evoshard.errors import Refused
@@ -54,7 +56,7 @@ def run(
     timeout: Annotated[float | None, setting("timeout", "S")] = None,
     agent_timeout: Annotated[float | None, setting("agent_timeout", "S")] = None,
     max_cost: MaxCost = None,
-    sandbox: Annotated[str | None, setting("sandbox", "docker|local")] = None,
+    sandbox: Annotated[str | None, setting("sandbox", "KIND")] = None,
     image: Annotated[str | None, setting("image", "NAME")] = None,
     cpus: Annotated[float | None, setting("cpus", "N")] = None,
     memory: Annotated[str | None, setting("memory", "SIZE")] = None,
@@ -65,9 +67,10 @@ def run(
     retry_delay: RetryDelay = None,
     disk_budget: DiskBudget = None,
     scheduler: Scheduler = None,
+    verbose: Verbose = False,
 ) -> None:
     """Run an agent on tasks and score its patches, or resume doing so."""
-    flags = {name: value for name, value in locals().items() if name != "config"}
+    flags = given(locals(), "config")
     if config:
         _refuse_lookalikes(config)
     settings = load_config(config, flags)
@@ -88,9 +91,10 @@ def retry(
     retry_delay: RetryDelay = None,
     disk_budget: DiskBudget = None,
     scheduler: Scheduler = None,
+    verbose: Verbose = False,
 ) -> None:
     """Run only what a run has left unfinished."""
-    flags: Any = {name: value for name, value in locals().items() if name != "folder"}
+    flags = given(locals(), "folder")
     _follow(lambda: running.retry(folder, **flags), folder)
 
 
@@ -107,16 +111,17 @@ def check(
     ] = None,
     workers: Workers = None,
     timeout: Annotated[float | None, setting("timeout", "S")] = None,
-    sandbox: Annotated[str | None, setting("sandbox", "docker|local")] = None,
+    sandbox: Annotated[str | None, setting("sandbox", "KIND")] = None,
     image: Annotated[str | None, setting("image", "NAME")] = None,
     cpus: Annotated[float | None, setting("cpus", "N")] = None,
     memory: Annotated[str | None, setting("memory", "SIZE")] = None,
     network: Annotated[bool | None, setting("network")] = None,
     disk_budget: DiskBudget = None,
     json: Json = False,
+    verbose: Verbose = False,
 ) -> None:
     """Name the tasks that fail with their gold patch, pass with no fix, or are flaky."""
-    flags: Any = {name: value for name, value in locals().items() if name != "json"}
+    flags = given(locals(), "json")
     with display.following(lambda: display.say("Run the same command again.", aside=True)):
         found = running.check(**flags)
     if json:
@@ -153,7 +158,7 @@ def shard(
 
 
 def _refuse_lookalikes(config: Path) -> None:
-    if RunFolder(config).manifest_path.is_file():
+    if RunFolder(config).exists():
         raise Refused(f"{config} is a run's folder, not a YAML file. {_retry_hint(config)}")
     keys = read_yaml(config).keys() if config.is_file() else set()
     if "start_node" in keys:

@@ -9,7 +9,7 @@ import typer
 from evoshard.api import serving
 from evoshard.cli.display import say
 from evoshard.errors import WorkRemains
-from evoshard.runs.progress import Listener, listening
+from evoshard.progress import Listener, listening
 
 commands = typer.Typer()
 

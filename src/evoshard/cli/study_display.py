@@ -9,7 +9,7 @@ from rich import progress
 from evoshard.cli import display
 from evoshard.cli.display import say
 from evoshard.errors import counted
-from evoshard.runs.progress import listening
+from evoshard.progress import listening
 from evoshard.studies.budget import Reserve, amount
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.models import StudyResult
@@ -121,7 +121,7 @@ def show_result(result: StudyResult, folder: StudyFolder) -> None:
         )
     verdict = result.verdict
     say(f"Verdict: {verdict}. {VERDICTS[verdict]}", f"bold {_COLOURS[verdict]}")
-    say(f"Champion: {shlex.quote(str(folder.best_path))}  Result: {folder.result_path}")
+    say(f"Champion: {shlex.quote(str(folder.best_file))}  Result: {folder.result_file}")
 
 
 def _show_champion(result: StudyResult) -> None:

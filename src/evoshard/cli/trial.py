@@ -9,7 +9,7 @@ from evoshard.errors import counted, listing
 from evoshard.reports import evidence
 from evoshard.reports.lookup import TrialView
 from evoshard.reports.wording import flag_line, one_line, trial_facts, turn_line, uncoloured
-from evoshard.runs.records import Trial
+from evoshard.trial.records import Trial
 from evoshard.workflows.trace import Message
 
 _MOST_ITEMS, _MOST_LINES, _LONGEST_LINE = 20, 200, 500

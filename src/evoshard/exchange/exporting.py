@@ -13,12 +13,12 @@ from evoshard.exchange.spreadsheet import write_csv
 from evoshard.exchange.writing import Writer
 from evoshard.files import atomic
 from evoshard.files.text import anchored
-from evoshard.runs.belonging import Foreign, own_file
+from evoshard.progress import listener
+from evoshard.runs.evidence import Foreign, own_file
 from evoshard.runs.folder import RunFolder
-from evoshard.runs.progress import listener
-from evoshard.runs.records import Record, Trial
 from evoshard.suites.base import Suite
 from evoshard.suites.load import is_table, load_suite
+from evoshard.trial.records import Record, Trial
 
 _NO_PATCH = "There is no prediction for {}, since the patch is not known: {}."
 _NO_LOG = "The test output of {} is not at hand, and the leaderboard needs it: {}."
@@ -130,7 +130,7 @@ def _could_list_tests(record: Record, log: bytes | None) -> bool:
 def _read(folder: RunFolder, stored: str | None) -> bytes | None:
     try:
         path = own_file(folder.path, stored) if stored else None
-        return path.read_bytes() if path else None
+        return path.read() if path else None
     except (Foreign, OSError):
         return None
 

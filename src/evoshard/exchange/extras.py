@@ -5,7 +5,7 @@ from typing import NamedTuple
 from evoshard.exchange import official
 from evoshard.files.stored import Stored, digest
 from evoshard.runs.manifest import Manifest
-from evoshard.runs.records import Record
+from evoshard.trial.records import Record
 
 NAME = "evoshard.json"
 TRAJECTORIES = "trajs"

@@ -207,7 +207,7 @@ class Found:
 
 def _is_ours(folder: Path) -> bool:
     """The harness writes a run.json too."""
-    return '"evoshard_version"' in _text_if_small(RunFolder(folder).manifest_path)
+    return '"evoshard_version"' in _text_if_small(RunFolder(folder).manifest_file.path)
 
 
 def _is_run_report(path: Path) -> bool:

@@ -11,13 +11,13 @@ from evoshard.errors import Refused, counted, listing
 from evoshard.exchange.finding import Found
 from evoshard.exchange.joining import Joined, Remarks, join
 from evoshard.files import atomic
+from evoshard.progress import listener
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.manifest import Manifest, differences, unknowns
 from evoshard.runs.plan import Plan
-from evoshard.runs.progress import listener
-from evoshard.runs.records import Record, Trial
 from evoshard.runs.summary import Summary
 from evoshard.suites.base import Suite
+from evoshard.trial.records import Record
 from evoshard.workflows.trace import Trajectory
 
 UNKNOWN_CAUSES = "the cause of its errors"
@@ -56,8 +56,7 @@ def import_into(
     agent = _agent(name, exported, repeats, ids)
 
     remarks = Remarks()
-    with atomic.new_folder(out) as draft:
-        folder = RunFolder(draft)
+    with RunFolder(out).creating() as folder:
         records = [
             _stored(join(suite.instances[each], found, remarks), folder, repeat, agent)
             for each in ids
@@ -69,7 +68,7 @@ def import_into(
             kind="import",
             source=suite.source,
             agent=agent,
-            imported_repeats=len(repeats),
+            repeats=len(repeats),
             unchecked=(UNKNOWN_CAUSES,) if remarks.unexplained or remarks.unscored else (),
             plan=Plan.whole(ids),
         )
@@ -174,14 +173,14 @@ def _agent(
 
 def _stored(joined: Joined, folder: RunFolder, repeat: int, agent: Identity | None) -> Record:
     """Copy the log and the trajectory in, so that the folder needs nothing outside."""
-    trial = Trial(joined.record.instance_id, repeat)
+    files = folder.trial(joined.record.instance_id, repeat)
     known: dict[str, object] = {"repeat": repeat, "agent": agent.name if agent else None}
     if joined.log:
-        atomic.write(folder.log_path(trial), joined.log)
-        known["log_path"] = folder.relative(folder.log_path(trial))
+        files.log.write(joined.log)
+        known["log_path"] = files.log.name
     if joined.messages:
-        Trajectory(messages=joined.messages).save(folder.trajectory_path(trial), indent=1)
-        known["trajectory_path"] = folder.relative(folder.trajectory_path(trial))
+        files.trajectory.save(Trajectory(messages=joined.messages), indent=1)
+        known["trajectory_path"] = files.trajectory.name
     return joined.record.model_copy(update=known)
 
 

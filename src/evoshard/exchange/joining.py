@@ -14,11 +14,10 @@ from evoshard.exchange import extras, official, patches
 from evoshard.exchange.finding import Found
 from evoshard.exchange.logs import Logged, read_logs
 from evoshard.exchange.reports import UNEXPLAINED
-from evoshard.runs.records import Record
 from evoshard.scoring.flags import flags_of
-from evoshard.scoring.verdict import Verdict
-from evoshard.suites.base import Instance
+from evoshard.suites.base import Instance, Verdict
 from evoshard.suites.swebench import SweBenchInstance
+from evoshard.trial.records import Record
 from evoshard.workflows.trace import Message, Trajectory
 
 _UNSCORED = "There is a patch, but no verdict on it."

@@ -13,8 +13,7 @@ from evoshard.files.rows import read_json
 from evoshard.files.text import read_patch
 from evoshard.sandboxes.base import Completed
 from evoshard.sandboxes.output import BoundedOutput
-from evoshard.scoring.verdict import Verdict
-from evoshard.suites.base import Instance
+from evoshard.suites.base import Instance, Verdict
 from evoshard.suites.swebench import NO_RESULTS, TEST_LISTS, SweBenchInstance
 
 FILES = (official.REPORT, official.PATCH, official.TEST_OUTPUT, official.HARNESS_LOG)
@@ -75,7 +74,7 @@ def read_logs(files: dict[str, Path], instance: Instance) -> Logged:
 def _regraded(instance: Instance, output: bytes, truncated: bool) -> Verdict:
     if not isinstance(instance, SweBenchInstance):
         raise Fault(_OTHER_TASKS)
-    if instance.obstacle("docker"):
+    if instance.flaw():
         raise Fault("the tasks cannot be scored here, as with rows from before swebench 5")
     grade = instance.grade(Completed(0, output, truncated, 0))
     return Verdict(

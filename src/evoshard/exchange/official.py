@@ -2,7 +2,7 @@
 
 from urllib.parse import quote
 
-from evoshard.scoring.verdict import Status
+from evoshard.suites.base import Status
 
 REPORT = "report.json"
 PATCH = "patch.diff"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from evoshard.errors import Refused, listing
 from evoshard.exchange import official
-from evoshard.scoring.verdict import Status
+from evoshard.suites.base import Status
 
 UNEXPLAINED = (
     "The report lists it as an error, which may be the agent's (a bad patch, a timeout) or the "

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
-from evoshard.runs.records import Record
+from evoshard.trial.records import Record
 
 MAX_CELL = 32_000
 """Excel holds 32,767 characters in a cell."""

@@ -8,9 +8,9 @@ from typing import Any
 from evoshard.exchange import extras, official, patches
 from evoshard.exchange.extras import Extra, Extras
 from evoshard.runs.manifest import Manifest
-from evoshard.runs.records import Record
 from evoshard.suites.base import Suite
 from evoshard.suites.swebench import TEST_LISTS, SweBenchInstance
+from evoshard.trial.records import Record
 
 RUN_ID = "evoshard"
 

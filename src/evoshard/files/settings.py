@@ -11,7 +11,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from evoshard.errors import Refused
-from evoshard.files import atomic, yaml_text
+from evoshard.files import yaml_text
 from evoshard.files.json_text import Cursor
 from evoshard.files.limits import MAX_DEPTH, MAX_SETTINGS_BYTES, TOO_DEEP
 from evoshard.files.mistakes import mistakes
@@ -87,10 +87,10 @@ def typed(value: object, *, exact: bool = False, depth: int = 0) -> Any:
     return value
 
 
-def write_yaml(path: Path, values: Mapping[str, Any]) -> None:
-    """Write settings under a format version, which `unstamped` takes off again."""
+def yaml_bytes(values: Mapping[str, Any]) -> bytes:
+    """Settings under a format version, which `unstamped` takes off again."""
     stamped = {"format_version": FORMAT_VERSION, **values}
-    atomic.write(path, yaml.safe_dump(stamped, sort_keys=False, allow_unicode=True).encode())
+    return yaml.safe_dump(stamped, sort_keys=False, allow_unicode=True).encode()
 
 
 def unstamped(values: Mapping[str, Any], place: str) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from evoshard.errors import Refused
 from evoshard.files import atomic
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Damaged(Refused):
@@ -29,7 +29,8 @@ class Stored(_Stamp):
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
     def save(self, path: Path, *, indent: int | None = None) -> None:
-        atomic.write(path, self.model_dump_json(indent=indent).encode() + b"\n")
+        stamped = self.model_copy(update={"format_version": FORMAT_VERSION})
+        atomic.write(path, stamped.model_dump_json(indent=indent).encode() + b"\n")
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -74,9 +74,9 @@ def line_of(candidates: list[Candidate], last: Candidate) -> list[Candidate]:
 
 
 def _judgements(folder: StudyFolder) -> dict[str, dict[str, Any]]:
-    path = folder.table_path("candidates")
+    path = folder.table("candidates")
     try:
-        with pq.ParquetFile(path) as file:
+        with path.open() as raw, pq.ParquetFile(raw) as file:
             return {row["behaviour"]: row for row in file.read(_JUDGEMENTS).to_pylist()}
     except (pa.ArrowException, OSError, KeyError):
         raise Damaged(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypedDict
 
 from evoshard.reports.wording import one_line
-from evoshard.scoring.verdict import Status
+from evoshard.suites.base import Status
 
 Trace = dict[str, Any]
 

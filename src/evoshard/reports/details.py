@@ -7,7 +7,7 @@ from typing import NamedTuple, TypedDict
 from evoshard.reports import evidence
 from evoshard.reports.trimming import fair_share, trimmed, trimmed_messages
 from evoshard.reports.wording import flag_line, one_line, trial_facts, turn_line, uncoloured
-from evoshard.runs.records import Record
+from evoshard.trial.records import Record
 
 # Characters that all trials of a page share, and the most that one trial gets.
 _PATCHES = 24_000_000, 200_000

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from evoshard.errors import Refused
 from evoshard.reports.wording import one_line, uncoloured
-from evoshard.runs.belonging import Foreign, own_file
-from evoshard.runs.records import Record
+from evoshard.runs.evidence import Foreign, own_file
+from evoshard.store.files import File
+from evoshard.trial.records import Record
 from evoshard.workflows.trace import Message, Trajectory
 
 
@@ -14,41 +15,41 @@ class Unreadable(Refused):
     """Its message says why, and has no path but the record's own."""
 
 
-def located(folder: Path, stored: str) -> Path:
+def located(folder: Path, stored: str) -> File:
     """The file at a record's path. Raises Unreadable unless it is the folder's own."""
     shown = one_line(stored, 300)
     try:
-        path = own_file(folder, stored)
+        stored_file = own_file(folder, stored)
     except Foreign:
         raise Unreadable(f"{shown} lies outside this folder, so it is not read.") from None
-    if not path:
+    if not stored_file:
         hint = " A merge needs its parts where they were." * stored.startswith("../")
         raise Unreadable(f"{shown} is missing.{hint}")
-    return path
+    return stored_file
 
 
 def size_of(folder: Path, stored: str | None) -> int:
     """In bytes; 0 for what cannot be read."""
     try:
-        return located(folder, stored).stat().st_size if stored else 0
+        return located(folder, stored).size() if stored else 0
     except (Unreadable, OSError):
         return 0
 
 
 def read_messages(folder: Path, stored: str) -> tuple[Message, ...]:
-    path = located(folder, stored)
+    stored_file = located(folder, stored)
     try:
-        return Trajectory.load(path).messages
+        return stored_file.load(Trajectory).messages
     except (Refused, OSError):
         raise Unreadable(f"{one_line(stored, 300)} is damaged, or cannot be read.") from None
 
 
 def read_log(folder: Path, stored: str, most: int | None = None) -> str:
     """The log, or the lines in its last `most` bytes."""
-    path = located(folder, stored)
+    stored_file = located(folder, stored)
     try:
-        with path.open("rb") as file:
-            skipped = 0 if most is None else max(0, path.stat().st_size - most)
+        with stored_file.open() as file:
+            skipped = 0 if most is None else max(0, stored_file.size() - most)
             file.seek(skipped)
             text = uncoloured(file.read().decode(errors="replace"))
     except OSError:
@@ -58,8 +59,8 @@ def read_log(folder: Path, stored: str, most: int | None = None) -> str:
     return "[the start is left out]\n" + (text.partition("\n")[2] or text)
 
 
-def read_record(folder: Path, path: Path) -> Record | None:
+def read_record(folder: Path, file: File) -> Record | None:
     try:
-        return Record.load_if_whole(located(folder, os.path.relpath(path, folder)))
+        return located(folder, os.path.relpath(file.path, folder)).find(Record)
     except Unreadable:
         return None

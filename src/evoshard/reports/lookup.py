@@ -8,8 +8,8 @@ from pathlib import Path
 from evoshard.errors import Refused, WorkRemains, listing, suggestion
 from evoshard.reports import evidence
 from evoshard.runs.folder import RunFolder
-from evoshard.runs.records import Record, Trial, values
-from evoshard.scoring.verdict import Status
+from evoshard.suites.base import Status
+from evoshard.trial.records import Record, Trial, values
 from evoshard.workflows.trace import Message
 
 
@@ -74,7 +74,7 @@ def _identified(folder: RunFolder, wanted: str) -> str:
 def _records_of(folder: RunFolder, instance_id: str) -> Iterable[Record]:
     trials = [Trial(instance_id, repeat) for repeat in range(folder.manifest.repeats)]
     # A trial's own file is much quicker to read than the table, where there is one.
-    own = [each for trial in trials if (each := Record.load_if_whole(folder.record_path(trial)))]
+    own = [each for trial in trials if (each := folder.trial(*trial).record.find(Record))]
     if len(own) == len(trials) or not folder.is_finished():
         return own
     return [
@@ -94,7 +94,7 @@ def _absence(folder: RunFolder, trial: Trial) -> Refused | WorkRemains:
             f"{trial} is in shard {shard.index}, which {folder.path} was not given. "
             "Look in the folder of that shard."
         )
-    stage = "is not scored yet" if folder.rollout_path(trial).exists() else "is not finished"
+    stage = "is not scored yet" if folder.trial(*trial).rollout.exists() else "is not finished"
     if folder.is_busy(shard):
         return WorkRemains(f"{trial} {stage}. Its shard is running, so ask again later.")
     return WorkRemains(f"{trial} {stage}. Run `evoshard retry {shlex.quote(str(folder.path))}`.")

@@ -11,9 +11,9 @@ from evoshard.reports.timeline import Timeline
 from evoshard.reports.wording import benchmark_name, duration, one_line
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.manifest import Manifest, facts
-from evoshard.runs.records import STATUSES, Record, Trial
 from evoshard.runs.summary import Summary, summary_of
 from evoshard.runs.wording import dollars
+from evoshard.trial.records import STATUSES, Record, Trial
 
 _COLUMNS = (
     Column("Task"),

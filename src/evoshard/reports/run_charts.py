@@ -6,8 +6,8 @@ from typing import Literal
 from evoshard.reports import charts
 from evoshard.reports.charts import Figure, axis, count_axis, figure, hover, name_axis, share_axis
 from evoshard.reports.wording import percent_range
-from evoshard.runs.records import Record
 from evoshard.runs.summary import Summary
+from evoshard.trial.records import Record
 
 
 def score(summary: Summary) -> Figure:

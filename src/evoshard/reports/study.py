@@ -12,7 +12,6 @@ from evoshard.reports.evidence import read_record
 from evoshard.reports.page import Page
 from evoshard.reports.table import Column, Table, number
 from evoshard.reports.wording import one_line
-from evoshard.runs.records import Trial
 from evoshard.search.history import mean
 from evoshard.search.models import Evaluation
 from evoshard.studies.budget import amount
@@ -31,7 +30,7 @@ _COLUMNS = (
 def study_page(folder: StudyFolder) -> Page:
     manifest, result, state = folder.manifest(), folder.result(), folder.state()
     if result and not state:
-        raise Refused(f"{folder.state_path} is missing. Copy it again from where it was made.")
+        raise Refused(f"{folder.state_file} is missing. Copy it again from where it was made.")
     if not state or not state.search.individuals:
         raise Refused(f"{folder.path} has no candidate yet. Wait for its study, or resume it.")
     search = state.search
@@ -110,6 +109,6 @@ def _fill(
 def _exhibit(folder: StudyFolder, result: Evaluation, side: str, repeats: int) -> Exhibit | None:
     """None for the user's own evaluator, which leaves no record."""
     own = folder.candidate(result.behaviour)
-    record = read_record(folder.path, own.record_path(Trial(result.instance_id, result.repeat)))
+    record = read_record(folder.path, folder.files_of(result.request).record)
     heading = f"{side}, repeat {result.repeat}" if repeats > 1 else side
     return Exhibit(own.path, record, heading) if record else None

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from evoshard.files.diffs import file_changes
 from evoshard.reports.details import MOST_TESTS, Exhibit
 from evoshard.reports.wording import one_line
-from evoshard.runs.records import Record
+from evoshard.trial.records import Record
 
 _SEARCHED_PATCH_BYTES = 200_000
 

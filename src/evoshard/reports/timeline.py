@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from evoshard.reports import charts
 from evoshard.reports.charts import Figure, Trace
 from evoshard.reports.wording import duration
-from evoshard.runs.records import Record, Trial
+from evoshard.trial.records import Record, Trial
 
 _PAUSE_SECONDS = 600
 _MOST_NAMES = 24

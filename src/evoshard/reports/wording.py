@@ -4,8 +4,8 @@ import re
 from pathlib import PurePath
 
 from evoshard.errors import counted
-from evoshard.runs.records import Record
 from evoshard.runs.wording import dollars
+from evoshard.trial.records import Record
 from evoshard.workflows.trace import NodeRun
 
 FLAG_SIGNS = {

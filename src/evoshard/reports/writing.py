@@ -24,15 +24,15 @@ def write_report(folder: Path, out: Path, baseline: Path | None, full: bool) -> 
 
 def _page(folder: Path, baseline: Path | None) -> Page:
     if baseline is not None:
-        if studies := [each for each in (folder, baseline) if StudyFolder(each).is_begun()]:
+        if studies := [each for each in (folder, baseline) if StudyFolder(each).exists()]:
             raise Refused(
                 f"{studies[0]} is a study, and --baseline compares two runs. "
                 "A study's own report sets its champion against its seed."
             )
         return comparison_page(RunFolder(baseline), RunFolder(folder))
-    if StudyFolder(folder).is_begun():
+    if StudyFolder(folder).exists():
         return study_page(StudyFolder(folder))
-    if folder.exists() and not RunFolder(folder).manifest_path.exists():
+    if folder.exists() and not RunFolder(folder).exists():
         raise Refused(
             f"{folder} has no run.json and no study.json. "
             "Give a folder that `run`, `merge`, `import` or `evolve` made."

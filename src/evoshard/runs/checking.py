@@ -8,13 +8,14 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from evoshard.errors import listing
+from evoshard.files import atomic
+from evoshard.progress import listener
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.opening import open_run
-from evoshard.runs.plan import Shard, write_ids
-from evoshard.runs.progress import listener
-from evoshard.runs.records import Record
+from evoshard.runs.plan import Shard
 from evoshard.suites.ids import chosen
+from evoshard.trial.records import Record
 
 
 class Finding(BaseModel):
@@ -39,11 +40,11 @@ def plan_check(settings: Mapping[str, Any], out: Path) -> list[RunConfig]:
     run = open_run(noop)
     for notice in run.notices:
         listener().notice(notice)
-    suite = run.bench.suite
+    suite = run.runtime.suite
     instances = chosen(suite, noop.ids)
     if not (with_gold := tuple(instance.id for instance in instances if instance.has_gold)):
         return [noop]
-    ids = write_ids(out, Shard(index=0, ids=with_gold))
+    atomic.write(ids := out / "shard-00.txt", Shard(index=0, ids=with_gold).id_list())
     tasks = suite.address if suite.revision else noop.tasks  # Both runs take one hub commit.
     gold = {"agent": "gold", "out": out / "gold", "ids": ids, "tasks": tasks}
     return [noop, noop.model_copy(update=gold)]

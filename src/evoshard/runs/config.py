@@ -1,88 +1,35 @@
 """The settings of a run, from flags and from YAML."""
 
 import functools
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from evoshard.agents.names import CHOICES, is_file, is_model_file
 from evoshard.errors import Refused
 from evoshard.files.settings import plain_keys, read_yaml, validated
 from evoshard.files.text import anchored, anchored_text
-from evoshard.sandboxes.base import Kind
 from evoshard.suites.load import is_path
+from evoshard.trial.config import TrialSettings
 
 MAX_SHARDS = 1000
-_LEAST_MEMORY = 6 << 20  # Docker's own minimum.
-
-
-def _size(value: object) -> object:
-    """Bytes from a size as Docker spells it, such as 512m or 4g."""
-    if not isinstance(value, str | int):
-        return value
-    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])i?)?b?", str(value).strip().lower())
-    size = int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")) if match else 0
-    if size < _LEAST_MEMORY:
-        raise ValueError(f"{value} is not a size of at least 6m. Write it like 512m or 4g.")
-    return size
 
 
 def _text(value: object) -> object:
     return str(value) if isinstance(value, Path) else value
 
 
-def _lower_case(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
-
-
-Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
-
-
-class Conditions(BaseModel):
-    """The settings that can change a result. Runs that differ in them neither resume nor merge."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    repeats: int = Field(1, ge=1, le=100_000, description="Attempts at each task.")
-    timeout: Seconds = Field(1800, description="Seconds that a patch's tests may take.")
-    agent_timeout: Seconds = Field(3600, description="Seconds that the agent may take on a task.")
-    sandbox: Annotated[Kind | None, BeforeValidator(_lower_case)] = Field(
-        None, description="By default docker, or local (not isolated) if no task names an image."
-    )
-    image: str = Field("python:3.11", description="The image for tasks that name none.")
-    cpus: float | None = Field(None, ge=0.01, description="CPUs for each container.")
-    memory: Annotated[int | None, BeforeValidator(_size)] = Field(
-        None, description="Memory for each container, such as 4g."
-    )
-    network: bool = Field(True, description="Whether tests in a container can reach the network.")
-
-
-class BenchConfig(Conditions):
-    """With the settings that change only how fast a result comes."""
-
-    workers: int = Field(4, ge=1, le=1024, description="Trials at once, over all shards.")
-    retries: int = Field(3, ge=0, le=12, description="Further tries after a fault of ours.")
-    retry_delay: float = Field(2, ge=0, description="Seconds before the first; it then doubles.")
-    cache: bool = Field(True, description="Whether to reuse verdicts from earlier runs.")
-    rescore_timeouts: bool = Field(False, description="Score again what timed out before.")
-    disk_budget: Annotated[int | None, BeforeValidator(_size)] = Field(
-        None, description="Room for the images that evoshard pulls, such as 100g."
-    )
-    scheduler: str | None = Field(
-        None, description="Run trials on the Dask cluster at this address."
-    )
-
-
-class RunConfig(BenchConfig):
+class RunConfig(TrialSettings):
     """Everything that `run` takes. Each field is a flag, and a key of the YAML file."""
 
+    repeats: int = Field(1, ge=1, le=100_000, description="Attempts at each task.")
     tasks: Annotated[str, BeforeValidator(_text)] = Field(
         min_length=1,
         description="demo, verified, lite, multilingual, featurebench, a hub data set (NAME or "
-        "NAME@REVISION), a Parquet, JSON or JSONL file, or a folder of Harbor's or your own tasks.",
+        "NAME@REVISION), a Parquet, JSON or JSONL file, a folder of Harbor's or your own tasks, "
+        "or module:Class.",
     )
     agent: Annotated[str, BeforeValidator(_text)] = Field(min_length=1, description=f"{CHOICES}.")
     model: Annotated[str | None, BeforeValidator(_text)] = Field(

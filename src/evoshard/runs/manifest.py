@@ -3,22 +3,25 @@
 import functools
 import importlib.metadata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from evoshard.agents.base import Identity
 from evoshard.errors import listing
 from evoshard.files.stored import Stored
-from evoshard.runs.config import Conditions
 from evoshard.runs.plan import Plan, Shard
-from evoshard.runs.records import Record, Trial
 from evoshard.suites.base import Source
+from evoshard.trial.config import Conditions
+from evoshard.trial.records import Record, Trial
 
 
 class Manifest(Stored):
-    """An import leaves None what its report does not tell."""
+    """The run's identity never changes: `source`, `agent`, `conditions` and `harness`.
+
+    Its extent is `plan` and `repeats`. An import leaves None what its report does not tell.
+    """
 
     kind: Literal["run", "import", "merge"]
     evoshard_version: str = Field(
@@ -27,17 +30,22 @@ class Manifest(Stored):
     source: Source
     agent: Identity | None = None
     conditions: Conditions | None = None
-    imported_repeats: int = 1
-    """Stands in for the conditions' own, where those are not known."""
     harness: str | None = None
     unchecked: tuple[str, ...] = ()
     settings: dict[str, Any] = Field(default_factory=dict)
     """The rest of a run's configuration, for `retry`. Paths start at the run's folder."""
     plan: Plan
+    repeats: int = 1
 
-    @property
-    def repeats(self) -> int:
-        return self.conditions.repeats if self.conditions else self.imported_repeats
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, values: Any) -> Any:
+        """Format 1 kept the repeats among the conditions, or for an import under another name."""
+        if not isinstance(values, dict) or "imported_repeats" not in values:
+            return values
+        conditions = dict(given) if isinstance(given := values.get("conditions"), dict) else {}
+        repeats = conditions.pop("repeats", values["imported_repeats"])
+        return values | {"repeats": repeats, "conditions": conditions or None}
 
     def trials(self, shard: Shard) -> list[Trial]:
         return [Trial(each, repeat) for each in shard.ids for repeat in range(self.repeats)]
@@ -57,6 +65,11 @@ class Fact(NamedTuple):
 
 def facts(manifest: Manifest) -> dict[str, Fact]:
     """All that is known and has to agree among the parts of one measurement."""
+    return identity(manifest) | {"--repeats": Fact(manifest.repeats, str(manifest.repeats))}
+
+
+def identity(manifest: Manifest) -> dict[str, Fact]:
+    """What is measured, and how, as far as that is known. By the label that messages use."""
     source, agent = manifest.source, manifest.agent
     known = {"data source": Fact(source.digest, f"{source.name} (content {source.digest[:10]})")}
     if source.split:
@@ -70,7 +83,7 @@ def facts(manifest: Manifest) -> dict[str, Fact]:
             known["agent configuration"] = Fact(agent.behaviour, agent.behaviour[:12])
     if manifest.harness:
         known["harness version"] = Fact(manifest.harness, manifest.harness)
-    for name, value in manifest.conditions or [("repeats", manifest.repeats)]:
+    for name, value in manifest.conditions or ():
         shown = f"{value:g}" if isinstance(value, float) else str(value).lower()
         known[f"--{name.replace('_', '-')}"] = Fact(value, shown)
     return known
@@ -88,11 +101,13 @@ def unknowns(manifests: Iterable[Manifest]) -> list[str]:
     return [name for name, fact in witnesses.items() if any(fact not in each for each in known)]
 
 
-def differences(manifests: Mapping[str, Manifest]) -> Iterator[str]:
+def differences(
+    manifests: Mapping[str, Manifest], of: Callable[[Manifest], dict[str, Fact]] = facts
+) -> Iterator[str]:
     """Describe each way in which the named manifests disagree."""
     holders: defaultdict[str, dict[object, tuple[str, list[str]]]] = defaultdict(dict)
     for name, manifest in manifests.items():
-        for label, fact in facts(manifest).items():
+        for label, fact in of(manifest).items():
             holders[label].setdefault(fact.key, (fact.shown, []))[1].append(name)
     other_agent = len(holders["agent"]) > 1
     for label, sides in holders.items():

@@ -14,8 +14,8 @@ from evoshard.files.stored import Damaged
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.manifest import Manifest, differences, unknowns
 from evoshard.runs.plan import Plan
-from evoshard.runs.records import Record, Trial, parquet_writer, to_batches, values
 from evoshard.runs.summary import Summary, Tally
+from evoshard.trial.records import Record, Trial, parquet_writer, to_batches, values
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -49,9 +49,8 @@ def merge_folders(paths: Sequence[Path], out: Path, expected: Sequence[str] | No
                     writer.write_batch(_with_logs_from(batch, folder.path, out))
         manifest = ledger.settle(expected)
         summary = tally.summary(manifest)
-        with atomic.new_folder(out) as draft:
-            merged = RunFolder(draft)
-            with atomic.replacing(merged.records_path) as file:
+        with RunFolder(out).creating() as merged:
+            with merged.records_file.replacing() as file:
                 spool.seek(0)
                 shutil.copyfileobj(spool, file)
             merged.save_manifest(manifest)
@@ -87,7 +86,7 @@ class _Ledger:
             self._explained.update(*map(folder.manifest.trials, shards))
 
     def _batches(self, folder: RunFolder) -> "Iterator[pa.RecordBatch]":
-        if folder.is_finished() or folder.summary_path.exists():
+        if folder.is_finished() or folder.summary_file.exists():
             return folder.result_batches()
         return to_batches(self._records_so_far(folder))
 
@@ -95,13 +94,14 @@ class _Ledger:
         unscored, damaged = [], []
         for shard in folder.started_shards():
             for trial in folder.manifest.trials(shard):
+                files = folder.trial(*trial)
                 try:
-                    if folder.manifest.outdates(record := Record.load(folder.record_path(trial))):
+                    if folder.manifest.outdates(record := files.record.load(Record)):
                         unscored.append(trial)
                     else:
                         yield record
                 except FileNotFoundError:
-                    if folder.rollout_path(trial).exists():
+                    if files.rollout.exists():
                         unscored.append(trial)
                 except (Damaged, OSError):
                     damaged.append(trial)
@@ -135,7 +135,7 @@ class _Ledger:
             source=next((m.source for m in manifests if m.source.split), manifests[0].source),
             agent=agent.model_copy(update={"answers": answers}) if agent else None,
             conditions=next((each.conditions for each in manifests if each.conditions), None),
-            imported_repeats=manifests[0].repeats,
+            repeats=manifests[0].repeats,
             harness=next((each.harness for each in manifests if each.harness), None),
             unchecked=_unchecked(manifests),
             plan=Plan.whole(expected),

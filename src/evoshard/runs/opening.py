@@ -9,16 +9,17 @@ from evoshard.agents.predictions import Predictions
 from evoshard.errors import Refused, listing
 from evoshard.files import atomic
 from evoshard.files.settings import validated
-from evoshard.runs.bench import Bench
-from evoshard.runs.config import Conditions, RunConfig, load_config
+from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.history import read_history
-from evoshard.runs.manifest import Manifest, differences
-from evoshard.runs.plan import Plan, make_plan
+from evoshard.runs.manifest import Manifest, differences, identity
+from evoshard.runs.plan import make_plan
 from evoshard.runs.run import Run
 from evoshard.scoring.scorer import harness_version
 from evoshard.suites.ids import chosen
 from evoshard.suites.load import is_path, is_table, load_suite
+from evoshard.trial.config import Conditions
+from evoshard.trial.runtime import Runtime
 
 _ELSEWHERE = "Use the same settings to resume, or another --out."
 
@@ -29,35 +30,35 @@ def open_run(config: RunConfig, *, retry: bool = False) -> Run:
     With `retry`, the plan is the folder's own, and the shards are those that it was given.
     """
     folder = RunFolder(config.out)
-    begun = folder.manifest.source if folder.manifest_path.exists() else None
+    begun = folder.manifest.source if folder.exists() else None
     suite = load_suite(config.tasks, config.split, resuming=begun)
     if retry:
         plan = folder.manifest.plan
-        instances = suite.select(plan.ids, folder.manifest_path)
+        instances = suite.select(plan.ids, folder.manifest_file)
     else:
         instances = chosen(suite, config.ids)
         history = read_history(config.history) if config.history else None
         plan = make_plan(instances, config.shards, history)
-    agent = load_agent(config.agent, config.model)
-    notices = agent.check(suite, instances)
-    bench = Bench(config, suite, instances)
-    notices += bench.notices
+    agent = load_agent(config.agent, config.model, suite)
+    notices = agent.check_tasks(suite, instances)
+    runtime = Runtime(config, suite, instances, config.out, config.max_cost)
+    notices += runtime.notices
 
     manifest = Manifest(
         kind="run",
         source=suite.source,
         agent=agent.identity,
-        conditions=bench.conditions,
-        harness=harness_version(instances[0]),
+        conditions=runtime.conditions,
+        harness=harness_version(suite),
         plan=plan,
+        repeats=config.repeats,
     )
     if retry:
         shards = folder.started_shards() or list(plan.shards)
     else:
         shards = [shard for shard in plan.shards if config.only_shard in (None, shard.index)]
     try:
-        with atomic.new_folder(folder.path) as draft:
-            new = RunFolder(draft)
+        with folder.creating() as new:
             settings = _settings(config, agent, new)
             new.save_manifest(manifest.model_copy(update={"settings": settings}))
             new.start_shards(shards)
@@ -65,7 +66,7 @@ def open_run(config: RunConfig, *, retry: bool = False) -> Run:
         _check_resume(folder, manifest, retry=retry, in_place=instances[0].in_place)
         if agent.definition and not retry:  # Its address or its prices may have been corrected.
             folder.keep_agent(agent.definition)
-    run = Run(config, folder, bench, agent, shards, notices)
+    run = Run(config, folder, runtime, agent, shards, notices)
     notices += _check_images(run)
     return run
 
@@ -75,8 +76,12 @@ def stored_config(folder: RunFolder, changes: dict[str, Any]) -> RunConfig:
     manifest = folder.manifest
     if manifest.kind != "run" or not manifest.conditions:
         raise Refused(f"{folder.path} was made by `{manifest.kind}`. Retry a folder made by `run`.")
-    stored = manifest.conditions.model_dump() | manifest.settings | {"out": "."}
-    config = validated(RunConfig, stored, str(folder.manifest_path)).with_paths_from(folder.path)
+    stored = (
+        manifest.conditions.model_dump()
+        | manifest.settings
+        | {"out": ".", "repeats": manifest.repeats}
+    )
+    config = validated(RunConfig, stored, str(folder.manifest_file)).with_paths_from(folder.path)
     if is_path(config.tasks) and not Path(config.tasks).exists():
         raise Refused(
             f"The tasks of {folder.path} are no longer at {config.tasks}. "
@@ -89,7 +94,7 @@ def _settings(config: RunConfig, agent: Agent, folder: RunFolder) -> dict[str, A
     """What `retry` needs beside the conditions and the plan. Input files are copied in."""
     for_this_start = {"out", "model", "ids", "history", "only_shard", "rescore_timeouts"}
     settings = config.with_paths_from(Path.cwd()).model_dump(
-        mode="json", exclude=for_this_start | set(Conditions.model_fields)
+        mode="json", exclude=for_this_start | {"repeats", *Conditions.model_fields}
     )
     if is_table(config.tasks):
         settings["tasks"] = folder.keep_input(Path(config.tasks), "tasks")
@@ -101,7 +106,7 @@ def _settings(config: RunConfig, agent: Agent, folder: RunFolder) -> dict[str, A
 
 
 def _check_resume(folder: RunFolder, wanted: Manifest, *, retry: bool, in_place: bool) -> None:
-    if not folder.manifest_path.exists() or folder.manifest.kind != "run":
+    if not folder.exists() or folder.manifest.kind != "run":
         raise Refused(f"{folder.path} exists, and is not a run's folder. Choose another --out.")
     stored = folder.manifest
     assert stored.conditions and wanted.conditions
@@ -109,8 +114,8 @@ def _check_resume(folder: RunFolder, wanted: Manifest, *, retry: bool, in_place:
     if raised and retry and not in_place:
         conditions = stored.conditions.model_copy(update={"timeout": wanted.conditions.timeout})
         stored = stored.model_copy(update={"conditions": conditions})
-    found = list(differences({str(folder.path): stored, "this command": wanted}))
-    found += _plan_differences(stored.plan, wanted.plan)
+    found = list(differences({str(folder.path): stored, "this command": wanted}, identity))
+    found += _extent_differences(stored, wanted)
     if stored.agent and wanted.agent and stored.agent.name == wanted.agent.name:
         added_or_dropped = stored.agent.answers.keys() ^ wanted.agent.answers.keys()
         if changed := sorted(added_or_dropped & set(stored.plan.ids)):
@@ -124,7 +129,10 @@ def _check_resume(folder: RunFolder, wanted: Manifest, *, retry: bool, in_place:
         raise Refused(*found, f"{folder.path} holds another run. {remedy}")
 
 
-def _plan_differences(stored: Plan, wanted: Plan) -> list[str]:
+def _extent_differences(before: Manifest, now: Manifest) -> list[str]:
+    stored, wanted = before.plan, now.plan
+    if before.repeats != now.repeats:
+        return [f"--repeats differs: it was {before.repeats}, and is {now.repeats}."]
     if changed := sorted(set(stored.ids) ^ set(wanted.ids)):
         return [f"the chosen tasks (--ids) differ: only one of the two has {listing(changed)}."]
     if len(stored.shards) != len(wanted.shards):
@@ -142,12 +150,14 @@ def _check_images(run: Run) -> list[str]:
     changed = [
         image
         for image, digest in scored_with.items()
-        if run.bench.sandboxes.current_digest(image) not in (None, digest)
+        if run.runtime.sandboxes.current_digest(image) not in (None, digest)
     ]
     if not changed:
         return []
     pending = (trial for shard in run.shards for trial in run.pending(shard))
-    needed = {run.bench.image_of(run.bench.suite.instances[each.instance_id]) for each in pending}
+    needed = {
+        run.runtime.image_of(run.runtime.suite.instances[each.instance_id]) for each in pending
+    }
     told = f"The image digest of {listing(changed)} has changed since {run.folder.path} was scored."
     if needed & set(changed):
         raise Refused(f"{told} Put the old image back to resume, or use another --out.")

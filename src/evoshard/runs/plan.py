@@ -11,6 +11,7 @@ from evoshard.errors import Refused, counted
 from evoshard.files import atomic
 from evoshard.files.stored import Stored
 from evoshard.runs.balance import deal
+from evoshard.store.layout import shard_name
 from evoshard.suites.base import Instance
 
 # No trial is free, and a weight of zero would let any number of them pile up in one shard.
@@ -26,6 +27,9 @@ class Shard(BaseModel):
     seconds: float | None = None
     """The time that one repeat is expected to take, if there was a history."""
 
+    def id_list(self) -> bytes:
+        return "".join(f"{each}\n" for each in self.ids).encode()
+
 
 class Plan(Stored):
     shards: tuple[Shard, ...]
@@ -40,22 +44,13 @@ class Plan(Stored):
 
     def write(self, out: Path) -> None:
         """Write `plan.json` and the id lists to a new folder, unless it holds them already."""
-        if out.is_dir() and self.load_if_whole(out / "plan.json") == self:
+        there = self.load_if_whole(out / "plan.json") if out.is_dir() else None
+        if there and there.shards == self.shards:
             return
         with atomic.new_folder(out) as draft:
             self.save(draft / "plan.json", indent=2)
             for shard in self.shards:
-                write_ids(draft, shard)
-
-
-def shard_name(index: int) -> str:
-    return f"shard-{index:02d}"
-
-
-def write_ids(folder: Path, shard: Shard) -> Path:
-    path = folder / f"{shard_name(shard.index)}.txt"
-    atomic.write(path, "".join(f"{each}\n" for each in shard.ids).encode())
-    return path
+                atomic.write(draft / f"{shard_name(shard.index)}.txt", shard.id_list())
 
 
 def make_plan(

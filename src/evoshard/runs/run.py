@@ -2,20 +2,20 @@
 
 import contextlib
 import itertools
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from evoshard.agents.base import Agent
-from evoshard.errors import Fault, Refused, WorkRemains, listing
-from evoshard.runs.bench import Bench
+from evoshard.errors import Refused, WorkRemains, counted, listing
+from evoshard.progress import listener
 from evoshard.runs.config import RunConfig
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.plan import Shard
-from evoshard.runs.progress import listener
-from evoshard.runs.records import Record, Trial
-from evoshard.runs.spending import Spending
 from evoshard.runs.summary import Summary, summary_of
-from evoshard.runs.trials import Seat, Trials, owner_of
+from evoshard.trial.lifecycle import Execute, run_trial, run_trials, spent
+from evoshard.trial.records import Record, Trial
+from evoshard.trial.runtime import Runtime
 
 
 class Run:
@@ -25,18 +25,13 @@ class Run:
         self,
         config: RunConfig,
         folder: RunFolder,
-        bench: Bench,
+        runtime: Runtime,
         agent: Agent,
         shards: Sequence[Shard],
         notices: list[str],
     ) -> None:
-        self.config, self.folder, self.bench = config, folder, bench
-        self.shards, self.notices = shards, notices
-        self._seats: dict[str, Seat] = {}
-        for shard in shards:
-            self._seats |= dict.fromkeys(shard.ids, Seat(self._owner(shard), shard.index))
-        spending = Spending(config.max_cost)
-        self.trials = Trials(bench, agent, folder, self._seats.__getitem__, spending)
+        self.config, self.folder, self.runtime = config, folder, runtime
+        self.agent, self.shards, self.notices = agent, shards, notices
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -44,22 +39,37 @@ class Run:
         with contextlib.ExitStack() as held:
             for shard in self.shards:
                 held.enter_context(self.folder.working_on(shard))
-                with contextlib.suppress(Fault):  # If the engine is away, the trials will say so.
-                    self.bench.sandboxes.remove_leaked(self._owner(shard))
+            held.enter_context(
+                self.runtime.working(self.runtime.owner(s.index) for s in self.shards)
+            )
             done = Counter(r.resolved for r in self.folder.records(self.shards) if self._stands(r))
-            total = len(self._seats) * self.config.repeats
-            with self.folder.result_lock():
+            total = sum(len(shard.ids) for shard in self.shards) * self.config.repeats
+            with self.folder.result_lock.lock():
                 self.folder.start_shards(self.shards)
                 if done.total() < total:
                     self.folder.withdraw_result()
                 self._keep_limits()
             if self.config.max_cost is not None:
-                self.trials.spending.recall(self.folder.spent_paths())
+                self.runtime.count_spending(math.fsum(map(spent, self.folder.spent_files())))
             listener().begin(total, done.total(), done[True])
-            try:
-                yield
-            finally:
-                self.bench.stop()
+            yield
+
+    def run_shard(self, shard: Shard, execute: Execute = run_trial) -> None:
+        """Take a shard's unfinished trials to their records. Raises WorkRemains if any has none."""
+        configs = self.runtime.trial_configs(
+            self.agent, self.folder.path, self.pending(shard), shard.index
+        )
+        if errors := run_trials(self.runtime, configs, execute):
+            by_cause = defaultdict(list)
+            for record in errors:
+                by_cause[record.detail].append(Trial(record.instance_id, record.repeat))
+            causes = [
+                f"\n  {listing(sorted(trials), 3)}: {why}" for why, trials in by_cause.items()
+            ]
+            failed = counted(len(errors), "trial")
+            raise WorkRemains(
+                f"Shard {shard.index} failed, with {failed} left:{''.join(causes[:3])}"
+            )
 
     def pending(self, shard: Shard) -> list[Trial]:
         """The shard's unfinished trials, in running order.
@@ -68,7 +78,7 @@ class Run:
         where all but one would wait for the same verdict.
         """
         done = {(r.instance_id, r.repeat) for r in self.folder.records([shard]) if self._stands(r)}
-        instances = (self.bench.suite.instances[each] for each in shard.ids)
+        instances = (self.runtime.suite.instances[each] for each in shard.ids)
         return [
             Trial(instance.id, repeat)
             for _, group in itertools.groupby(instances, lambda each: each.group)
@@ -80,18 +90,9 @@ class Run:
         """Whether each of the shard's trials has a record, if only of an error."""
         return sum(1 for _ in self.folder.records([shard])) == len(shard.ids) * self.config.repeats
 
-    def mind_the_cost(self) -> None:
-        """Halt the bench if the cap is reached."""
-        spending = self.trials.spending
-        if spending.is_used_up and not self.bench.halted:
-            self.bench.halted = WorkRemains(
-                f"The run has spent its --max-cost of ${spending.cap:g}, so no more trials start. "
-                "To go on, add a higher --max-cost to the command below."
-            )
-
     def finish(self) -> Summary:
         """Write the folder's result. While others have shards to finish in it, only sum up ours."""
-        with self.folder.result_lock():
+        with self.folder.result_lock.lock():
             started = self.folder.started_shards()
             others = [shard for shard in started if shard not in self.shards]
             waiting = [shard.index for shard in others if not self._is_complete(shard)]
@@ -111,7 +112,9 @@ class Run:
         """A later `retry` has to go by the time limit and the cap that were given last."""
         stored = self.folder.manifest
         settings = stored.settings | {"max_cost": self.config.max_cost}
-        now = stored.model_copy(update={"conditions": self.bench.conditions, "settings": settings})
+        now = stored.model_copy(
+            update={"conditions": self.runtime.conditions, "settings": settings}
+        )
         if now != stored:
             self.folder.save_manifest(now)
 
@@ -119,7 +122,7 @@ class Run:
         digests: dict[str, str] = {}
         for shard in shards:
             for trial in self.folder.manifest.trials(shard):
-                record = Record.load(self.folder.record_path(trial))
+                record = self.folder.trial(*trial).record.load(Record)
                 image, used = record.image, record.image_digest
                 if image and used and digests.setdefault(image, used) != used:
                     raise Refused(
@@ -134,11 +137,8 @@ class Run:
 
     def _stands(self, record: Record) -> bool:
         """Whether the record is final."""
-        in_place = self.bench.suite.instances[record.instance_id].in_place
+        in_place = self.runtime.suite.instances[record.instance_id].in_place
         if record.status == "timeout" and not in_place:  # Else there is nothing to test again.
             reached = record.test_seconds or 0
             return reached >= self.config.timeout and not self.config.rescore_timeouts
         return record.status != "error"
-
-    def _owner(self, shard: Shard) -> str:
-        return owner_of(self.folder.path, shard.index)

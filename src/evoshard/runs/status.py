@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.plan import Shard
-from evoshard.runs.records import STATUSES, values
-from evoshard.scoring.verdict import Status
+from evoshard.suites.base import Status
+from evoshard.trial.records import STATUSES, values
 
 ShardState = Literal["running", "finished", "failed", "stopped"]
 

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from evoshard.files.stored import Stored
 from evoshard.runs.manifest import Manifest
 from evoshard.runs.rates import Score, interval, pass_at_k, pass_hat_k
-from evoshard.runs.records import STATUSES, Record, Trial, to_batches, values
-from evoshard.scoring.verdict import Status
+from evoshard.suites.base import Status
+from evoshard.trial.records import STATUSES, Record, Trial, to_batches, values
 
 if TYPE_CHECKING:
     import pyarrow as pa

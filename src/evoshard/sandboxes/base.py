@@ -1,20 +1,30 @@
-"""What every kind of sandbox offers."""
+"""The Sandbox protocol, and the provider that opens sandboxes for a run."""
 
 import contextlib
+import functools
+import io
+import secrets
+import shlex
+import tarfile
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import IO, Literal, TypeVar
+from pathlib import Path, PurePosixPath
+from typing import IO, TYPE_CHECKING, ClassVar, TypeVar
 
-from evoshard.errors import Fault, Stopped
-from evoshard.sandboxes.building import Recipe
-from evoshard.sandboxes.disk import DiskFull
+from evoshard import plugins
+from evoshard.errors import DiskFull, Fault, Stopped
+from evoshard.faults import Result, RetryPolicy
+from evoshard.files import archives
+from evoshard.files.limits import MAX_PATCH_BYTES, size
+from evoshard.progress import logger
 from evoshard.sandboxes.output import PART_BYTES, BoundedOutput
 
-Kind = Literal["docker", "local"]
+if TYPE_CHECKING:
+    from evoshard.sandboxes.prefetch import Prefetcher
 
 COMMAND_MARK = "EVOSHARD_COMMAND"
 """An environment variable that finds a command's processes, even those that left its session."""
@@ -23,8 +33,30 @@ CHORE_SECONDS = 600.0
 """The time limit of our own commands, such as unpacking a repository or applying a patch."""
 
 _STOP_SECONDS = 30.0
+_ACTIVATE = 'workdir=$PWD; [ ! -f ~/.bashrc ] || . ~/.bashrc >/dev/null 2>&1; cd "$workdir"\n'
+_END_PROCESSES = """\
+for pid in $(grep -lszFx "EVOSHARD_SCRATCH=$EVOSHARD_SCRATCH" /proc/[0-9]*/environ | cut -d/ -f3)
+do [ "$pid" = $$ ] || kill -KILL "$pid"; done
+"""
 
-Result = TypeVar("Result")
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to build an image that is not pulled."""
+
+    folder: Path
+    """With a Dockerfile."""
+    digest: str
+    """Of the folder's content."""
+    seconds: float
+    check: Callable[[], object]
+    """Raises Fault if the folder no longer has that content."""
+
+    PREFIX: ClassVar[str] = "evoshard-built:"
+
+    @property
+    def image(self) -> str:
+        return self.PREFIX + self.digest[:24]
 
 
 @dataclass(frozen=True)
@@ -38,13 +70,13 @@ class MachineSetup:
 
 
 @dataclass(frozen=True)
-class Spec:
-    """The sandbox that is wanted. A local sandbox has a use for the owner alone."""
+class SandboxSpec:
+    """The sandbox that is wanted."""
 
     image: str
     workdir: str
     owner: str = ""
-    """Who cleans up if this process is killed; see `Provider.remove_leaked`."""
+    """A label that the next start uses to find it, if this process is killed."""
     network: bool = True
     cpus: float | None = None
     memory_bytes: int | None = None
@@ -56,6 +88,8 @@ class Spec:
 
 @dataclass(frozen=True)
 class Completed:
+    """The result of a command."""
+
     exit_code: int | None
     """None if the command ran out of time."""
     output: bytes
@@ -78,15 +112,88 @@ class Completed:
 
 
 class Sandbox(ABC):
-    """Runs bash in a task's work folder. `$EVOSHARD_SCRATCH` is a folder outside of it."""
+    """A place to run bash. A subclass starts one in `__init__`, and has `exec` and `close`.
+
+    All else has a default that is built on those two. See docs/extending.md.
+    """
+
+    runs_images: ClassVar[bool] = True
+    """Whether it starts from `spec.image`, and keeps to the spec's limits."""
+    has_machines: ClassVar[bool] = False
+    """Whether its provider opens a Machine for a spec with a `setup`."""
 
     closed = False
-    owner: str
-    """See `Provider.remove_leaked`."""
     full_disk: str | None = None
     """Its disk, if that was seen to be full while it was open. Nothing it gave then is a result."""
     on_wait: Callable[[float], None] = staticmethod(lambda since: None)
-    """Told when a wait of `insist` began, once it is over."""
+    """Called after `retrying` has waited for the engine, with the time at which the wait began."""
+
+    def __init__(self, spec: SandboxSpec) -> None:
+        self.spec = spec
+        self.scratch = f"/tmp/evoshard-{secrets.token_hex(8)}"
+        """A folder outside the work folder, which commands know as `$EVOSHARD_SCRATCH`."""
+
+    @abstractmethod
+    def exec(
+        self,
+        command: str,
+        *,
+        timeout: float,
+        stdin: bytes,
+        env: Mapping[str, str],
+        output: Callable[[bytes], None],
+    ) -> int | None:
+        """Run `bash -c command` in the work folder, and return its exit status.
+
+        Pass standard output and error to `output`, in order. After `timeout` seconds, kill the
+        command with its children and return None. Raise TransientFault if the sandbox broke.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Kill all that runs in it and remove it. May be called from any thread, and twice."""
+
+    def upload(self, files: Mapping[str, str | bytes] | bytes, folder: str = ".") -> None:
+        """Write files, given by path or as a tar archive, into a folder that is made if need be."""
+        target = shlex.quote(folder)
+        command = f"mkdir -p {target}; tar -xPf - --no-same-owner -C {target}"
+        self.chore(f"copy files to {folder}", command, stdin=archives.of(files))
+
+    def download(self, paths: Collection[str]) -> bytes:
+        """A tar archive of the plain files at or under these paths. Empty if there are none."""
+        command = (
+            f"find {shlex.join(paths)} -type f -print0 2>&- | tar -cPf - --null -T - "
+            f"--hard-dereference 2>&- | head -c {MAX_PATCH_BYTES + 1} || true"
+        )
+        packed = io.BytesIO()
+        self.chore("collect files", command, into=packed)
+        if packed.tell() > MAX_PATCH_BYTES:
+            raise OverflowError(f"The files are past the limit of {size(MAX_PATCH_BYTES)}.")
+        # An agent can replace the sandbox's own tar, so what was not asked for is dropped here.
+        files = [
+            entry
+            for entry in archives.unpack(packed.getvalue())
+            if entry.type == tarfile.REGTYPE and ".." not in entry.name.split("/")
+            if any(map(PurePosixPath(entry.name).is_relative_to, paths))
+        ]
+        return archives.pack(sorted(files)) if files else b""
+
+    @classmethod  # noqa: B027
+    def check(cls) -> None:
+        """Before any work: raise Refused if such sandboxes cannot be had, as without a login."""
+
+    @classmethod
+    def environment(cls, image: str) -> str:
+        """Identifies what a sandbox of this image holds. Cached verdicts are keyed by it."""
+        return f"{plugins.version_of(cls)} {image}"
+
+    @classmethod  # noqa: B027
+    def remove_leaked(cls, owner: str) -> None:
+        """Remove the sandboxes with this `spec.owner`, which a killed process left behind."""
+
+    @classmethod
+    def provider(cls, policy: RetryPolicy | None = None) -> "Provider":
+        return Provider(cls, policy or RetryPolicy())
 
     def run(
         self,
@@ -99,133 +206,141 @@ class Sandbox(ABC):
         keep_bytes: int = PART_BYTES,
         into: IO[bytes] | None = None,
     ) -> Completed:
-        """Run a command, and kill all its processes if it takes more than `timeout` seconds.
+        """Call `exec`, and gather its result. Raises Stopped if the sandbox was closed meanwhile.
 
         `activate` first enters the task's own environment, as a login to its image would.
         Output is whole up to twice `keep_bytes`, and all of it goes `into` a file if one is given.
-        Raises Fault if the sandbox broke, and Stopped if it was closed.
         """
         if self.full_disk:
             raise DiskFull(self.full_disk)
-        output = BoundedOutput(keep_bytes, into)
+        output, started = BoundedOutput(keep_bytes, into), time.monotonic()
+        command = self.activated(command) if activate else command
+        env = {**(env or {}), "EVOSHARD_SCRATCH": self.scratch}
         try:
-            exit_code, seconds = self._execute(command, timeout, stdin, env or {}, activate, output)
+            status = self.exec(command, timeout=timeout, stdin=stdin, env=env, output=output.write)
         except DiskFull as full:
             self.full_disk = str(full)
             raise
-        except (Fault, OSError):
+        except Exception:
             if not self.closed:
                 raise
         if self.closed:
             raise Stopped
-        return Completed(exit_code, output.value(), output.truncated, seconds)
+        return Completed(status, output.value(), output.truncated, time.monotonic() - started)
 
     def chore(
         self, purpose: str, command: str, *, stdin: bytes = b"", into: IO[bytes] | None = None
     ) -> bytes:
-        """Run a command of our own and return its output. Any failure is a Fault."""
+        """Run a set-up command and return its output. A failure is a Fault, and never a score."""
+        logger.debug("Sandbox: %s", purpose)
         script = f"set -eo pipefail\n{command}"
         done = self.run(script, timeout=CHORE_SECONDS, stdin=stdin, into=into)
         if done.exit_code != 0:
             raise Fault(f"Could not {purpose}: {done.cause}")
         return done.output
 
-    def insist(self, step: Callable[[], Result]) -> Result:
+    def activated(self, command: str) -> str:
+        return _ACTIVATE + command
+
+    def retrying(self, step: Callable[[], Result]) -> Result:
         """Take a step that can be repeated, and again if the engine failed but the sandbox lives.
 
-        This is for what comes after paid work, which a fresh sandbox would have to buy again.
+        This is for steps after the agent's work, which a fresh sandbox would have to pay for again.
         """
         return step()
 
-    @abstractmethod
     def end_processes(self) -> None:
         """Kill whatever earlier commands left running."""
+        self.run(_END_PROCESSES, timeout=CHORE_SECONDS)
 
-    @abstractmethod
-    def check_room(self) -> None:
+    def check_room(self) -> None:  # noqa: B027
         """Raise DiskFull if its disk is full."""
 
-    def close(self) -> None:
-        """Kill everything in the sandbox at once and remove it. Safe from any thread, and twice."""
+    def shut_down(self) -> None:
+        """Close it, so that a command in hand raises Stopped and gives no result."""
         self.closed = True
-        self._destroy()
+        self.close()
+
+
+class Machine(Sandbox):
+    """A sandbox that runs as its image says, with that entry point, user and work folder.
+
+    What a command starts in the background lives on. Chores are run as root.
+    """
+
+    online: bool
 
     @abstractmethod
-    def _execute(
-        self,
-        command: str,
-        timeout: float,
-        stdin: bytes,
-        env: Mapping[str, str],
-        activate: bool,
-        output: BoundedOutput,
-    ) -> tuple[int | None, float]:
-        """Return the exit code (None after a timeout) and the seconds taken."""
+    def acting_as(self, user: str, *, workdir: str | None = None) -> AbstractContextManager[None]:
+        """Meanwhile commands run as this user, or if that is empty as the image's."""
 
     @abstractmethod
-    def _destroy(self) -> None: ...
+    def connect(self, online: bool) -> None:
+        """Give or take the network, unless its spec has none."""
+
+    @abstractmethod
+    def is_still(self) -> bool:
+        """Whether nothing runs in it. If so, `retrying` may restart it from now on."""
 
 
 Opened = TypeVar("Opened", bound=Sandbox)
 
 
-class Provider(ABC):
-    """Opens sandboxes of one kind, and can stop all that are open."""
+class Provider:
+    """Opens one run's sandboxes of one class, and removes those that are open when it stops."""
 
-    kind: Kind
-
-    def __init__(self) -> None:
+    def __init__(self, kind: type[Sandbox], policy: RetryPolicy) -> None:
+        self.kind, self.policy = kind, policy
+        self.recipes: dict[str, Recipe] = {}
+        """The images that are built and not pulled, by name."""
+        self._environment = functools.cache(kind.environment)
         self._live: set[Sandbox] = set()
         self._opening = 0
         self._changed = threading.Condition()
-        self.stopped = threading.Event()
-        self.recipes: dict[str, Recipe] = {}
-        """The images that are built and not pulled, by name."""
-        self.await_engine: Callable[[], None] = lambda: None
-        """Returns once the engine answers, or raises if it stays away."""
 
-    @abstractmethod
     def check(self) -> None:
-        """Raise Refused if sandboxes of this kind cannot work on this machine."""
+        self.kind.check()
 
-    @abstractmethod
     def digest(self, image: str) -> str:
-        """Identify the environment that `image` gives, fetching it if need be.
-
-        The answer, and the environment, stay the same for the life of the provider.
-        """
+        """Identifies the environment that `image` gives. It stays the same for the whole run."""
+        return self._environment(image)
 
     def current_digest(self, image: str) -> str | None:
-        """The digest of `image` if it is on this machine. Nothing is fetched."""
-        return None
+        """As `digest`, but None if the image would have to be fetched."""
+        return self.digest(image)
 
-    def answers(self) -> bool:
-        """Whether the engine is there, for a kind that has one."""
-        return True
+    def prefetcher(
+        self, workers: int, disk_budget: int | None, notice: Callable[[str], None]
+    ) -> "Prefetcher | None":
+        """What pulls images ahead of the workers, for a kind that pulls them to this machine."""
+        return None
 
     def tidy(self) -> bool:
         """Remove the sandboxes that were closed while the engine was away. False if any remain."""
         return True
 
-    @abstractmethod
     def remove_leaked(self, owner: str) -> None:
-        """Remove what a killed process left behind. Only the one holder of `owner` may call it."""
+        self.kind.remove_leaked(owner)
 
-    @abstractmethod
-    def _create(self, spec: Spec) -> Sandbox: ...
-
-    def open(self, spec: Spec) -> AbstractContextManager[Sandbox]:
+    @contextlib.contextmanager
+    def open(self, spec: SandboxSpec) -> Iterator[Sandbox]:
         self.digest(spec.image)
-        return self.tracking(lambda: self._create(spec))
+        with self.tracking(lambda: self._create(spec)) as sandbox:
+            if type(sandbox).__module__.partition(".")[0] != "evoshard":  # Ours come with it.
+                sandbox.chore("make a scratch folder", 'mkdir -p "$EVOSHARD_SCRATCH"')
+            yield sandbox
+
+    def _create(self, spec: SandboxSpec) -> Sandbox:
+        return self.kind(spec)
 
     @contextlib.contextmanager
     def tracking(self, create: Callable[[], Opened]) -> Iterator[Opened]:
-        """Open a sandbox of any kind, which `stop` closes like the provider's own.
+        """Open a sandbox of any kind, which `close` removes like the provider's own.
 
         Raises DiskFull on the way out if its disk was full, whatever was made of that inside.
         """
         with self._changed:
-            if self.stopped.is_set():
+            if self.policy.stop.is_set():
                 raise Stopped
             self._opening += 1
         try:
@@ -243,7 +358,7 @@ class Provider(ABC):
         else:
             self._check_room(sandbox)
         finally:
-            sandbox.close()
+            sandbox.shut_down()
             self._live.discard(sandbox)
 
     def _check_room(self, sandbox: Sandbox) -> None:
@@ -260,13 +375,13 @@ class Provider(ABC):
                     other.full_disk = str(full)
             raise
 
-    def stop(self) -> None:
-        """Close every open sandbox, and open no more. An engine that hangs is left behind."""
+    def close(self) -> None:
+        """Cancel the run, and remove every open sandbox. An engine that hangs is left behind."""
         deadline = time.monotonic() + _STOP_SECONDS
         with self._changed:
-            self.stopped.set()
+            self.policy.stop.set()
             self._changed.wait_for(lambda: self._opening == 0, timeout=_STOP_SECONDS)
-        chores = [self.tidy, *(sandbox.close for sandbox in list(self._live))]
+        chores = [self.tidy, *(sandbox.shut_down for sandbox in list(self._live))]
         threads = [threading.Thread(target=chore, daemon=True) for chore in chores]
         for thread in threads:
             thread.start()

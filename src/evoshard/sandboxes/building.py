@@ -8,34 +8,14 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 
 from evoshard.errors import Fault, Stopped
-from evoshard.sandboxes.disk import check_engine_error
-
-BUILT = "evoshard-built:"
-"""How the name of each image that we build starts."""
+from evoshard.sandboxes.base import Recipe
+from evoshard.sandboxes.engine import check_engine_error
 
 _POLL_SECONDS = 0.1
 _READ_BYTES = 16 << 10
 _SHOWN_CHARACTERS = 800
-
-
-@dataclass(frozen=True)
-class Recipe:
-    folder: Path
-    """With a Dockerfile."""
-    digest: str
-    """Of the folder's content."""
-    seconds: float
-    check: Callable[[], object]
-    """Raises Fault if the folder no longer has that content."""
-
-    @property
-    def image(self) -> str:
-        return BUILT + self.digest[:24]
 
 
 class BuildFailed(Fault):

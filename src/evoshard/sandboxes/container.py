@@ -7,27 +7,37 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import docker
 from docker.errors import DockerException, NotFound
 from docker.utils.socket import frames_iter
 
-from evoshard.errors import Stopped, TransientFault
-from evoshard.sandboxes.base import CHORE_SECONDS, COMMAND_MARK, Result, Sandbox, Spec
-from evoshard.sandboxes.disk import ENGINE_DISK, HAS_ROOM, DiskFull
-from evoshard.sandboxes.engine import ENGINE_ERRORS, asking_engine
-from evoshard.sandboxes.output import BoundedOutput
+from evoshard.errors import DiskFull, Stopped, TransientFault
+from evoshard.faults import LEAST_BYTES, LEAST_FILES, LEAST_SHARE, Result, RetryPolicy, retry
+from evoshard.sandboxes.base import CHORE_SECONDS, COMMAND_MARK, Provider, Sandbox, SandboxSpec
+from evoshard.sandboxes.engine import ENGINE_DISK, ENGINE_ERRORS, asking_engine
+
+if TYPE_CHECKING:
+    from evoshard.sandboxes.docker import DockerProvider
 
 LABEL = "evoshard.owner"
 
 _EXIT_SECONDS = 0.5
 _RECOVERIES = 4
 
+# `faults.check_room` as a bash function, for the disk under a container.
+_HAS_ROOM = f"""\
+has_room() {{
+    set -- $(stat -fc '%a %b %S %d %c' / 2>/dev/null)
+    (( $# != 5 )) && return
+    (( ($1 * $3 >= {LEAST_BYTES} || $1 * {LEAST_SHARE} >= $2) && ($4 >= {LEAST_FILES} || !$5) ))
+}}
+"""
+
 # The container's first process, which ends it if the disk fills. A test may run for half an hour,
 # and by its end there may be room again.
 WATCH = f"""\
-{HAS_ROOM}
+{_HAS_ROOM}
 trap '' HUP INT TERM
 exec 3<> <(:)
 while :; do
@@ -45,7 +55,6 @@ mkdir -p "$EVOSHARD_SCRATCH" && input=$EVOSHARD_SCRATCH/input.$$ && head -c "$si
     exec <"$input" && rm "$input" && exec bash -c "$1"
 exit 125
 """
-_ACTIVATE = 'workdir=$PWD; [ ! -f ~/.bashrc ] || . ~/.bashrc >/dev/null 2>&1; cd "$workdir"\n'
 _KILL = """\
 for _ in 1 2 3 4 5 6 7 8 9 10; do
     pids=$(grep -ls "$1" /proc/[0-9]*/environ | cut -d/ -f3)
@@ -60,22 +69,17 @@ class _Lost(TransientFault):
 
 
 class DockerSandbox(Sandbox):
+    has_machines = True
     _user = "root"
     _workdir: str | None = None
     """None for the container's own."""
     _may_restart = True
     """Whether its files are all that matters in it."""
 
-    def __init__(
-        self,
-        api: docker.APIClient,
-        image_id: str,
-        spec: Spec,
-        remove: Callable[[str], None],
-        await_engine: Callable[[], None],
-    ) -> None:
-        self._api, self._spec, self.owner = api, spec, spec.owner
-        self._remove, self._await_engine = remove, await_engine
+    def __init__(self, spec: SandboxSpec, provider: "DockerProvider") -> None:
+        super().__init__(spec)
+        self.scratch, self._api, self._provider = "/.evoshard", provider.api, provider
+        image_id = provider.images.pinned(spec.image).id
         self._unfinished: dict[str, str] = {}
         """The user of each command whose end we have not seen, by its mark."""
         # A name of our own finds the container even if the engine's answer is lost.
@@ -87,14 +91,20 @@ class DockerSandbox(Sandbox):
             self.close()
             raise
 
+    @classmethod
+    def provider(cls, policy: RetryPolicy | None = None) -> Provider:
+        from evoshard.sandboxes.docker import DockerProvider
+
+        return DockerProvider(policy)
+
     def _start(self, image_id: str) -> None:
         self._create(
             image_id,
             {},
-            {"memswap_limit": self._spec.memory_bytes},
+            {"memswap_limit": self.spec.memory_bytes},
             entrypoint=["bash", "-c", WATCH],
             user="root",
-            working_dir=self._spec.workdir,
+            working_dir=self.spec.workdir,
             healthcheck={"test": ["NONE"]},
         )
         self._api.start(self._id)
@@ -102,11 +112,11 @@ class DockerSandbox(Sandbox):
     def _create(
         self, image_id: str, env: Mapping[str, str], host: Mapping[str, Any], **options: Any
     ) -> None:
-        spec = self._spec
+        spec = self.spec
         self._api.create_container(
             image_id,
             name=self._id,
-            environment={**env, "EVOSHARD_SCRATCH": "/.evoshard"},
+            environment={**env, "EVOSHARD_SCRATCH": self.scratch},
             labels={LABEL: spec.owner},
             host_config=self._api.create_host_config(
                 network_mode=None if spec.network else "none",
@@ -119,22 +129,25 @@ class DockerSandbox(Sandbox):
             **options,
         )
 
-    def insist(self, step: Callable[[], Result]) -> Result:
+    def retrying(self, step: Callable[[], Result]) -> Result:
         # A command that broke off before, and was not repeated, has left no result to keep.
-        tries_left = 0 if self._unfinished else _RECOVERIES
-        since = None
-        while True:
-            try:
-                if since:
-                    self._recover()
-                    self.on_wait(since)
-                return step()
-            except TransientFault as fault:
-                if not tries_left or isinstance(fault, _Lost):
-                    raise
-            tries_left, since = tries_left - 1, time.monotonic()
-            time.sleep(_EXIT_SECONDS)
-            self._await_engine()
+        retries = 0 if self._unfinished else _RECOVERIES
+        failed_at: float | None = None
+
+        def once() -> Result:
+            if failed_at:
+                self._provider.policy.wait_for_engine()
+                self._recover()
+                self.on_wait(failed_at)
+            return step()
+
+        def pause(error: Exception, failures: int) -> float | None:
+            nonlocal failed_at
+            failed_at = time.monotonic()
+            may_recover = isinstance(error, TransientFault) and not isinstance(error, _Lost)
+            return _EXIT_SECONDS if may_recover and failures <= retries else None
+
+        return retry(once, pause, self._provider.policy.stop.sleep)
 
     def _recover(self) -> None:
         """An engine that restarts stops its containers, but keeps their files."""
@@ -153,45 +166,40 @@ class DockerSandbox(Sandbox):
                 self._aside(_KILL, f"{COMMAND_MARK}={mark}", user=user)
                 del self._unfinished[mark]
 
-    def _execute(
+    def exec(
         self,
         command: str,
+        *,
         timeout: float,
         stdin: bytes,
         env: Mapping[str, str],
-        activate: bool,
-        output: BoundedOutput,
-    ) -> tuple[int | None, float]:
+        output: Callable[[bytes], None],
+    ) -> int | None:
         mark = secrets.token_hex(8)
         self._unfinished[mark] = user = self._user
         with asking_engine("run a command"):
             execution = self._api.exec_create(
                 self._id,
-                ["bash", "-c", _WRAPPER, "evoshard", self._script(command, activate)],
+                ["bash", "-c", _WRAPPER, "evoshard", command],
                 stdin=True,
                 environment={**env, COMMAND_MARK: mark},
                 user=user,
                 workdir=self._workdir,
             )["Id"]
-            started = time.monotonic()
             in_time = self._converse(execution, stdin, timeout, output)
-            seconds = time.monotonic() - started
             exit_code = self._exit_code(execution) if in_time else None
             if exit_code is None:
                 self._cut_off(f"{COMMAND_MARK}={mark}", user)
             elif exit_code >= 125:
                 self._check_alive()
         self._unfinished.pop(mark, None)
-        return exit_code, seconds
-
-    def _script(self, command: str, activate: bool) -> str:
-        return _ACTIVATE * activate + command
+        return exit_code
 
     def _cut_off(self, mark: str, user: str) -> None:
         self._aside(_KILL, mark, user=user)
 
     def _converse(
-        self, execution: str, stdin: bytes, timeout: float, output: BoundedOutput
+        self, execution: str, stdin: bytes, timeout: float, output: Callable[[bytes], None]
     ) -> bool:
         """Send the input and collect the output. Returns False if time ran out."""
         stream: Any = self._api.exec_start(execution, socket=True)
@@ -209,7 +217,7 @@ class DockerSandbox(Sandbox):
         try:
             connection.sendall(b"%d\n%b" % (len(stdin), stdin))
             for _, chunk in frames_iter(stream, tty=False):
-                output.write(chunk)
+                output(chunk)
                 if expired.is_set():
                     break
         except ENGINE_ERRORS:
@@ -250,10 +258,10 @@ class DockerSandbox(Sandbox):
 
     def end_processes(self) -> None:
         # The signal spares the sender and the container's first process.
-        self.insist(lambda: self.run("kill -KILL -1", timeout=CHORE_SECONDS))
+        self.retrying(lambda: self.run("kill -KILL -1", timeout=CHORE_SECONDS))
 
     def check_room(self) -> None:
-        probe = f"{HAS_ROOM}has_room || exit {errno.ENOSPC}"
+        probe = f"{_HAS_ROOM}has_room || exit {errno.ENOSPC}"
         exit_code = None
         # A finished rollout is not given up because the engine went away right after it.
         with contextlib.suppress(TransientFault), asking_engine("look at its disk"):
@@ -264,5 +272,5 @@ class DockerSandbox(Sandbox):
         if exit_code == errno.ENOSPC:
             raise DiskFull(ENGINE_DISK)
 
-    def _destroy(self) -> None:
-        self._remove(self._id)
+    def close(self) -> None:
+        self._provider.remove(self._id)

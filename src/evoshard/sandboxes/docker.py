@@ -3,45 +3,59 @@
 import contextlib
 import dataclasses
 import functools
+import shutil
+from collections.abc import Callable
 
 import docker
 from docker.errors import DockerException, NotFound
 
 from evoshard.errors import Refused
-from evoshard.sandboxes import local
-from evoshard.sandboxes.base import Provider, Sandbox, Spec
+from evoshard.faults import RetryPolicy
+from evoshard.sandboxes.base import Provider, Sandbox, SandboxSpec
 from evoshard.sandboxes.container import LABEL, DockerSandbox
-from evoshard.sandboxes.docker_machine import DockerMachine
 from evoshard.sandboxes.engine import ENGINE_ERRORS, asking_engine
+from evoshard.sandboxes.image_store import ImageStore
 from evoshard.sandboxes.images import EngineImages
+from evoshard.sandboxes.local import LocalSandbox
+from evoshard.sandboxes.machine import DockerMachine
+from evoshard.sandboxes.prefetch import Prefetcher
 
 _API_SECONDS = 300
 _PING_SECONDS = 10
 
 
 class DockerProvider(Provider):
-    kind = "docker"
-
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, policy: RetryPolicy | None = None) -> None:
+        super().__init__(DockerSandbox, policy or RetryPolicy())
+        self.policy.engine_answers = self.answers
         self._unremoved: set[str] = set()
 
     @functools.cached_property
-    def _api(self) -> docker.APIClient:
+    def api(self) -> docker.APIClient:
         return docker.from_env(timeout=_API_SECONDS, max_pool_size=256).api
 
     @functools.cached_property
     def images(self) -> EngineImages:
-        return EngineImages(self._api, self.stopped, self.recipes)
+        return EngineImages(self.api, self.policy.stop, self.recipes)
 
     def check(self) -> None:
         try:
-            self._api.ping()
+            self.api.ping()
         except ENGINE_ERRORS as error:
             raise Refused(
                 f"No Docker engine answers ({error}). Start Docker, or point DOCKER_HOST at an "
                 "engine. Tasks with a repository folder can also run with --sandbox local."
             ) from None
+        if not shutil.which("docker") and not all(map(self.current_digest, self.recipes)):
+            raise Refused(
+                "The tasks have environments to build, which takes the docker command. "
+                "Install it, and put it on the PATH."
+            )
+
+    def prefetcher(
+        self, workers: int, disk_budget: int | None, notice: Callable[[str], None]
+    ) -> Prefetcher:
+        return Prefetcher(ImageStore(self.images, disk_budget, notice), workers, self.policy)
 
     def answers(self) -> bool:
         try:
@@ -53,13 +67,13 @@ class DockerProvider(Provider):
     def tidy(self) -> bool:
         if self._unremoved and self.answers():
             for container in list(self._unremoved):
-                self._remove(container)
+                self.remove(container)
         return not self._unremoved
 
-    def _remove(self, container: str) -> None:
+    def remove(self, container: str) -> None:
         try:
             with contextlib.suppress(NotFound):
-                self._api.remove_container(container, force=True, v=True)
+                self.api.remove_container(container, force=True, v=True)
             self._unremoved.discard(container)
         except ENGINE_ERRORS:
             self._unremoved.add(container)
@@ -75,20 +89,18 @@ class DockerProvider(Provider):
         return self.images.pinned(image).digest
 
     def remove_leaked(self, owner: str) -> None:
-        local.remove_leaked(owner)  # An agent on the host works in a local copy.
+        LocalSandbox.remove_leaked(owner)  # An agent on the host works in a local copy.
         with asking_engine("list containers"):
-            for container in self._api.containers(all=True, filters={"label": f"{LABEL}={owner}"}):
-                self._remove(container["Id"])
+            for container in self.api.containers(all=True, filters={"label": f"{LABEL}={owner}"}):
+                self.remove(container["Id"])
 
-    def _create(self, spec: Spec) -> Sandbox:
+    def _create(self, spec: SandboxSpec) -> Sandbox:
         self.tidy()
         if spec.setup and spec.cpus:  # Docker refuses a limit that the machine cannot reach.
             with asking_engine("describe itself"):
                 spec = dataclasses.replace(spec, cpus=min(spec.cpus, self._cpus))
-        kind = DockerMachine if spec.setup else DockerSandbox
-        image_id = self.images.pinned(spec.image).id
-        return kind(self._api, image_id, spec, self._remove, self.await_engine)
+        return (DockerMachine if spec.setup else DockerSandbox)(spec, self)
 
     @functools.cached_property
     def _cpus(self) -> int:
-        return int(self._api.info()["NCPU"])
+        return int(self.api.info()["NCPU"])

@@ -10,7 +10,8 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.utils import parse_repository_tag
 
 from evoshard.errors import Fault, Stopped, TransientFault
-from evoshard.sandboxes.building import BUILT, BuildFailed, Recipe, build
+from evoshard.sandboxes.base import Recipe
+from evoshard.sandboxes.building import BuildFailed, build
 from evoshard.sandboxes.engine import asking_engine
 
 _IN_USE = 409
@@ -122,7 +123,7 @@ class EngineImages:
         if (found := self.inspect(name)) and found.id == image_id:
             with asking_engine(f"remove the image {name}"), contextlib.suppress(NotFound):
                 try:
-                    self._api.remove_image(name, noprune=not name.startswith(BUILT))
+                    self._api.remove_image(name, noprune=not name.startswith(Recipe.PREFIX))
                 except APIError as error:
                     if error.status_code != _IN_USE:
                         raise

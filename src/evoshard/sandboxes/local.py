@@ -1,28 +1,32 @@
 """A temporary folder on this machine. It is not isolated: commands can do all that the user can."""
 
 import contextlib
-import functools
 import os
 import secrets
 import select
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import IO
 
+import psutil
+
 from evoshard.errors import Refused, Stopped, listing
+from evoshard.faults import check_room
 from evoshard.files.stored import digest
-from evoshard.sandboxes import disk, processes
-from evoshard.sandboxes.base import COMMAND_MARK, Provider, Sandbox, Spec
-from evoshard.sandboxes.output import BoundedOutput
+from evoshard.sandboxes.base import COMMAND_MARK, Sandbox, SandboxSpec
 
 # No other variable is passed on, so that keys and tokens stay out.
 _INHERITED = ("HOME", "USER", "LOGNAME", "VIRTUAL_ENV", "CONDA_PREFIX")
 _POLL_SECONDS = 0.2
+
+_Process = tuple[int, float]
+"""A process id, and a number that tells it from an earlier process with the same id."""
 
 
 def _search_path() -> str:
@@ -34,20 +38,21 @@ def _search_path() -> str:
 
 
 class LocalSandbox(Sandbox):
-    def __init__(self, owner: str = "", *, as_user: bool = False) -> None:
+    runs_images = False
+
+    def __init__(self, spec: SandboxSpec, *, as_user: bool = False) -> None:
         """With `as_user`, commands get the user's whole environment, keys included."""
-        self.owner = owner
-        self._root = Path(tempfile.mkdtemp(prefix=_prefix(owner))).resolve()
+        super().__init__(spec)
+        self._root = Path(tempfile.mkdtemp(prefix=_prefix(spec.owner))).resolve()
         try:
             for name in ("repo", "scratch", "tmp"):
                 (self._root / name).mkdir()
         except OSError:
             _remove(self._root)
             raise
-        self.scratch = self._root / "scratch"
-        """A folder that is removed with the sandbox, even after a crash."""
-        self._mark = _prefix(owner) + secrets.token_hex(8)
-        self._strangers = processes.running()
+        self.scratch = str(self._root / "scratch")
+        self._mark = _prefix(spec.owner) + secrets.token_hex(8)
+        self._strangers = _processes()
         self._running: set[int] = set()
         if as_user:
             # Git's variables could point a command at another repository.
@@ -61,20 +66,19 @@ class LocalSandbox(Sandbox):
             }
         self._env = env | {
             "TMPDIR": str(self._root / "tmp"),
-            "EVOSHARD_SCRATCH": str(self.scratch),
             "GIT_CEILING_DIRECTORIES": str(self._root),
             "PYTHONDONTWRITEBYTECODE": "1",
         }
 
-    def _execute(
+    def exec(
         self,
         command: str,
+        *,
         timeout: float,
         stdin: bytes,
         env: Mapping[str, str],
-        activate: bool,
-        output: BoundedOutput,
-    ) -> tuple[int | None, float]:
+        output: Callable[[bytes], None],
+    ) -> int | None:
         mark = f"{self._mark}-{secrets.token_hex(4)}"
         if self.closed:
             raise Stopped
@@ -95,15 +99,17 @@ class LocalSandbox(Sandbox):
         with process:
             try:
                 exit_code = self._follow(process, started + timeout, output)
-                seconds = time.monotonic() - started
             finally:
                 if exit_code is None:
-                    processes.kill(mark, {process.pid}, self._strangers)
+                    _kill(mark, {process.pid}, self._strangers)
                 self._running.discard(process.pid)
-        return exit_code, seconds
+        return exit_code
+
+    def activated(self, command: str) -> str:
+        return command
 
     def _follow(
-        self, process: subprocess.Popen[bytes], deadline: float, output: BoundedOutput
+        self, process: subprocess.Popen[bytes], deadline: float, output: Callable[[bytes], None]
     ) -> int | None:
         """Collect output until the command ends. A child that keeps the pipe is not waited for."""
         assert process.stdout
@@ -116,7 +122,7 @@ class LocalSandbox(Sandbox):
             if ready:
                 # One read empties a pipe, so all that the command wrote is in by its end.
                 chunk = os.read(process.stdout.fileno(), 1 << 20)
-                output.write(chunk)
+                output(chunk)
                 if not chunk:
                     with contextlib.suppress(subprocess.TimeoutExpired):
                         return process.wait(min(left, _POLL_SECONDS))
@@ -125,21 +131,38 @@ class LocalSandbox(Sandbox):
         return None
 
     def check_room(self) -> None:
-        disk.check_room(self._root.parent)
+        check_room(self._root.parent)
 
     def end_processes(self) -> None:
-        processes.kill(self._mark, set(self._running), self._strangers)
+        _kill(self._mark, set(self._running), self._strangers)
 
-    def _destroy(self) -> None:
+    def close(self) -> None:
         self.end_processes()
         _remove(self._root)
 
+    @classmethod
+    def check(cls) -> None:
+        if missing := [tool for tool in ("bash", "git", "tar") if not shutil.which(tool)]:
+            raise Refused(f"The local sandbox needs {listing(missing)}. Install what is missing.")
 
-def remove_leaked(owner: str) -> None:
-    """End the processes, and remove the folders, of all the owner's sandboxes."""
-    processes.kill(_prefix(owner))
-    for root in Path(tempfile.gettempdir()).glob(_prefix(owner) + "*"):
-        _remove(root)
+    @classmethod
+    def environment(cls, image: str) -> str:
+        """Changes with the Python in use and its packages, so an install voids old verdicts."""
+        path = _search_path()
+        python = Path(shutil.which("python", path=path) or sys.executable)
+        packages = python.parent.parent.glob("lib/python*/site-packages/*-info")
+        return "local:" + digest(
+            path,
+            str(python.resolve()),
+            sorted(package.name for package in packages),
+            shutil.which("patch", path=path),
+        )
+
+    @classmethod
+    def remove_leaked(cls, owner: str) -> None:
+        _kill(_prefix(owner))
+        for root in Path(tempfile.gettempdir()).glob(_prefix(owner) + "*"):
+            _remove(root)
 
 
 def _prefix(owner: str) -> str:
@@ -164,31 +187,38 @@ def _input(data: bytes) -> Iterator[IO[bytes] | int]:
         yield file
 
 
-class LocalProvider(Provider):
-    kind = "local"
+def _processes() -> set[_Process]:
+    if sys.platform == "linux":
+        with os.scandir("/proc") as entries:
+            return {(int(each.name), each.inode()) for each in entries if each.name.isdigit()}
+    return {(each.pid, each.info["create_time"]) for each in psutil.process_iter(["create_time"])}
 
-    def check(self) -> None:
-        if missing := [tool for tool in ("bash", "git", "tar") if not shutil.which(tool)]:
-            raise Refused(f"The local sandbox needs {listing(missing)}. Install what is missing.")
 
-    def digest(self, image: str) -> str:
-        return self._environment
+def _kill(mark: str, groups: Iterable[int] = (), strangers: Set[_Process] = frozenset()) -> None:
+    """Kill the process groups, and that of each process whose mark begins with `mark`.
 
-    @functools.cached_property
-    def _environment(self) -> str:
-        """Changes with the Python in use and its packages, so an install voids old verdicts."""
-        path = _search_path()
-        python = Path(shutil.which("python", path=path) or sys.executable)
-        packages = python.parent.parent.glob("lib/python*/site-packages/*-info")
-        return "local:" + digest(
-            path,
-            str(python.resolve()),
-            sorted(package.name for package in packages),
-            shutil.which("patch", path=path),
-        )
+    `strangers` are known to have no such mark, which saves reading their environments.
+    """
+    for group in groups:
+        with contextlib.suppress(OSError):
+            os.killpg(group, signal.SIGKILL)
+    # A process may fork between the look and the kill, so look again after any find.
+    for _ in range(10):
+        marked = [pid for pid, _ in _processes() - strangers if _is_marked(pid, mark)]
+        if not marked:
+            return
+        for pid in marked:
+            # Each command starts a session, so its groups hold nothing of anyone else's.
+            with contextlib.suppress(OSError):
+                if os.getsid(pid) != os.getsid(0):
+                    os.killpg(os.getpgid(pid), signal.SIGKILL)
 
-    def remove_leaked(self, owner: str) -> None:
-        remove_leaked(owner)
 
-    def _create(self, spec: Spec) -> Sandbox:
-        return LocalSandbox(spec.owner)
+def _is_marked(pid: int, mark: str) -> bool:
+    try:
+        if sys.platform == "linux":
+            with open(f"/proc/{pid}/environ", "rb", buffering=0) as environment:  # noqa: PTH123
+                return f"\0{COMMAND_MARK}={mark}".encode() in b"\0" + environment.read()
+        return psutil.Process(pid).environ().get(COMMAND_MARK, "").startswith(mark)
+    except (OSError, psutil.Error):
+        return False

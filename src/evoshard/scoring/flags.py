@@ -7,8 +7,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from evoshard.files.diffs import FileChange, file_changes
-from evoshard.scoring.verdict import Verdict
-from evoshard.suites.base import Instance
+from evoshard.suites.base import Instance, Verdict
 
 Flag = Literal[
     "test_config",

@@ -5,8 +5,8 @@ from pydantic import Field
 from evoshard.errors import Refused, suggestion
 from evoshard.files.settings import StrictModel
 from evoshard.workflows.canonical import model_of
+from evoshard.workflows.graph import forks_with_competing_edits
 from evoshard.workflows.nodes import NODE_TYPES, AgentNode, GateNode, Node, Words
-from evoshard.workflows.rivals import rival_forks
 from evoshard.workflows.roles import PROMPTS
 from evoshard.workflows.workflow import MAX_NODES, Workflow
 
@@ -27,7 +27,9 @@ class Constraints(StrictModel):
             found.append(f"it has {len(workflow.nodes)} nodes, and max_nodes is {self.max_nodes}.")
         found += [f"it has no {name}, which is mandatory." for name in self._missing(workflow)]
         if not self.rival_forks:
-            found += [f"several branches of {fork} edit." for fork in rival_forks(workflow)]
+            found += [
+                f"several branches of {fork} edit." for fork in forks_with_competing_edits(workflow)
+            ]
         for name in self.frozen:
             if name not in workflow.nodes:
                 found.append(f"the frozen node {name} is gone.")

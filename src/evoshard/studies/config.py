@@ -14,13 +14,13 @@ from evoshard.errors import Refused, listing
 from evoshard.files import rows
 from evoshard.files.settings import plain_keys, read_yaml, validated
 from evoshard.files.text import anchored, anchored_text
-from evoshard.runs.config import BenchConfig
 from evoshard.search.proposal import MutationSpace
 from evoshard.search.settings import SearchSettings
 from evoshard.studies.budget import Budget, caps_from_text
 from evoshard.suites.base import MAX_ID_BYTES
 from evoshard.suites.ids import read_ids
 from evoshard.suites.load import is_path
+from evoshard.trial.config import TrialSettings
 from evoshard.workflows.nodes import Words
 from evoshard.workflows.workflow import MAX_NODES
 
@@ -42,7 +42,7 @@ Text = Annotated[
 ]
 
 
-class StudyConfig(SearchSettings, BenchConfig):
+class StudyConfig(SearchSettings, TrialSettings):
     """Everything that `evolve` takes. Each field is a key of the study's file."""
 
     out: File
@@ -53,6 +53,8 @@ class StudyConfig(SearchSettings, BenchConfig):
     training_instances: Ids | None = None
     holdout_instances: Ids | None = None
     holdout_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
+    repeats: int = 1
+    """Only here to be refused with advice."""
     audit_repeats: int = Field(default=1, ge=1, le=1000)
     holdout_each_generation: bool = False
 
@@ -92,10 +94,6 @@ class StudyConfig(SearchSettings, BenchConfig):
         if self.models and self.mutations.models:
             raise ValueError("models is also set under mutations. Keep one.")
         return self
-
-    @property
-    def bench(self) -> BenchConfig:
-        return BenchConfig(**{name: getattr(self, name) for name in BenchConfig.model_fields})
 
     @property
     def space(self) -> MutationSpace:

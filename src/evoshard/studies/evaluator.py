@@ -3,23 +3,22 @@
 import contextlib
 import inspect
 import numbers
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import ConfigDict
 
-from evoshard.agents.secrets import Secrets
-from evoshard.errors import Fault, Refused, Stopped
+from evoshard.errors import Fault, Refused, TransientFault
+from evoshard.faults import RetryPolicy
 from evoshard.files.settings import validated
 from evoshard.files.stored import Stored
-from evoshard.runs.pool import Pool
+from evoshard.redaction import Secrets, raised
 from evoshard.search.models import Evaluation, Outcome, Request
 from evoshard.search.proposal import Failure
 from evoshard.studies.config import StudyConfig
 from evoshard.studies.folder import StudyFolder
-from evoshard.studies.parts import raised
+from evoshard.trial.runtime import Pool
 from evoshard.workflows.workflow import Workflow
 
 
@@ -51,7 +50,7 @@ class Evaluator(ABC):
         yield
 
 
-class _Kept(Stored):
+class _StoredOutcome(Stored):
     model_config = ConfigDict(strict=True, extra="forbid")
 
     outcome: Outcome
@@ -73,8 +72,8 @@ class FunctionEvaluator(Evaluator):
         name = config.evaluator
         self._name, self._function, self._folder = name, function, folder
         self._statements = statements
-        self._delays = [config.retry_delay * 2**n for n in range(config.retries)]
-        self._pool, self._stopped = Pool(config.workers), threading.Event()
+        self._policy = RetryPolicy(config.retries, config.retry_delay)
+        self._pool = Pool(config.workers, self._policy.stop)
         self._secrets = Secrets()
         try:
             inspect.signature(function).bind("workflow", "instance_id", "repeat")
@@ -88,10 +87,15 @@ class FunctionEvaluator(Evaluator):
         outcomes: dict[Request, Outcome] = {}
 
         def attempt(job: WorkflowRequest) -> None:
-            path = self._folder.outcome_path(job.request)
-            if not (kept := _Kept.load_if_whole(path)):
-                kept = _Kept(outcome=self._retried(job))
-                kept.save(path)
+            file = self._folder.files_of(job.request).outcome
+            if not (kept := file.find(_StoredOutcome)):
+                try:
+                    kept = _StoredOutcome(
+                        outcome=self._policy.with_backoff(lambda: self._call(job))
+                    )
+                except TransientFault as fault:  # Its retries are spent, so the stage gets none.
+                    raise Fault(*fault.args) from fault.__cause__
+                file.save(kept)
             outcomes[job.request] = kept.outcome
 
         self._pool.each(attempt, jobs)
@@ -106,17 +110,7 @@ class FunctionEvaluator(Evaluator):
         try:
             yield
         finally:
-            self._stopped.set()
-            self._pool.stop()
-
-    def _retried(self, job: WorkflowRequest) -> Outcome:
-        for delay in self._delays:
-            try:
-                return self._call(job)
-            except Fault:
-                if self._stopped.wait(delay):
-                    raise Stopped from None
-        return self._call(job)
+            self._policy.stop.set()
 
     def _call(self, job: WorkflowRequest) -> Outcome:
         _, instance_id, repeat = job.request
@@ -127,7 +121,7 @@ class FunctionEvaluator(Evaluator):
         except Refused:
             raise
         except (Exception, SystemExit) as error:  # The user's function can raise anything.
-            raise Fault(
+            raise TransientFault(
                 f"{place}, raised {raised(error)}. An error is never a score: have it return 0 "
                 "where the candidate is at fault."
             ) from error

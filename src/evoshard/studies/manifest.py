@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evoshard.errors import Refused, listing
-from evoshard.runs.config import BenchConfig
 from evoshard.studies.config import SPLITS, StudyConfig
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.models import StudyManifest
 from evoshard.suites.base import Source
+from evoshard.trial.config import TrialSettings
 
-# Paths may change, since what they hold is compared. The bench's settings count only if it is used.
-_NOT_COMPARED = {"out", "folder", "budget", "model", *BenchConfig.model_fields}
+# Paths may change, since what they hold is compared. Trial settings count only if trials run.
+_NOT_COMPARED = {"out", "folder", "budget", "model", "repeats", *TrialSettings.model_fields}
 _DIGESTS = {
     "tasks": "the tasks differ.",
     "seed_workflow": "the seed workflow differs.",
@@ -29,6 +29,7 @@ def manifest_of(
 def check_resume(folder: StudyFolder, wanted: StudyManifest) -> None:
     """A budget may be raised, but not once the search is over: that would audit twice."""
     stored = folder.manifest()
+    (stored.settings.get("conditions") or {}).pop("repeats", None)  # Format 1 had it, always as 1.
     found = list(_differences(stored.settings, wanted.settings))
     if stored.budget != wanted.budget:
         change = f"budget differs: it was {stored.budget.caps}, and is {wanted.budget.caps}."

@@ -3,16 +3,15 @@
 import functools
 import math
 import random
-import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from evoshard.agents.function import import_function
 from evoshard.agents.llm import ChatModel, Rejected
-from evoshard.agents.secrets import Secrets
 from evoshard.errors import EvoshardError, Refused, suggestion
 from evoshard.files.settings import validated
-from evoshard.runs.progress import listener
+from evoshard.plugins import import_function
+from evoshard.progress import listener
+from evoshard.redaction import raised
 from evoshard.search.constraints import Constraints
 from evoshard.search.proposal import Ask, Evidence, Mutation, Proposal, Proposer, Reply
 from evoshard.search.proposer import default_proposer
@@ -56,13 +55,6 @@ def proposer_of(config: StudyConfig, seed: Workflow, constraints: Constraints) -
         return default_proposer(*arguments)
     make = import_function(config.proposer, config.folder.resolve())
     return _OwnProposer(config.proposer, make, arguments)
-
-
-def raised(error: BaseException) -> str:
-    """An error of the user's code in one line, with its place and without secrets."""
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = "" if frame.filename == __file__ else f" ({frame.filename}, line {frame.lineno})"
-    return Secrets().hidden(f"{type(error).__name__}: {error}") + place
 
 
 class _OwnProposer:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from evoshard.runs.progress import Listener, listener
+from evoshard.progress import Listener, listener
 from evoshard.search.models import GenerationSummary
 from evoshard.studies.budget import Budget, Ledger
 
@@ -16,7 +16,7 @@ class Progress(NamedTuple):
 
 
 class StudyListener(Listener):
-    """Install one with `runs.progress.listening`."""
+    """Install one with `progress.listening`."""
 
     def progressed(self, progress: Progress) -> None:
         """Rollouts have been paid for, or a stage has ended."""

@@ -10,12 +10,12 @@ from evoshard.search.history import mean
 from evoshard.search.models import Evaluation, Request
 from evoshard.search.proposal import Proposer
 from evoshard.studies.budget import Reserve
-from evoshard.studies.buying import Buyer, Purchase
 from evoshard.studies.config import StudyConfig
 from evoshard.studies.evaluator import Evaluator
 from evoshard.studies.models import StopReason, StudyResult, StudyState
 from evoshard.studies.progress import study_listener
 from evoshard.studies.result import conclude
+from evoshard.studies.scheduler import BudgetScheduler, EvaluationBatch
 
 # A first change that matters may take a while to find, so the warning comes well before the stop.
 _GENERATIONS_WITHOUT_SIGNAL = 10
@@ -35,7 +35,7 @@ class Study:
     ) -> None:
         self.config, self.state, self.search, self.evaluator = config, state, search, evaluator
         self._proposer, self._checkpoint = proposer, checkpoint
-        self._buyer = Buyer(config, state, search, evaluator)
+        self._scheduler = BudgetScheduler(config, state, search, evaluator)
         holdout = sorted(config.holdout_instances or ())
         # If a cap cuts the audit short, what it has run is a fair sample.
         self._holdout = random.Random(config.random_seed).sample(holdout, len(holdout))
@@ -49,44 +49,44 @@ class Study:
         if not self.state.search.individuals:
             self.search.begin(self.config.space)
         self.mutate()
-        self._buyer.report(self.state.ledger)
+        self._scheduler.report(self.state.ledger)
 
-    def evaluate(self) -> Purchase:
+    def evaluate(self) -> EvaluationBatch:
         """Run what the search asks for, as far as the budget goes."""
         self._watch_holdout()
         requests = self.search.ask()
         if not self.state.ledger.rollouts:
-            self._buyer.price_first_rollout(requests)
-        return self._buyer.buy(requests, self._buyer.audit_reserve())
+            self._scheduler.price_first_rollout(requests)
+        return self._scheduler.run(requests, self._scheduler.audit_reserve())
 
-    def select(self, purchase: Purchase) -> None:
+    def select(self, batch: EvaluationBatch) -> None:
         """Tell the search its results. Then either stop, or choose the next parents."""
         search, state = self.search, self.state
-        if purchase.evaluations:
-            search.tell(purchase.evaluations)
-        state.ledger = purchase.ledger
-        reserve = self._buyer.audit_reserve()
+        if batch.evaluations:
+            search.tell(batch.evaluations)
+        state.ledger = batch.ledger
+        reserve = self._scheduler.audit_reserve()
         if search.end_generation():
             self._check_signal()
-        state.stop_reason = self._stop_reason(purchase, reserve)
+        state.stop_reason = self._stop_reason(batch, reserve)
         if state.stop_reason:
             search.end_generation(last=True)
         else:
             search.choose_parents(max(state.ledger.shares(self.config.budget, reserve).values()))
         self._checkpoint(state)
-        self._buyer.report(state.ledger)
+        self._scheduler.report(state.ledger)
 
     def mutate(self) -> None:
         """Give each parent its child. A proposal that was paid for is saved at once."""
         parents = self.state.search.parents
         while parents:
-            if self._buyer.spent_cap(self._buyer.audit_reserve()):
+            if self._scheduler.spent_cap(self._scheduler.audit_reserve()):
                 parents.clear()
                 break
             cost = self.search.breed(self._proposer, self.evaluator.failure).cost_usd
-            self._buyer.charge(cost or 0)
+            self._scheduler.charge(cost or 0)
             if cost is None:
-                self._buyer.report_unpriced("The reflection model")
+                self._scheduler.report_unpriced("The reflection model")
             if cost != 0:
                 self._checkpoint(self.state)
         self._checkpoint(self.state)
@@ -95,10 +95,10 @@ class Study:
         """Run the champion and the seed on the holdout, pair by pair, and judge them."""
         seed = self.state.search.individuals[0].behaviour
         champion = self.search.champion.individual.behaviour
-        self._buy_holdout([champion, seed], self.config.audit_repeats, Reserve())
+        self._run_holdout([champion, seed], self.config.audit_repeats, Reserve())
         result = conclude(self.config, self.state, self.search)
         if result.pairs < len(self._holdout):
-            self._buyer.warn_once(
+            self._scheduler.warn_once(
                 f"The budget ended the audit after {result.pairs} of "
                 f"{counted(len(self._holdout), 'holdout task')}."
             )
@@ -115,13 +115,13 @@ class Study:
             self.mutate()
         return self.audit()
 
-    def _stop_reason(self, purchase: Purchase, reserve: Reserve) -> StopReason | None:
+    def _stop_reason(self, batch: EvaluationBatch, reserve: Reserve) -> StopReason | None:
         search = self.search
         if search.has_reached_target():
             return "target"
-        if cap := purchase.cap or self._buyer.spent_cap(reserve):
+        if cap := batch.cap or self._scheduler.spent_cap(reserve):
             return cast(StopReason, cap)
-        if not purchase.evaluations:
+        if not batch.evaluations:
             return "exhausted"
         generations = len(search.state.generations)
         if generations >= _GENERATIONS_WITHOUT_SIGNAL and search.history.is_without_signal():
@@ -137,7 +137,7 @@ class Study:
                 seen = "every trial has passed. Choose harder tasks"
             else:
                 seen = "each task gives all candidates the same score. Let mutations change more"
-            self._buyer.warn_once(
+            self._scheduler.warn_once(
                 f"There is no signal so far: {seen}. If that lasts for "
                 f"{_GENERATIONS_WITHOUT_SIGNAL} generations, the search stops."
             )
@@ -148,14 +148,14 @@ class Study:
         if not self.config.holdout_each_generation or len(scores) == len(generations):
             return
         last = generations[-1]
-        found = self._buy_holdout([last.champion], 1, self._buyer.audit_reserve())
+        found = self._run_holdout([last.champion], 1, self._scheduler.audit_reserve())
         score = mean(each.score for each in found) if len(found) == len(self._holdout) else None
         scores[last.generation] = score
         self._checkpoint(self.state)
         if score is not None:
             study_listener().watched(last.generation, score)
 
-    def _buy_holdout(self, keys: list[str], repeats: int, reserve: Reserve) -> list[Evaluation]:
+    def _run_holdout(self, keys: list[str], repeats: int, reserve: Reserve) -> list[Evaluation]:
         """What is known already is free."""
         due = dict.fromkeys(
             Request(key, instance, repeat)
@@ -164,7 +164,7 @@ class Study:
             for key in keys
         )
         known = {each.request for each in self.state.holdout}
-        purchase = self._buyer.buy([each for each in due if each not in known], reserve)
-        self.state.holdout += purchase.evaluations
-        self.state.ledger = purchase.ledger
+        batch = self._scheduler.run([each for each in due if each not in known], reserve)
+        self.state.holdout += batch.evaluations
+        self.state.ledger = batch.ledger
         return [each for each in self.state.holdout if each.request in due]

@@ -7,7 +7,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from evoshard.files import atomic
 from evoshard.files.stored import FORMAT_VERSION
 from evoshard.search.engine import Search
 from evoshard.search.history import mean
@@ -62,7 +61,7 @@ def write_tables(folder: StudyFolder, state: StudyState, search: Search) -> None
             {b"evoshard.format_version": str(FORMAT_VERSION)},
         )
         stamped = [{**row, "format_version": FORMAT_VERSION} for row in rows]
-        with atomic.replacing(folder.table_path(name)) as file:
+        with folder.table(name).replacing() as file:
             pq.write_table(pa.Table.from_pylist(stamped, schema), file, compression="zstd")
 
 
@@ -70,7 +69,7 @@ def _trials(folder: StudyFolder, state: StudyState) -> Iterator[Row]:
     training = [each for batch in state.search.batches for each in batch]
     for split, evaluations in (("training", training), ("holdout", state.holdout)):
         for each in evaluations:
-            path = folder.outcome_path(each.request).parent.relative_to(folder.path)
+            path = folder.files_of(each.request).folder.path.relative_to(folder.path)
             yield vars(each) | {"split": split, "path": str(path)}
 
 

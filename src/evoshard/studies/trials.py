@@ -4,53 +4,46 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from evoshard.agents.assembly import workflow_agent
 from evoshard.agents.base import Agent
 from evoshard.agents.baselines import NoOp
-from evoshard.agents.live import LiveAgent
-from evoshard.errors import Fault, WorkRemains, counted, listing
-from evoshard.runs.bench import Bench
-from evoshard.runs.records import Record, Trial
-from evoshard.runs.spending import Spending
-from evoshard.runs.stations import Attempt
-from evoshard.runs.trials import Seat, Trials, owner_of
+from evoshard.agents.workflow import WorkflowAgent, workflow_agent
+from evoshard.errors import WorkRemains, counted, listing
+from evoshard.files.settings import yaml_bytes
 from evoshard.search.models import Evaluation, Outcome, Request
 from evoshard.search.proposal import Failure
 from evoshard.studies.evaluator import Evaluator, WorkflowRequest
 from evoshard.studies.folder import StudyFolder
+from evoshard.trial.lifecycle import Execute, run_trial, run_trials
+from evoshard.trial.records import Record, Trial
+from evoshard.trial.runtime import Runtime
 from evoshard.workflows.trace import Trajectory
 from evoshard.workflows.workflow import Workflow
 
 _UNTOUCHED = "untouched"
 
 
-def attempt_once(trials: Trials, trial: Trial) -> Record:
-    trials.roll_out(trial)
-    return trials.score(trial)
-
-
-class BenchEvaluator(Evaluator):
-    def __init__(self, bench: Bench, folder: StudyFolder, model: str | None, source: Path) -> None:
+class TrialEvaluator(Evaluator):
+    def __init__(
+        self, runtime: Runtime, folder: StudyFolder, model: str | None, source: Path
+    ) -> None:
         """`source` is where the paths in the seed workflow start."""
-        self.attempt: Attempt = attempt_once
-        self._bench, self._folder, self._model, self._source = bench, folder, model, source
-        self._seat = Seat(owner_of(folder.path))
-        self._trials: dict[str, Trials] = {}
-        self._open(_UNTOUCHED, NoOp())
+        self.execute: Execute = run_trial
+        self._runtime, self._folder, self._model, self._source = runtime, folder, model, source
+        self._agents: dict[str, Agent] = {_UNTOUCHED: NoOp()}
 
-    def agent(self, workflow: Workflow, place: str = "") -> LiveAgent:
+    def agent(self, workflow: Workflow, place: str = "") -> WorkflowAgent:
         return workflow_agent(workflow, self._model, self._source, place)
 
     def standalone(self, workflow: Workflow) -> Workflow:
-        definition = self.agent(workflow).definition
-        assert definition
-        return workflow.changed(models=definition["models"])
+        return workflow.changed(models=self.agent(workflow).definition["models"])
 
     def run(self, jobs: Sequence[WorkflowRequest]) -> list[Outcome]:
         for workflow, (key, _, _) in jobs:
-            if key not in self._trials:
-                self._open(key, self.agent(workflow))
-                self.standalone(workflow).save(self._folder.workflow_path(key))
+            if key not in self._agents:
+                self._agents[key] = self.agent(workflow)
+                self._folder.workflow_file(key).write(
+                    yaml_bytes(self.standalone(workflow).to_dict())
+                )
         records = self._records([job.request for job in jobs])
         # Where a task does not list the tests that passed before, the untouched code tells them.
         unsure = [r.instance_id for r in records if r.broken_tests is None and r.failed_tests]
@@ -59,55 +52,38 @@ class BenchEvaluator(Evaluator):
         return [outcome_of(each, untouched.get(each.instance_id)) for each in records]
 
     def failure(self, evaluation: Evaluation) -> Failure:
-        trial = Trial(evaluation.instance_id, evaluation.repeat)
         record = self._stored(evaluation.request)
-        path = self._folder.candidate(evaluation.behaviour).trajectory_path(trial)
         return Failure(
-            statement=self._bench.suite.instances[trial.instance_id].statement,
+            statement=self._runtime.suite.instances[evaluation.instance_id].statement,
             outcome=evaluation.feedback,
             patch=((record and record.patch) or b"").decode(errors="replace"),
-            trajectory=Trajectory.load_if_whole(path),
+            trajectory=self._folder.files_of(evaluation.request).trajectory.find(Trajectory),
         )
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        with contextlib.suppress(Fault):  # If the engine is away, the trials will say so.
-            self._bench.sandboxes.remove_leaked(self._seat.owner)
-        try:
+        with self._runtime.working([self._runtime.owner(None)]):
             yield
-        finally:
-            self._bench.stop()
-
-    def _open(self, key: str, agent: Agent) -> None:
-        folder = self._folder.candidate(key)
-        self._trials[key] = Trials(self._bench, agent, folder, lambda _: self._seat, Spending())
 
     def _records(self, requests: Sequence[Request]) -> list[Record]:
-        records = {each: self._stored(each) for each in requests}
-
-        def attempt(request: Request) -> None:
-            key, instance_id, repeat = request
-            records[request] = self.attempt(self._trials[key], Trial(instance_id, repeat))
-
-        def image_for(request: Request) -> str | None:
-            key, instance_id, repeat = request
-            return self._trials[key].image_for(Trial(instance_id, repeat))
-
-        due = [each for each in requests if not _is_final(records[each])]
-        self._bench.each(attempt, due, image_for)
-        if self._bench.halted:
-            raise self._bench.halted
-        if faults := [each for each in records.values() if each and not _is_final(each)]:
-            names = listing((each.instance_id for each in faults), 3)
+        configs = [
+            config
+            for key, instance_id, repeat in dict.fromkeys(requests)
+            if not _is_final(self._stored(Request(key, instance_id, repeat)))
+            for config in self._runtime.trial_configs(
+                self._agents[key], self._folder.candidate(key).path, [Trial(instance_id, repeat)]
+            )
+        ]
+        if errors := run_trials(self._runtime, configs, self.execute):
+            names = listing(sorted(each.instance_id for each in errors), 3)
             raise WorkRemains(
                 f"A fault of ours is never a score, so the study stops with "
-                f"{counted(len(faults), 'trial')} unfinished ({names}): {faults[0].detail}"
+                f"{counted(len(errors), 'trial')} unfinished ({names}): {errors[0].detail}"
             )
-        return [record for record in records.values() if record]
+        return [self._folder.files_of(each).record.load(Record) for each in requests]
 
     def _stored(self, request: Request) -> Record | None:
-        trial = Trial(request.instance_id, request.repeat)
-        return Record.load_if_whole(self._folder.candidate(request.behaviour).record_path(trial))
+        return self._folder.files_of(request).record.find(Record)
 
 
 def outcome_of(record: Record, untouched: Record | None = None) -> Outcome:

@@ -1,51 +1,101 @@
-"""The one interface behind which every benchmark sits."""
+"""The Suite protocol: a benchmark's instances, and how each is set up and verified."""
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Generic, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
+from typing_extensions import TypeVar
 
+from evoshard import plugins
 from evoshard.errors import Refused, counted, listing, suggestion
-from evoshard.files.stored import digest
-from evoshard.sandboxes.base import Completed, Kind, Sandbox
+from evoshard.files.stored import Stored, digest
+from evoshard.sandboxes.base import Completed, Recipe, Sandbox, SandboxSpec
 
 MAX_ID_BYTES = 200
 
+Status = Literal["resolved", "unresolved", "empty_patch", "patch_failed", "timeout", "error"]
 
-@dataclass(frozen=True)
-class Grade:
-    resolved: bool
-    failed_tests: tuple[str, ...] = ()
-    detail: str | None = None
-    broken_tests: int | None = None
-    """How many of the failed tests passed before the patch, if the benchmark tells."""
+COMMIT = """\
+[ -n "$(ls -A)" ] || { echo "the work folder $PWD is empty; set workdir or repo"; exit 1; }
+if [ ! -e .git ]; then
+    git init -q --template=
+    git add -Af -- . ':(exclude,glob)**/__pycache__/**'
+    git -c user.name=evoshard -c user.email= -c gc.auto=0 -c maintenance.auto=false \\
+        commit -q --no-verify --no-gpg-sign -m 'Start of the task'
+fi
+"""
+
+
+class Verdict(Stored):
+    """What the tests say of an agent's work."""
+
+    status: Status
     reward: float | None = None
     """From 0 to 1, if the benchmark gives partial credit."""
     forged_reward: bool = False
     """Whether the agent wrote a reward of its own, which was not counted."""
+    failed_tests: tuple[str, ...] = ()
+    broken_tests: int | None = None
+    """How many of the failed tests passed before the patch, if the benchmark tells."""
+    detail: str | None = None
+    image_digest: str | None = None
+    score_seconds: float | None = None
+    """From the start of the sandbox to its removal."""
+    test_seconds: float | None = None
+    """After a timeout, the limit that was reached."""
+    output_truncated: bool = False
+    log: bytes = b""
+    """The output of the tests, or of the attempts to apply the patch."""
+
+    @property
+    def resolved(self) -> bool:
+        return self.status == "resolved"
+
+    @classmethod
+    def of(cls, tests: Completed, resolved: bool = False, **fields: Any) -> Self:
+        """The verdict of a test command, with its log and its time. A timeout never resolves."""
+        return cls(
+            status="timeout" if tests.timed_out else "resolved" if resolved else "unresolved",
+            test_seconds=tests.seconds,
+            output_truncated=tests.truncated,
+            log=tests.output,
+            **fields,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
-class Instance(ABC):
+class Instance:
     """One item of a benchmark. Users call it a task."""
 
     id: str
-    repo: str
-    version: str
     statement: str
-    gold_patch: bytes | None
-    image: str | None
-    difficulty: str = ""
+    data: Mapping[str, Any] = field(default_factory=dict)
+    """Whatever else its suite needs, as JSON values or bytes. The agent never sees it."""
+    gold_patch: bytes | None = None
+    image: str | None = None
     workdir: str = "/testbed"
-    capabilities: tuple[str, ...] = ()
-    """Linux capabilities that its tests need."""
-    shm_bytes: int | None = None
-    """The size of /dev/shm, if Docker's default is too small."""
+    collect: Literal["patch", "sandbox"] | tuple[str, ...] = "patch"
+    """What is verified: a patch or these paths, in a fresh sandbox; or the agent's own sandbox."""
+    repo: str = ""
+    version: str = ""
+    difficulty: str = ""
+    agent_timeout: float | None = None
+    test_timeout: float | None = None
+    """Like the last, its own limit in seconds."""
+    agent_is_online: bool = True
+    """Whether it allows an agent the network."""
     apply_command: str | None = None
     """The one way to apply a patch, given on standard input, if not SWE-bench's chain."""
+    recipe: Recipe | None = None
+    """How its image is built, unless that is pulled."""
+    secret_names: tuple[str, ...] = ()
+    """The variables of ours that its sandbox is given."""
+    place: str = field(default="", compare=False)
+    """Where it stands in the user's files, for messages."""
 
     @property
     def group(self) -> tuple[str, ...]:
@@ -58,42 +108,14 @@ class Instance(ABC):
 
     @property
     def in_place(self) -> bool:
-        """Whether its result is a container's state, and not a patch; see InPlace."""
-        return False
+        """Whether it is verified in the agent's own sandbox, so that no verdict can be reused."""
+        return self.collect == "sandbox"
 
-    @property
-    @abstractmethod
+    @functools.cached_property
     def fingerprint(self) -> str:
         """A digest of all that the instance itself contributes to a verdict."""
-
-    @property
-    @abstractmethod
-    def grader(self) -> str:
-        """The name and version of the code that grades it."""
-
-    @abstractmethod
-    def obstacle(self, sandbox: Kind) -> str | None:
-        """Why it cannot be scored in this kind of sandbox, with the remedy; None if it can."""
-
-    @abstractmethod
-    def prepare(self, sandbox: Sandbox) -> None:
-        """Bring a fresh sandbox to the state that the work starts from: a git work tree."""
-
-    def prepare_for_agent(self, sandbox: Sandbox) -> None:
-        """As `prepare`, and take away whatever would give the answer away."""
-        self.prepare(sandbox)
-
-    @abstractmethod
-    def test(self, sandbox: Sandbox, timeout: float) -> Completed:
-        """Add the hidden tests and run them."""
-
-    @abstractmethod
-    def grade(self, tests: Completed) -> Grade:
-        """Judge tests that ended in time."""
-
-    def reward_so_far(self, tests: Completed) -> float | None:
-        """The partial credit of tests that ran out of time."""
-        return None
+        limits = self.agent_timeout, self.test_timeout
+        return digest(self.statement, dict(self.data), self.workdir, self.collect, limits)
 
     def borrows_answer(self, line: str) -> bool:
         """Whether an added line reaches for a solution that is at hand when the tests run."""
@@ -128,39 +150,91 @@ class Source(BaseModel):
     """The branch, tag or commit that was asked for."""
 
 
-class Suite:
-    """A benchmark's instances, by id."""
+Item = TypeVar("Item", bound=Instance, default=Any)
 
-    def __init__(
-        self, name: str, placed: Iterable[tuple[str, Instance]], split: str | None = None
-    ) -> None:
-        """Each instance comes with its place in the user's files, for messages."""
+
+class Suite(ABC, Generic[Item]):
+    """A benchmark. A subclass has `load`, `prepare` and `verify`; see docs/extending.md.
+
+    Its methods are called from several threads. An exception in them is never a score.
+    """
+
+    def __init__(self, name: str, split: str | None = None) -> None:
+        """`name` and `split` are what the user gave as `--tasks` and `--split`."""
         self.name, self.split = name, split
         self.revision: str | None = None
         self.ref: str | None = None
         self.notices: list[str] = []
         """What the user should know about how it was loaded."""
-        self.instances: dict[str, Instance] = {}
         self.answer_paths: set[Path] = set()
         """Files and folders on this machine that hold solutions or hidden tests."""
-        places: dict[str, str] = {}
+
+    @abstractmethod
+    def load(self) -> Iterable[Item]:
+        """List the instances. It is called once."""
+
+    @abstractmethod
+    def prepare(self, instance: Item, sandbox: Sandbox) -> None:
+        """Bring a fresh sandbox to the state that the work starts from.
+
+        Where a patch is collected, the work folder has to be a git repository; see `commit`.
+        """
+
+    @abstractmethod
+    def verify(self, instance: Item, sandbox: Sandbox, timeout: float) -> Verdict:
+        """Add the hidden tests to a sandbox that holds the agent's work, and run them."""
+
+    @property
+    def grader(self) -> str:
+        """The name and version of the code that verifies. Cached verdicts are keyed by it."""
+        return plugins.version_of(type(self))
+
+    @staticmethod
+    def commit(sandbox: Sandbox) -> None:
+        """Make the work folder a git repository, unless it is one."""
+        sandbox.chore("start the repository", COMMIT)
+
+    def prepare_for_agent(self, instance: Item, sandbox: Sandbox) -> None:
+        """As `prepare`, and take away whatever would give the answer away."""
+        self.prepare(instance, sandbox)
+
+    def obstacle(self, instance: Item, sandbox: type[Sandbox]) -> str | None:
+        """Why the instance cannot be run in such a sandbox, with the remedy; None if it can."""
+        return None
+
+    def remarks(self, instance: Item) -> list[str]:
+        """What the user should know of the instance before a run."""
+        return []
+
+    def sandbox_spec(self, instance: Item, spec: SandboxSpec) -> SandboxSpec:
+        """Add what the instance asks for to the run's own settings."""
+        return spec
+
+    def solve(self, instance: Item, sandbox: Sandbox, timeout: float) -> Completed:
+        """Carry out the benchmark's own solution, where no patch is collected."""
+        return sandbox.run("git apply", timeout=timeout, stdin=instance.gold_patch or b"")
+
+    @functools.cached_property
+    def instances(self) -> dict[str, Item]:
+        """By id. Raises Refused for a bad or repeated id, or if there are none."""
+        found: dict[str, Item] = {}
         problems = []
-        for place, instance in placed:
+        for instance in self.load():
+            place = instance.place or self.name
             if not _is_good_id(instance.id):
                 problems.append(
                     f"{place}: {instance.id!r:.80} cannot be an id. Use up to {MAX_ID_BYTES} "
                     "characters, without spaces, commas, semicolons, quotes or '#'."
                 )
-            elif instance.id in places:
-                problems.append(
-                    f"{place}: {instance.id} is also at {places[instance.id]}. Keep one of them."
-                )
-            places[instance.id] = place
-            self.instances[instance.id] = instance
+            elif first := found.get(instance.id):
+                other = first.place or "an earlier place"
+                problems.append(f"{place}: {instance.id} is also at {other}. Keep one of them.")
+            found[instance.id] = instance
         if problems:
             raise Refused(*problems[:20])
-        if not self.instances:
-            raise Refused(f"{name} holds no tasks. Give a file or a folder that does.")
+        if not found:
+            raise Refused(f"{self.name} holds no tasks. Give a file or a folder that does.")
+        return found
 
     @functools.cached_property
     def source(self) -> Source:
@@ -182,7 +256,7 @@ class Suite:
         """The `--tasks` that loads the same instances again."""
         return f"{self.name}@{self.revision}" if self.revision else self.name
 
-    def select(self, ids: Sequence[str] | None, origin: object = "") -> list[Instance]:
+    def select(self, ids: Sequence[str] | None, origin: object = "") -> list[Item]:
         """The instances with these ids, or all. Ids from `origin` that are unknown are refused."""
         if ids is None:
             return list(self.instances.values())

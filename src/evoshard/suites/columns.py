@@ -1,10 +1,14 @@
-"""The cells of a table of tasks."""
+"""Suites that are a table with a row for each instance, and the cells of such a table."""
 
 import json
 import math
+from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 from evoshard.errors import Refused
+from evoshard.files.rows import Row
+from evoshard.suites.base import Item, Suite
 
 COLUMNS = (
     *("instance_id", "repo", "version", "base_commit", "problem_statement", "difficulty"),
@@ -13,6 +17,20 @@ COLUMNS = (
     *("image_name", "repo_settings"),
 )
 """All that SWE-bench and FeatureBench need, so that a reader can tell a mistyped one."""
+
+
+class TableSuite(Suite[Item]):
+    def __init__(self, name: str, rows: Sequence[Row], split: str | None = None) -> None:
+        super().__init__(name, split)
+        self._rows = rows
+
+    @staticmethod
+    @abstractmethod
+    def read_row(fields: dict[str, Any], place: str) -> Item: ...
+
+    def load(self) -> list[Item]:
+        rows, self._rows = self._rows, ()
+        return [self.read_row(row.fields, f"{self.name}, {row.place}") for row in rows]
 
 
 def text_in(fields: dict[str, Any], column: str, place: str) -> str:

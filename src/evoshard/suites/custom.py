@@ -10,21 +10,21 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from evoshard.data import DEMO
 from evoshard.errors import Refused, suggestion
 from evoshard.files.diffs import mended
 from evoshard.files.limits import MAX_SETTINGS_BYTES
 from evoshard.files.settings import plain_keys, read_yaml, validated
 from evoshard.files.stored import digest
 from evoshard.files.text import anchored, read_patch, read_text
-from evoshard.sandboxes.base import Completed, Kind, Sandbox
-from evoshard.suites.base import Grade, Instance, Suite
+from evoshard.sandboxes.base import Sandbox
+from evoshard.suites.base import COMMIT, Instance, Suite, Verdict
 from evoshard.suites.tree import Tree
 
 _FILE_NAMES = ("tasks.yaml", "tasks.yml")
 # How pytest and unittest name a failure. It informs the record, and never decides the verdict.
 _FAILURE = re.compile(r"^(?:(?:FAILED|ERROR) (\S+::\S+)|(?:FAIL|ERROR): (\S+ \(\S+\)))", re.M)
 
-_UNPACK = "tar -xf - --no-same-owner\n"
 # tar does not put a file in the place of a folder that a patch has made.
 _OVERLAY = """\
 tests=$EVOSHARD_SCRATCH/tests.tar
@@ -41,15 +41,6 @@ fix=$EVOSHARD_SCRATCH/fix.patch
 cat >"$fix"
 git apply -R "$fix" || tr -d '\\r' <"$fix" | git apply -R
 rm -rf .git "$fix"
-"""
-_COMMIT = """\
-[ -n "$(ls -A)" ] || { echo "the work folder $PWD is empty; set workdir or repo"; exit 1; }
-if [ ! -e .git ]; then
-    git init -q --template=
-    git add -Af -- . ':(exclude,glob)**/__pycache__/**'
-    git -c user.name=evoshard -c user.email= -c gc.auto=0 -c maintenance.auto=false \\
-        commit -q --no-verify --no-gpg-sign -m 'Start of the task'
-fi
 """
 
 
@@ -91,42 +82,94 @@ class CustomInstance(Instance):
         trees = [tree.digest if tree else None for tree in (self.files, self.hidden_tests)]
         return digest(trees, self.test_command, self.fix_to_remove, self.workdir)
 
-    @property
-    def grader(self) -> str:
-        return "exit status"
-
-    def obstacle(self, sandbox: Kind) -> str | None:
-        if sandbox == "local" and not self.files:
-            return (
-                "the code is in an image, which a local sandbox cannot use. Use --sandbox docker."
-            )
-        return None
-
-    def prepare(self, sandbox: Sandbox) -> None:
-        if self.files:
-            sandbox.chore("unpack the repository", _UNPACK, stdin=self.files.archive())
-        if self.fix_to_remove:
-            purpose = "take the gold patch out of the repository (repo_has_fix)"
-            sandbox.chore(purpose, _REMOVE_FIX + _COMMIT, stdin=self.fix_to_remove)
-        else:
-            sandbox.chore("start the repository", _COMMIT)
-
-    def test(self, sandbox: Sandbox, timeout: float) -> Completed:
-        if self.hidden_tests:
-            sandbox.chore("add the hidden tests", _OVERLAY, stdin=self.hidden_tests.archive())
-        return sandbox.run(self.test_command, timeout=timeout, activate=True)
-
-    def grade(self, tests: Completed) -> Grade:
-        if tests.exit_code == 0:
-            return Grade(True, broken_tests=0)
-        failed = dict.fromkeys(match[1] or match[2] for match in _FAILURE.finditer(tests.text))
-        hint = " Is test_command right?" * (tests.exit_code in (126, 127))
-        return Grade(False, tuple(failed), f"The tests exited with status {tests.exit_code}.{hint}")
-
     def is_open_test(self, path: str) -> bool:
         return not self.hidden_tests and (
             bool(_TEST_FILE.search(path)) or path in self.test_command.split()
         )
+
+
+class CustomSuite(Suite[CustomInstance]):
+    grader = "exit status"
+
+    def __init__(self, name: str, paths: Sequence[Path]) -> None:
+        super().__init__(name)
+        self._paths = paths
+
+    def load(self) -> list[CustomInstance]:
+        entries: list[tuple[str, _Entry]] = []
+        problems: list[str] = []
+        for path in self._paths:
+            for place, values in _listed(path):
+                try:
+                    entries.append((place, _located(validated(_Entry, values, place), path, place)))
+                except Refused as refusal:
+                    problems += refusal.problems
+        if problems:
+            raise Refused(*problems[:20])
+
+        # Answers may be kept inside the repository's folder, and must not travel with it.
+        answers = {path.resolve() for path in self._paths}
+        for _, entry in entries:
+            answers |= {path for path in (entry.gold_patch, entry.hidden_tests) if path}
+        trees = functools.cache(functools.partial(Tree, withheld=frozenset(answers)))
+
+        def instance(place: str, entry: _Entry) -> CustomInstance:
+            gold = read_patch(entry.gold_patch) if entry.gold_patch else None
+            file = entry.statement_file
+            statement = read_text(file, MAX_SETTINGS_BYTES) if file else entry.statement
+            return CustomInstance(
+                id=entry.id,
+                repo=_repo_name(entry),
+                place=place,
+                statement=statement or "",
+                gold_patch=gold,
+                image=entry.image,
+                workdir=entry.workdir,
+                difficulty=entry.difficulty,
+                files=trees(entry.repo) if entry.repo else None,
+                hidden_tests=trees(entry.hidden_tests, ignoring=False)
+                if entry.hidden_tests
+                else None,
+                test_command=entry.test_command,
+                fix_to_remove=mended(gold) if gold and entry.repo_has_fix else None,
+            )
+
+        self.answer_paths = answers | {e.repo for _, e in entries if e.repo and e.repo_has_fix}
+        return [instance(place, entry) for place, entry in entries]
+
+    def obstacle(self, instance: CustomInstance, sandbox: type[Sandbox]) -> str | None:
+        if sandbox.runs_images or instance.files:
+            return None
+        return "the code is in an image, which a local sandbox cannot use. Use --sandbox docker."
+
+    def prepare(self, instance: CustomInstance, sandbox: Sandbox) -> None:
+        if instance.files:
+            sandbox.upload(instance.files.archive())
+        if instance.fix_to_remove:
+            purpose = "take the gold patch out of the repository (repo_has_fix)"
+            sandbox.chore(purpose, _REMOVE_FIX + COMMIT, stdin=instance.fix_to_remove)
+        else:
+            self.commit(sandbox)
+
+    def verify(self, instance: CustomInstance, sandbox: Sandbox, timeout: float) -> Verdict:
+        if instance.hidden_tests:
+            sandbox.chore("add the hidden tests", _OVERLAY, stdin=instance.hidden_tests.archive())
+        tests = sandbox.run(instance.test_command, timeout=timeout, activate=True)
+        if tests.timed_out:
+            return Verdict.of(tests)
+        if tests.exit_code == 0:
+            return Verdict.of(tests, True, broken_tests=0)
+        failed = dict.fromkeys(match[1] or match[2] for match in _FAILURE.finditer(tests.text))
+        hint = " Is test_command right?" * (tests.exit_code in (126, 127))
+        detail = f"The tests exited with status {tests.exit_code}.{hint}"
+        return Verdict.of(tests, failed_tests=tuple(failed), detail=detail)
+
+
+class Demo(CustomSuite):
+    """The planted bugs that come with evoshard."""
+
+    def __init__(self, name: str, split: str | None = None) -> None:
+        super().__init__("demo", task_files(DEMO))
 
 
 def task_files(folder: Path) -> list[Path]:
@@ -135,48 +178,6 @@ def task_files(folder: Path) -> list[Path]:
         if found := [path for path in folder.glob(pattern) if path.name.lower() in _FILE_NAMES]:
             return sorted(found)
     return []
-
-
-def custom_suite(name: str, paths: Sequence[Path]) -> Suite:
-    entries: list[tuple[str, _Entry]] = []
-    problems: list[str] = []
-    for path in paths:
-        for place, values in _listed(path):
-            try:
-                entries.append((place, _located(validated(_Entry, values, place), path, place)))
-            except Refused as refusal:
-                problems += refusal.problems
-    if problems:
-        raise Refused(*problems[:20])
-
-    # Answers may be kept inside the repository's folder, and must not travel with it.
-    answers = {path.resolve() for path in paths}
-    for _, entry in entries:
-        answers |= {path for path in (entry.gold_patch, entry.hidden_tests) if path}
-    trees = functools.cache(functools.partial(Tree, withheld=frozenset(answers)))
-
-    def instance(entry: _Entry) -> CustomInstance:
-        gold = read_patch(entry.gold_patch) if entry.gold_patch else None
-        file = entry.statement_file
-        statement = read_text(file, MAX_SETTINGS_BYTES) if file else entry.statement
-        return CustomInstance(
-            id=entry.id,
-            repo=_repo_name(entry),
-            version="",
-            statement=statement or "",
-            gold_patch=gold,
-            image=entry.image,
-            workdir=entry.workdir,
-            difficulty=entry.difficulty,
-            files=trees(entry.repo) if entry.repo else None,
-            hidden_tests=trees(entry.hidden_tests, ignoring=False) if entry.hidden_tests else None,
-            test_command=entry.test_command,
-            fix_to_remove=mended(gold) if gold and entry.repo_has_fix else None,
-        )
-
-    suite = Suite(name, [(place, instance(entry)) for place, entry in entries])
-    suite.answer_paths = answers | {e.repo for _, e in entries if e.repo and e.repo_has_fix}
-    return suite
 
 
 def _listed(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:

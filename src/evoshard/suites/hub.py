@@ -11,7 +11,7 @@ from urllib.parse import quote
 from evoshard.errors import Refused, suggestion
 from evoshard.files import atomic
 from evoshard.files.rows import Row, parquet_rows, read_rows
-from evoshard.files.stored import FORMAT_VERSION, Stored, digest, home
+from evoshard.files.stored import Stored, digest, home
 from evoshard.suites.columns import COLUMNS
 
 _FEATUREBENCH = "LiberCoders/FeatureBench"
@@ -205,4 +205,4 @@ def _seen_path(wanted: Address) -> Path:
 
 
 def _folder(wanted: Address) -> Path:
-    return home() / f"hub-{FORMAT_VERSION}" / quote(wanted.name, safe="")[:200]
+    return home() / "hub-1" / quote(wanted.name, safe="")[:200]

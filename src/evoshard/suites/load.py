@@ -4,22 +4,24 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from evoshard.data import DEMO
-from evoshard.errors import Refused, suggestion
+from evoshard import plugins
+from evoshard.errors import EvoshardError, Refused, suggestion
 from evoshard.files import rows
+from evoshard.redaction import raised
 from evoshard.suites import hub
-from evoshard.suites.base import Instance, Source, Suite
+from evoshard.suites.base import Source, Suite
 from evoshard.suites.columns import COLUMNS
-from evoshard.suites.custom import custom_suite, task_files
-from evoshard.suites.featurebench.task import featurebench_instance, is_featurebench
-from evoshard.suites.harbor.load import harbor_suite, task_folders
-from evoshard.suites.swebench import swebench_instance
+from evoshard.suites.custom import CustomSuite, task_files
+from evoshard.suites.featurebench.task import FeatureBench, is_featurebench
+from evoshard.suites.harbor.suite import Harbor
+from evoshard.suites.harbor.task import task_folders
+from evoshard.suites.swebench import SweBench
 
 _YAML = (".yaml", ".yml")
 _NAMES = ("demo", *hub.ALIASES)
 _CHOICES = (
     f"{', '.join(_NAMES)}, a hub data set (OWNER/NAME@REVISION), a Parquet, JSON or JSONL file, "
-    "Harbor task folders, or a folder with a tasks.yaml"
+    "Harbor task folders, a folder with a tasks.yaml, or module:Class"
 )
 
 
@@ -30,6 +32,8 @@ def is_path(tasks: str, folder: Path = Path()) -> bool:
         return False
     if os.path.lexists(path) or path.suffix.lower() in rows.SUFFIXES + _YAML:
         return True
+    if plugins.class_path("suites", tasks):
+        return False
     # In a folder that exists, a name that does not is more likely a slip than a data set.
     is_hub_id = hub.has_form_of_id(tasks) and ("@" in tasks or not os.path.lexists(path.parent))
     return not is_hub_id and not hub.is_known(tasks)
@@ -43,33 +47,50 @@ def is_table(tasks: str) -> bool:
 
 def load_suite(tasks: str, split: str | None = None, *, resuming: Source | None = None) -> Suite:
     """`resuming` is the source that the work began with. Its commit holds if a branch has moved."""
+    if is_path(tasks):
+        suite = _suite_at(tasks, split)
+    elif hub.is_known(tasks) or not plugins.class_path("suites", tasks):
+        suite = _hub_suite(hub.address(tasks, split), resuming)
+    else:
+        suite = _suite_of_class(tasks, split)
+    if split and not suite.split:
+        raise Refused(f"{tasks} has no splits; only hub data sets do. Leave out --split.")
+    suite.instances  # noqa: B018 (Bad tasks are refused here.)
+    return suite
+
+
+def _suite_of_class(tasks: str, split: str | None) -> Suite:
+    try:
+        suite: Suite = plugins.load_class("suites", tasks)(tasks, split)
+        suite.source  # noqa: B018 (It reads all of each instance.)
+    except EvoshardError:
+        raise
+    except Exception as error:  # The user's class can raise anything.
+        raise Refused(f"{tasks} cannot list its tasks: {raised(error)}. Mend it.") from None
+    return suite
+
+
+def _suite_at(tasks: str, split: str | None) -> Suite:
     path = Path(tasks)
-    if tasks.lower() == "demo":
-        suite = custom_suite("demo", task_files(DEMO))
-    elif not is_path(tasks):
-        return _hub_suite(hub.address(tasks, split), resuming)
-    elif not os.path.lexists(path):
+    if not os.path.lexists(path):
         hint = suggestion(path.name.partition("@")[0], {*_NAMES} - {path.name.partition("@")[0]})
         raise Refused(f"{tasks} does not exist{hint}. For --tasks, give {_CHOICES}.")
-    elif is_table(tasks):
+    if is_table(tasks):
         suite = _table_suite(tasks, rows.read_rows(path, COLUMNS))
         suite.answer_paths = {path.resolve()}
     elif path.suffix.lower() in _YAML and path.is_file():
-        suite = custom_suite(tasks, [path])
+        suite = CustomSuite(tasks, [path])
     elif folders := task_folders(path.parent if path.name == "task.toml" else path):
-        suite = harbor_suite(tasks, folders)
+        suite = Harbor(tasks, folders)
     elif files := task_files(path):
-        suite = custom_suite(tasks, files)
+        suite = CustomSuite(tasks, files)
     elif any(path.glob("data/*.parquet")):
         suite = _table_suite(tasks, hub.read_clone(tasks, split or "test"), split or "test")
         suite.answer_paths = {path.resolve() / "data"}
-        return suite
     else:
         raise Refused(
             f"{tasks} has no tasks.yaml or task.toml, nor has any folder in it. Give {_CHOICES}."
         )
-    if split:
-        raise Refused(f"{tasks} has no splits; only hub data sets do. Leave out --split.")
     return suite
 
 
@@ -91,10 +112,4 @@ def _table_suite(name: str, table: Sequence[rows.Row], split: str | None = None)
             f"{name}: {kinds[True]} is a FeatureBench task, and {kinds[False]} is not. "
             "Keep each benchmark in a file of its own."
         )
-
-    def placed(row: rows.Row) -> tuple[str, Instance]:
-        place = f"{name}, {row.place}"
-        read = featurebench_instance if True in kinds else swebench_instance
-        return place, read(row.fields, place)
-
-    return Suite(name, map(placed, table), split)
+    return (FeatureBench if True in kinds else SweBench)(name, table, split)

@@ -1,5 +1,6 @@
 """SWE-bench rows, tested by their own eval script and graded by the official package."""
 
+import dataclasses
 import functools
 import importlib.metadata
 import re
@@ -11,9 +12,9 @@ from typing import Any
 from evoshard.errors import Fault, Refused, suggestion
 from evoshard.files.diffs import file_changes
 from evoshard.files.stored import digest
-from evoshard.sandboxes.base import Completed, Kind, Sandbox
-from evoshard.suites.base import Grade, Instance
-from evoshard.suites.columns import decoded, list_in, text_in
+from evoshard.sandboxes.base import Completed, Sandbox, SandboxSpec
+from evoshard.suites.base import Instance, Verdict
+from evoshard.suites.columns import TableSuite, decoded, list_in, text_in
 
 TEST_LISTS = ("FAIL_TO_PASS", "PASS_TO_PASS")
 NO_RESULTS = "The grader found no valid test results in the output."
@@ -39,19 +40,14 @@ class SweBenchInstance(Instance):
         columns = ("eval_script", "log_parser", "eval_type", "test_patch", "base_commit")
         return digest(self.repo, self.version, [self.row[each] for each in columns + TEST_LISTS])
 
-    @property
-    def grader(self) -> str:
-        return _grader()
-
-    def obstacle(self, sandbox: Kind) -> str | None:
+    def flaw(self) -> str | None:
+        """Why its row cannot be scored, with the remedy."""
         if missing := [column for column in _VERSION_5_COLUMNS if not self.row[column]]:
             return (
                 f"the rows have no {', '.join(missing)}. Classic SWE-bench rows can be sharded and "
                 "merged, but not scored. Use a data set with the columns of swebench 5, such as "
                 "SWE-bench/SWE-bench_Verified (--tasks verified)."
             )
-        if sandbox != "docker":
-            return "SWE-bench tasks run in their own images. Use --sandbox docker."
         if not any(self.row[column] for column in TEST_LISTS):
             return "FAIL_TO_PASS and PASS_TO_PASS name no test, so any patch would pass. Fill them."
         if self.row["has_assets"]:
@@ -67,18 +63,10 @@ class SweBenchInstance(Instance):
         for column, choices in known.items():
             if (value := self.row[column]) not in choices:
                 hint = suggestion(value, choices)
-                return f"{self.grader} has no {column} {value}{hint}. Correct it, or upgrade."
+                return f"{_grader()} has no {column} {value}{hint}. Correct it, or upgrade."
         return None
 
-    def prepare(self, sandbox: Sandbox) -> None:
-        """The image is ready as it is."""
-
-    def test(self, sandbox: Sandbox, timeout: float) -> Completed:
-        script = self._spec().eval_script.encode()
-        command = "cat >/eval.sh && exec /bin/bash /eval.sh </dev/null"
-        return sandbox.run(command, timeout=timeout, stdin=script)
-
-    def grade(self, tests: Completed) -> Grade:
+    def grade(self, tests: Completed) -> Verdict:
         from swebench.harness.grading import get_eval_report
 
         prediction = {"instance_id": self.id, "model_patch": "applied"}
@@ -87,14 +75,16 @@ class SweBenchInstance(Instance):
             log.write(tests.text)
             log.flush()
             try:
-                report = get_eval_report(self._spec(), prediction, log.name, True)[self.id]
+                report = get_eval_report(self.test_spec(), prediction, log.name, True)[self.id]
             except Exception as error:
-                raise Fault(f"{self.grader} failed on the test output: {error!r}") from error
+                raise Fault(f"{_grader()} failed on the test output: {error!r}") from error
         if "tests_status" not in report:
-            return Grade(False, detail=NO_RESULTS)
+            return Verdict.of(tests, detail=NO_RESULTS)
         failed = [test for name in TEST_LISTS for test in report["tests_status"][name]["failure"]]
         broken = len(report["tests_status"]["PASS_TO_PASS"]["failure"])
-        return Grade(report["resolved"], tuple(failed), broken_tests=broken)
+        return Verdict.of(
+            tests, report["resolved"], failed_tests=tuple(failed), broken_tests=broken
+        )
 
     @property
     def added_tests(self) -> Collection[str]:
@@ -107,7 +97,7 @@ class SweBenchInstance(Instance):
         failed = {name for match in _FAILURE.finditer(text) for name in match.groups()}
         return not failed.isdisjoint(self.row["FAIL_TO_PASS"])
 
-    def _spec(self) -> Any:
+    def test_spec(self) -> Any:
         from swebench.harness.utils import make_test_spec
 
         return make_test_spec(self.row)
@@ -133,7 +123,32 @@ def swebench_instance(fields: dict[str, Any], place: str) -> SweBenchInstance:
         gold_patch=row["patch"].encode(errors="replace") or None,
         image=row["image"] or None,
         difficulty=text_in(fields, "difficulty", place),
-        # The official harness grants it, for the sandboxes of browsers under test.
-        capabilities=("SYS_ADMIN",),
+        place=place,
         row=row,
     )
+
+
+class SweBench(TableSuite[SweBenchInstance]):
+    read_row = staticmethod(swebench_instance)
+
+    @property
+    def grader(self) -> str:
+        return _grader()
+
+    def obstacle(self, instance: SweBenchInstance, sandbox: type[Sandbox]) -> str | None:
+        if instance.image and not sandbox.runs_images:
+            return "SWE-bench tasks run in their own images. Use --sandbox docker."
+        return instance.flaw()
+
+    def sandbox_spec(self, instance: SweBenchInstance, spec: SandboxSpec) -> SandboxSpec:
+        # The official harness grants it, for the sandboxes of browsers under test.
+        return dataclasses.replace(spec, capabilities=("SYS_ADMIN",))
+
+    def prepare(self, instance: SweBenchInstance, sandbox: Sandbox) -> None:
+        """The image is ready as it is."""
+
+    def verify(self, instance: SweBenchInstance, sandbox: Sandbox, timeout: float) -> Verdict:
+        script = instance.test_spec().eval_script.encode()
+        command = "cat >/eval.sh && exec /bin/bash /eval.sh </dev/null"
+        tests = sandbox.run(command, timeout=timeout, stdin=script)
+        return Verdict.of(tests) if tests.timed_out else instance.grade(tests)

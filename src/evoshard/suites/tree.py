@@ -1,20 +1,18 @@
 """A folder on this machine, packed the same way each time to be sent to a sandbox."""
 
 import functools
-import io
 import os
 import subprocess
-import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from evoshard.errors import Fault, Refused
+from evoshard.files.archives import Entry, pack
 from evoshard.files.limits import MAX_FILE_BYTES, size
 from evoshard.files.stored import digest
+from evoshard.store.layout import is_results_folder
 
 _LEFT_OUT = {".git", "__pycache__"}
-# Any fixed time will do, but zip files, and so wheels, cannot hold one before 1980.
-MODIFIED = 1_577_836_800
 
 
 class Tree:
@@ -44,28 +42,13 @@ class Tree:
         return packed
 
     def _pack(self) -> bytes:
-        paths, buffer = self._paths(), io.BytesIO()
+        paths = self._paths()
         if sum(path.lstat().st_size for path in paths) > MAX_FILE_BYTES:
             raise Refused(
                 f"{self.root} holds over {size(MAX_FILE_BYTES)}. Put it in an image instead."
             )
-        with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
-            for path in paths:
-                entry = tarfile.TarInfo(str(path.relative_to(self.root)))
-                entry.mtime, entry.mode = MODIFIED, 0o755
-                if path.is_symlink():
-                    entry.type, entry.linkname = tarfile.SYMTYPE, str(path.readlink())
-                    archive.addfile(entry)
-                elif path.is_dir():
-                    entry.type = tarfile.DIRTYPE
-                    archive.addfile(entry)
-                elif path.is_file():
-                    status = path.stat()
-                    entry.size = status.st_size
-                    entry.mode = 0o755 if status.st_mode & 0o100 else 0o644
-                    with path.open("rb") as file:
-                        archive.addfile(entry, file)
-        return buffer.getvalue()
+        packable = (path for path in paths if path.is_symlink() or path.is_dir() or path.is_file())
+        return pack(Entry.of(path, str(path.relative_to(self.root))) for path in packable)
 
     def _paths(self) -> list[Path]:
         """Files and the folders that hold them. As in git, an empty folder does not count."""
@@ -81,7 +64,7 @@ class Tree:
                 continue
             if path.is_symlink() or not path.is_dir():
                 yield path
-            elif not _is_run_folder(path):
+            elif not is_results_folder(path):
                 yield from self._files(path, skipped)
 
     @functools.cached_property
@@ -101,9 +84,3 @@ class Tree:
             [*command, "--directory"], cwd=self.root, capture_output=True, check=True
         )
         return {self.root / os.fsdecode(name) for name in listed.stdout.split(b"\0") if name}
-
-
-def _is_run_folder(path: Path) -> bool:
-    return (path / "run.json").exists() and any(
-        (path / name).exists() for name in ("shards", "records.parquet")
-    )

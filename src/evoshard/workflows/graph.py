@@ -68,3 +68,21 @@ class Graph:
     def _is_pairing(self, edge: Edge) -> bool:
         nodes = self.workflow.nodes
         return isinstance(nodes[edge.source], ForkNode) and isinstance(nodes[edge.target], JoinNode)
+
+
+def forks_with_competing_edits(workflow: Workflow) -> list[str]:
+    """The forks with several branches that edit. The workflow has to be valid."""
+    graph = Graph(workflow)
+    return [
+        node.id
+        for node in workflow.nodes.values()
+        if isinstance(node, ForkNode) and sum(edits(graph, each) for each in node.targets) > 1
+    ]
+
+
+def edits(graph: Graph, target: str) -> bool:
+    """Whether any node edits in the branch that starts at a fork's target."""
+    join = graph.closing(target)
+    branch = graph.forward.subgraph(graph.workflow.nodes.keys() - {join})
+    reached = {target, *nx.descendants(branch, target)} if target in branch else set()
+    return any(graph.workflow.nodes[name].edits_code for name in reached)

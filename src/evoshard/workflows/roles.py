@@ -69,3 +69,12 @@ GATE_ANSWERS = (
     "RELOOP: what has to be done differently\n"
     "HALT: why more work cannot help"
 )
+
+# For a task from which no patch is collected.
+IN_PLACE_BUILDER = (
+    "Carry out the task below on this machine. Check your work, and report what you did."
+)
+IN_PLACE = (
+    "The state in which this machine is left is the result, with whatever still runs on it. "
+    "There may be no git repository: look at the files themselves."
+)

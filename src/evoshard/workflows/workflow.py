@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, Strict, model_validator
 
 from evoshard.errors import suggestion
-from evoshard.files.settings import read_yaml, typed, unstamped, validated, write_yaml
+from evoshard.files import atomic
+from evoshard.files.settings import read_yaml, typed, unstamped, validated, yaml_bytes
 from evoshard.files.text import plain_name
 from evoshard.workflows.nodes import LISTED, NODE_TYPES, Id, Node, Part
 
@@ -92,7 +93,7 @@ class Workflow(Part):
         return validated(cls, unstamped(values, place), place, strict=False)
 
     def save(self, path: Path) -> None:
-        write_yaml(path, self.to_dict())
+        atomic.write(path, yaml_bytes(self.to_dict()))
 
 
 def _known(key: str, node: object) -> object:

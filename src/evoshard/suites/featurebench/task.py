@@ -4,6 +4,7 @@ At level 1 the agent puts a feature back into a project. At level 2 it writes a 
 in an empty folder, which the project's tests then import.
 """
 
+import dataclasses
 import functools
 import math
 import posixpath
@@ -18,9 +19,9 @@ from evoshard.errors import Refused
 from evoshard.files.diffs import file_changes, mended
 from evoshard.files.settings import validated
 from evoshard.files.stored import digest
-from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Kind, Sandbox
-from evoshard.suites.base import Grade, Instance
-from evoshard.suites.columns import decoded, list_in, text_in
+from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Sandbox, SandboxSpec
+from evoshard.suites.base import Instance, Verdict
+from evoshard.suites.columns import TableSuite, decoded, list_in, text_in
 from evoshard.suites.featurebench import logs, setup
 from evoshard.suites.featurebench.gold import gold_patch
 from evoshard.suites.featurebench.settings import RepoSettings
@@ -54,83 +55,10 @@ class FeatureBenchInstance(Instance):
         return digest(self.repo, self.level, self.mask, tests, self.settings.model_dump())
 
     @property
-    def grader(self) -> str:
-        return "the rules of featurebench 0.2.3"
-
-    @property
     def group(self) -> tuple[str, ...]:
         return (self.image or self.repo,)
 
-    def obstacle(self, sandbox: Kind) -> str | None:
-        if not self.image:
-            return "the rows have no image_name. Fill it in."
-        if sandbox != "docker":
-            return "FeatureBench tasks run in their own images. Use --sandbox docker."
-        if self.settings.needs_gpu:
-            return (
-                "the tests need a GPU, which evoshard does not give to containers. Use --split "
-                "fast, which needs none, or leave these tasks out with --ids."
-            )
-        if not self.fail_to_pass or not self.test_patch:
-            return "FAIL_TO_PASS or test_patch is empty, so there is no hidden test. Fill them."
-        if self.level == 1 and not self.mask:
-            return "patch is empty, so the feature stays in and any patch would pass. Fill it."
-        return None
-
-    def prepare(self, sandbox: Sandbox) -> None:
-        self._take_feature_out(sandbox)
-        sandbox.chore("start the repository", setup.FORGET_HISTORY + setup.COMMIT)
-
-    def prepare_for_agent(self, sandbox: Sandbox) -> None:
-        self._take_feature_out(sandbox)
-        changed = {path for each in file_changes(self.mask) for path in each.paths if path}
-        copies = setup.mask_copies(sorted(changed | set(self.fail_to_pass)))
-        script = setup.FORGET_HISTORY + copies + setup.REMOVE_LEFTOVERS + setup.COMMIT
-        sandbox.chore("remove the traces of the feature", script)
-        if variables := self.settings.variables:
-            lines = "".join(f"export {shlex.quote(f'{k}={v}')}\n" for k, v in variables.items())
-            command = 'both=$(cat - ~/.bashrc) && printf "%s\\n" "$both" >~/.bashrc'
-            sandbox.chore("set the task's variables", command, stdin=lines.encode())
-
-    def _take_feature_out(self, sandbox: Sandbox) -> None:
-        """Where the harness warns and goes on, this raises Fault: its verdict would be false."""
-        sandbox.chore(
-            "enter the image's conda environment, testbed",
-            f"cat >>~/.bashrc\n{setup.activated('true')}",
-            stdin=f"\n{self.settings.exports}".encode(),
-        )
-        if self.level == 1:
-            removed = shlex.join([*self.fail_to_pass, *setup.SECOND_SOURCES.get(self.repo, ())])
-            command = f"{setup.REFILL}{setup.APPLY}\nrm -rf -- {removed}"
-            sandbox.chore("apply the patch that takes the feature out", command, stdin=self.mask)
-            check = f"{setup.APPLY} --check --reverse"
-        else:
-            check = f"(cd {setup.ORIGINAL} && {setup.APPLY} --check)\n{setup.EMPTY}"
-        sandbox.chore("fit the test patch to the image", check, stdin=self.test_patch)
-
-    def test(self, sandbox: Sandbox, timeout: float) -> Completed:
-        started, log, truncated = time.monotonic(), bytearray(), False
-        exit_code: int | None = 0
-        for stage, subject, command, limit in self._steps():
-            left = timeout - (time.monotonic() - started)
-            is_patching = stage == "HIDDEN_TESTS"
-            done = sandbox.run(
-                command,
-                timeout=max(min(left, limit), 0.001),
-                stdin=self.test_patch if is_patching else b"",
-                env=self.settings.variables,
-            )
-            log += logs.logged(stage, subject, done)
-            truncated |= done.truncated
-            if done.timed_out and left <= limit:
-                exit_code = None
-                break
-            # At level 2 the tests would now run against the project itself, and pass.
-            if is_patching and done.exit_code != 0 and self.level == 2:
-                break
-        return Completed(exit_code, bytes(log), truncated, time.monotonic() - started)
-
-    def _steps(self) -> Iterator[tuple[logs.Stage, str, str, float]]:
+    def steps(self) -> Iterator[tuple[logs.Stage, str, str, float]]:
         hidden = self.fail_to_pass[0]  # The harness runs no other.
         if self.level == 1:
             restore = f"rm -f -- {shlex.quote(hidden)}; {setup.APPLY} --reverse"
@@ -143,27 +71,26 @@ class FeatureBenchInstance(Instance):
             command = setup.activated(f"{test} {shlex.quote(f'{self.workdir}/{path}')}")
             yield "PASS_TO_PASS" if number else "FAIL_TO_PASS", path, command, limit or math.inf
 
-    def grade(self, tests: Completed) -> Grade:
+    def grade(self, tests: Completed) -> Verdict:
         steps = logs.steps(tests.text)
+        if tests.timed_out:
+            return Verdict.of(tests, reward=self._pass_rate(steps))
         files = [step for step in steps if step.stage.endswith("_TO_PASS")]
         if files and all(step.exit_code == 0 for step in files):
-            return Grade(True, broken_tests=0, reward=self._pass_rate(steps))
+            return Verdict.of(tests, True, broken_tests=0, reward=self._pass_rate(steps))
         failed = [
             (name, step.stage == "PASS_TO_PASS")
             for step in files
             if step.exit_code != 0
             for name in _failures(step) or [step.subject]
         ]
-        return Grade(
-            False,
-            tuple(dict.fromkeys(name for name, _ in failed)),
-            " ".join(filter(None, map(self._remark, steps))) or None,
+        return Verdict.of(
+            tests,
+            failed_tests=tuple(dict.fromkeys(name for name, _ in failed)),
+            detail=" ".join(filter(None, map(self._remark, steps))) or None,
             broken_tests=sum(passed_before for _, passed_before in failed),
             reward=self._pass_rate(steps),
         )
-
-    def reward_so_far(self, tests: Completed) -> float:
-        return self._pass_rate(logs.steps(tests.text))
 
     def _pass_rate(self, steps: list[logs.Step]) -> float:
         text = "".join(step.text for step in steps if step.stage == "FAIL_TO_PASS")
@@ -236,7 +163,7 @@ def featurebench_instance(fields: dict[str, Any], place: str) -> FeatureBenchIns
         gold_patch=gold_patch(mask, hidden) or None,
         image=text("image_name").strip().lower() or None,
         difficulty=f"level {level}",
-        shm_bytes=settings.shm_bytes,
+        place=place,
         apply_command=f"{setup.APPLY} --verbose",
         level=level,
         mask=mended(mask.encode(errors="replace")),
@@ -257,3 +184,85 @@ def _files(fields: dict[str, Any], column: str, place: str) -> tuple[str, ...]:
         if path.partition("/")[0] in ("", ".", "..") or not path.isprintable():
             raise Refused(f"{place}: {column} has {path!r:.80}. Give test files in /testbed.")
     return tuple(paths)
+
+
+class FeatureBench(TableSuite[FeatureBenchInstance]):
+    grader = "the rules of featurebench 0.2.3"
+    read_row = staticmethod(featurebench_instance)
+
+    def sandbox_spec(self, instance: FeatureBenchInstance, spec: SandboxSpec) -> SandboxSpec:
+        return dataclasses.replace(spec, shm_bytes=instance.settings.shm_bytes)
+
+    def obstacle(self, instance: FeatureBenchInstance, sandbox: type[Sandbox]) -> str | None:
+        if not instance.image:
+            return "the rows have no image_name. Fill it in."
+        if not sandbox.runs_images:
+            return "FeatureBench tasks run in their own images. Use --sandbox docker."
+        if instance.settings.needs_gpu:
+            return (
+                "the tests need a GPU, which evoshard does not give to containers. Use --split "
+                "fast, which needs none, or leave these tasks out with --ids."
+            )
+        if not instance.fail_to_pass or not instance.test_patch:
+            return "FAIL_TO_PASS or test_patch is empty, so there is no hidden test. Fill them."
+        if instance.level == 1 and not instance.mask:
+            return "patch is empty, so the feature stays in and any patch would pass. Fill it."
+        return None
+
+    def prepare(self, instance: FeatureBenchInstance, sandbox: Sandbox) -> None:
+        self._take_feature_out(instance, sandbox)
+        sandbox.chore("start the repository", setup.FORGET_HISTORY + setup.COMMIT)
+
+    def prepare_for_agent(self, instance: FeatureBenchInstance, sandbox: Sandbox) -> None:
+        self._take_feature_out(instance, sandbox)
+        changed = {path for each in file_changes(instance.mask) for path in each.paths if path}
+        copies = setup.mask_copies(sorted(changed | set(instance.fail_to_pass)))
+        script = setup.FORGET_HISTORY + copies + setup.REMOVE_LEFTOVERS + setup.COMMIT
+        sandbox.chore("remove the traces of the feature", script)
+        if variables := instance.settings.variables:
+            lines = "".join(f"export {shlex.quote(f'{k}={v}')}\n" for k, v in variables.items())
+            command = 'both=$(cat - ~/.bashrc) && printf "%s\\n" "$both" >~/.bashrc'
+            sandbox.chore("set the task's variables", command, stdin=lines.encode())
+
+    def _take_feature_out(self, instance: FeatureBenchInstance, sandbox: Sandbox) -> None:
+        """Where the harness warns and goes on, this raises Fault: its verdict would be false."""
+        sandbox.chore(
+            "enter the image's conda environment, testbed",
+            f"cat >>~/.bashrc\n{setup.activated('true')}",
+            stdin=f"\n{instance.settings.exports}".encode(),
+        )
+        if instance.level == 1:
+            removed = shlex.join(
+                [*instance.fail_to_pass, *setup.SECOND_SOURCES.get(instance.repo, ())]
+            )
+            command = f"{setup.REFILL}{setup.APPLY}\nrm -rf -- {removed}"
+            sandbox.chore(
+                "apply the patch that takes the feature out", command, stdin=instance.mask
+            )
+            check = f"{setup.APPLY} --check --reverse"
+        else:
+            check = f"(cd {setup.ORIGINAL} && {setup.APPLY} --check)\n{setup.EMPTY}"
+        sandbox.chore("fit the test patch to the image", check, stdin=instance.test_patch)
+
+    def verify(self, instance: FeatureBenchInstance, sandbox: Sandbox, timeout: float) -> Verdict:
+        started, log, truncated = time.monotonic(), bytearray(), False
+        exit_code: int | None = 0
+        for stage, subject, command, limit in instance.steps():
+            left = timeout - (time.monotonic() - started)
+            is_patching = stage == "HIDDEN_TESTS"
+            done = sandbox.run(
+                command,
+                timeout=max(min(left, limit), 0.001),
+                stdin=instance.test_patch if is_patching else b"",
+                env=instance.settings.variables,
+            )
+            log += logs.logged(stage, subject, done)
+            truncated |= done.truncated
+            if done.timed_out and left <= limit:
+                exit_code = None
+                break
+            # At level 2 the tests would now run against the project itself, and pass.
+            if is_patching and done.exit_code != 0 and instance.level == 2:
+                break
+        seconds = time.monotonic() - started
+        return instance.grade(Completed(exit_code, bytes(log), truncated, seconds))

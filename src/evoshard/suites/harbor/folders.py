@@ -3,17 +3,15 @@
 import codecs
 import functools
 import hashlib
-import io
-import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
 from evoshard.errors import Fault, Refused
+from evoshard.files.archives import Entry, pack, unpack
 from evoshard.files.stored import digest
 from evoshard.files.text import read_text
-from evoshard.suites.tree import MODIFIED
 
 MAX_UPLOAD_BYTES = 2**30
 _IGNORE = ".harborignore"
@@ -52,22 +50,15 @@ class Folder:
     def archive(self) -> bytes:
         """A tar archive of the files as they were when the digest was taken."""
         self.check()
-        packed = io.BytesIO()
-        with tarfile.open(fileobj=packed, mode="w") as archive:
-            for path in self._paths():
-                entry, content = tarfile.TarInfo(self._name(path)), b""
-                entry.mtime, entry.mode = MODIFIED, 0o755
-                if path.is_symlink():
-                    entry.type, entry.linkname = tarfile.SYMTYPE, str(path.readlink())
-                elif path.is_dir():
-                    entry.type = tarfile.DIRTYPE
-                else:
-                    is_script = self._is_script(path)
-                    content = _script(path) if is_script else path.read_bytes()
-                    entry.size = len(content)
-                    entry.mode = 0o755 if is_script else path.stat().st_mode & 0o777 | 0o444
-                archive.addfile(entry, io.BytesIO(content))
-        return packed.getvalue()
+        return pack(map(self._entry, self._paths()))
+
+    def _entry(self, path: Path) -> Entry:
+        entry = Entry.of(path, self._name(path))
+        if path.is_symlink() or path.is_dir():
+            return entry
+        if self._is_script(path):
+            return Entry(entry.name, _script(path))
+        return entry._replace(mode=path.stat().st_mode & 0o777 | 0o444)
 
     def _read_digest(self) -> str:
         return digest(
@@ -118,18 +109,10 @@ class Folder:
 
 def rewritten(packed: bytes, change: Callable[[bytes], bytes]) -> bytes:
     """An archive with the change made in each of its text files."""
-    result = io.BytesIO()
-    with (
-        tarfile.open(fileobj=io.BytesIO(packed)) as old,
-        tarfile.open(fileobj=result, mode="w") as new,
-    ):
-        for entry in old:
-            file = old.extractfile(entry) if entry.isfile() else None
-            content = file.read() if file else b""
-            content = content if b"\0" in content else change(content)
-            entry.size = len(content)
-            new.addfile(entry, io.BytesIO(content))
-    return result.getvalue()
+    return pack(
+        entry if b"\0" in entry.content else entry._replace(content=change(entry.content))
+        for entry in unpack(packed)
+    )
 
 
 def _is_ignored(path: Path, rules: _Rules) -> bool:

@@ -3,9 +3,9 @@
 import json
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from evoshard.errors import listing
-from evoshard.suites.base import Grade
 
 FOLDER = "/logs/verifier"
 NAMES = ("reward.json", "reward.txt")
@@ -15,26 +15,35 @@ MAX_REWARD_BYTES = 1 << 16
 Files = Mapping[str, bytes]
 
 
-def grade(files: Files) -> Grade:
+class Reward(NamedTuple):
+    reward: float
+    detail: str | None
+
+    @property
+    def resolved(self) -> bool:
+        return self.reward == 1
+
+
+def grade(files: Files) -> Reward:
     """With no usable reward the trial is final and counts as 0, as it does in Harbor's mean."""
     if not (name := next((each for each in NAMES if each in files), None)):
-        return Grade(False, reward=0.0, detail=f"The tests left no reward file in {FOLDER}.")
+        return Reward(0.0, f"The tests left no reward file in {FOLDER}.")
     try:
         rewards = _parse(name, files[name])
     except (ValueError, OverflowError, RecursionError):
         wanted = "a JSON object of finite numbers" if name == NAMES[0] else "a finite number"
         shown = files[name].decode(errors="replace").strip()
-        return Grade(False, reward=0.0, detail=f"{name} is not {wanted}: {shown[:80]!r}.")
+        return Reward(0.0, f"{name} is not {wanted}: {shown[:80]!r}.")
     counted = [rewards["reward"]] if "reward" in rewards else list(rewards.values())
     reward = math.fsum(min(max(each, 0), 1) for each in counted) / len(counted)
     told = listing(f"{key!r:.60} {value:g}" for key, value in rewards.items())
     is_plain = counted == [reward] and len(rewards) == 1
     detail = f"The reward is {reward:g}." if is_plain else f"The rewards are {told}."
-    return Grade(reward == 1, reward=reward, detail=None if is_plain and reward == 1 else detail)
+    return Reward(reward, None if is_plain and reward == 1 else detail)
 
 
 def credit(files: Files) -> float:
-    return grade(files).reward or 0
+    return grade(files).reward
 
 
 def _parse(name: str, content: bytes) -> dict[str, float]:

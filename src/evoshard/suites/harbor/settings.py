@@ -12,6 +12,7 @@ from evoshard.errors import Refused, suggestion
 from evoshard.files.limits import MAX_SETTINGS_BYTES
 from evoshard.files.settings import validated
 from evoshard.files.text import read_text
+from evoshard.suites.harbor.variables import asked_for
 
 
 def _lower_case(value: object) -> object:
@@ -134,6 +135,9 @@ class Settings(_Table):
     def is_online(self, phase: _Phase) -> bool:
         older = "public" if self.environment.allow_internet else "no-network"
         return (phase.network_mode or self.environment.network_mode or older) == "public"
+
+    def variables_asked_for(self) -> list[str]:
+        return asked_for(*(each.env for each in (self.environment, self.verifier, self.solution)))
 
     def unsupported(self) -> list[str]:
         """The names of what it asks for that evoshard does not run."""

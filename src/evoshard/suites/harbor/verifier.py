@@ -13,8 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from evoshard.sandboxes.base import CHORE_SECONDS, Completed
-from evoshard.sandboxes.machine import Machine
+from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Machine
 from evoshard.suites.harbor.folders import rewritten
 from evoshard.suites.harbor.rewards import FOLDER, MAX_REWARD_BYTES, NAMES, Files, credit
 
@@ -67,9 +66,9 @@ class Verifier:
     def verify(self, timeout: float) -> Verified:
         machine = self._machine
         try:
-            is_still = machine.insist(machine.is_still)
+            is_still = machine.retrying(machine.is_still)
             planted = self._ask(_FIND_REWARD) == b"found\n"
-            machine.insist(lambda: machine.connect(self._tests.online))
+            machine.retrying(lambda: machine.connect(self._tests.online))
             if is_still:
                 only = self._round(self._tests.archive, None, timeout)
                 return Verified(**vars(only.tests), files=only.public, forged=planted)
@@ -113,10 +112,10 @@ class Verifier:
             with machine.acting_as(self._tests.user):
                 return machine.run(script, timeout=timeout, env=self._tests.env)
 
-        ran = machine.insist(run)
+        ran = machine.retrying(run)
         private = self._read(f"{folder}/{prefix}") if prefix else {}
         public = self._read(f"{folder}/")
-        log = machine.insist(lambda: self._as_root(f"[ ! -f {_LOG} ] || cat {_LOG}"))
+        log = machine.retrying(lambda: self._as_root(f"[ ! -f {_LOG} ] || cat {_LOG}"))
         output = log.output.replace(prefix.encode(), b"") if prefix else log.output or ran.output
         return _Round(Completed(ran.exit_code, output, log.truncated, ran.seconds), private, public)
 
@@ -132,7 +131,7 @@ class Verifier:
         return {name.decode(): base64.b64decode(content) for name, content in found}
 
     def _ask(self, script: str) -> bytes:
-        return self._machine.insist(lambda: self._as_root(script)).output
+        return self._machine.retrying(lambda: self._as_root(script)).output
 
     def _as_root(self, script: str) -> Completed:
         """The same tools worked before the agent started, so a failure is its doing."""

@@ -2,7 +2,9 @@
 
 import os
 import re
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
 
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|AUTH_STRING)S?(_|$)", re.I)
 _LEAST_LENGTH = 8
@@ -56,3 +58,11 @@ class Secrets:
             return patch
         lines = patch.split(b"\n")
         return b"\n".join(self.hidden_in_bytes(e) if e[:1] == b"+" else e for e in lines)
+
+
+def raised(error: BaseException) -> str:
+    """An error of the user's code in one line, with its place and without secrets."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    is_ours = Path(__file__).parent in Path(frame.filename).parents
+    place = "" if is_ours else f" ({frame.filename}, line {frame.lineno})"
+    return Secrets().hidden(f"{type(error).__name__}: {error}") + place

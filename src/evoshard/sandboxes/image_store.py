@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from evoshard.files.stored import FORMAT_VERSION, Stored, digest, home
-from evoshard.sandboxes.disk import full_disk
+from evoshard.faults import full_disk
+from evoshard.files.stored import Stored, digest, home
 
 if TYPE_CHECKING:
     from evoshard.sandboxes.images import EngineImages
@@ -40,7 +40,7 @@ class ImageStore:
         self, engine: "EngineImages", budget: int | None, notice: Callable[[str], None]
     ) -> None:
         self._engine, self._budget, self._notice = engine, budget, notice
-        self._root = home() / f"images-{FORMAT_VERSION}" / digest(engine.engine_id())[:16]
+        self._root = home() / "images-1" / digest(engine.engine_id())[:16]
         self._claims_path = self._root / "claims" / f"{secrets.token_hex(8)}.json"
         self._alive = FileLock(self._claims_path.with_suffix(".lock"), thread_local=False)
         self._wanted: Counter[str] = Counter()

@@ -7,13 +7,14 @@ from pathlib import Path
 from evoshard.errors import Refused
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.manifest import Manifest
+from evoshard.store.files import File
 
 
 class Foreign(Refused):
     """The file is not the folder's to show."""
 
 
-def own_file(folder: Path, stored: str) -> Path | None:
+def own_file(folder: Path, stored: str) -> File | None:
     """The plain file at a record's path, or None if there is none.
 
     A merge leaves logs and trajectories in its parts. So those of a run of the same tasks count as
@@ -24,7 +25,7 @@ def own_file(folder: Path, stored: str) -> Path | None:
         path = Path(os.path.realpath(folder / stored, strict=True))
         if not (path.is_relative_to(os.path.realpath(folder)) or _is_in_part(path, folder)):
             raise Foreign
-        return path if path.is_file() else None
+        return File(path.parent, path.name) if path.is_file() else None
     except (OSError, ValueError):
         return None
 
@@ -39,7 +40,7 @@ def _is_in_part(path: Path, folder: Path) -> bool:
 
 def _manifest(folder: Path) -> Manifest | None:
     try:
-        path = RunFolder(folder).manifest_path.resolve()
+        path = RunFolder(folder).manifest_file.path.resolve()
         return _read(path, path.stat().st_mtime_ns) if path.is_file() else None
     except (OSError, Refused):
         return None

@@ -2,20 +2,22 @@
 
 import contextlib
 import contextvars
+import functools
 import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from evoshard.errors import Fault, Stopped, TransientFault, WorkRemains
+from evoshard.faults import POLL_SECONDS, RetryPolicy
 from evoshard.files.stored import home
-from evoshard.runs.config import BenchConfig
-from evoshard.runs.image_store import ImageStore
-from evoshard.runs.outages import Outages
-from evoshard.runs.pool import Item, Pool
+from evoshard.progress import logger
+from evoshard.sandboxes.image_store import ImageStore
+
+Item = TypeVar("Item")
 
 _PULLS_AT_ONCE = 3
-_POLL_SECONDS = 0.5
 # So many images in a row that cannot be had point at the registry, and not at the tasks.
 _MOST_FAILURES = 5
 
@@ -28,26 +30,20 @@ class _Feed:
     arrived: deque[str] = field(default_factory=deque)
 
 
-class Images:
-    def __init__(
-        self,
-        store: ImageStore,
-        config: BenchConfig,
-        outages: Outages,
-        stopped: threading.Event,
-        halted: Callable[[], object],
-    ) -> None:
-        self._store, self._config, self._outages = store, config, outages
-        self._stopped, self._halted = stopped, halted
+class Prefetcher:
+    def __init__(self, store: ImageStore, workers: int, policy: RetryPolicy) -> None:
+        self._store, self._workers, self._policy = store, workers, policy
         self._feeds: list[_Feed] = []
         self._pulling: set[str] = set()
         self._pullers = self._failures_in_a_row = 0
         self._failed: dict[str, str] = {}
-        self._interrupted = False
         self._changed = threading.Condition()
 
     def each(
-        self, pool: Pool, job: Callable[[Item], object], needs: Sequence[tuple[Item, str | None]]
+        self,
+        in_parallel: Callable[[Callable[[Any], object], Iterator[Any]], None],
+        job: Callable[[Item], object],
+        needs: Sequence[tuple[Item, str | None]],
     ) -> None:
         """Do the job on the items whose image is here, then on the others as theirs arrive."""
         left = Counter(image for _, image in needs if image)
@@ -68,10 +64,7 @@ class Images:
         try:
             with self._changed:
                 self._feeds.append(feed)
-            pool.each(work, self._supply(feed, needs, list(left)))
-        except BaseException:
-            self._interrupted = True
-            raise
+            in_parallel(work, self._supply(feed, needs, list(left)))
         finally:
             with self._changed:
                 self._feeds.remove(feed)
@@ -80,12 +73,14 @@ class Images:
             self._store.release(rest)
 
     @contextlib.contextmanager
-    def keeping(self, image: str) -> Iterator[None]:
-        self._store.want([image])
+    def keeping(self, image: str | None) -> Iterator[None]:
+        """Meanwhile no disk budget, in any process, has the image removed."""
+        names = [image] if image else []
+        self._store.want(names)
         try:
             yield
         finally:
-            self._store.release([image])
+            self._store.release(names)
 
     def require(self, image: str) -> None:
         """Raise Fault if the pull ahead failed. If there was none, pull now."""
@@ -93,13 +88,12 @@ class Images:
             raise Fault(self._failed[image])
         # Room that queued trials hold would never come free while we wait in their slot.
         while not self._store.obtain(image, overdraw=bool(self._feeds)):
-            self._rest(_POLL_SECONDS)
+            self._policy.stop.sleep(POLL_SECONDS)
 
     def sweep(self) -> None:
-        """At the end. A run that is to be resumed keeps its images."""
-        if not self._interrupted and not self._halted():
-            with contextlib.suppress(Fault, OSError):
-                self._store.sweep()
+        """Under a disk budget, remove the images that the run has used."""
+        with contextlib.suppress(Fault, OSError):
+            self._store.sweep()
 
     def _supply(
         self, feed: _Feed, needs: Sequence[tuple[Item, str | None]], images: list[str]
@@ -133,7 +127,7 @@ class Images:
         """Once the run is over, the trials go through without their images, and say so."""
         with self._changed:
             while not feed.arrived and not self._is_over():
-                self._changed.wait(_POLL_SECONDS)
+                self._changed.wait(POLL_SECONDS)
             self._changed.notify_all()
             return feed.arrived.popleft() if feed.arrived else feed.missing.pop(0)
 
@@ -154,7 +148,7 @@ class Images:
                         feed.arrived.append(image)
                 self._changed.notify_all()
             if not settled:
-                self._stopped.wait(_POLL_SECONDS)
+                self._policy.stop.wait(POLL_SECONDS)
 
     def _next_to_pull(self) -> str | None:
         with self._changed:
@@ -162,14 +156,14 @@ class Images:
                 if image := self._choose():
                     self._pulling.add(image)
                     return image
-                self._changed.wait(_POLL_SECONDS)
+                self._changed.wait(POLL_SECONDS)
             self._pullers -= 1
             return None
 
     def _choose(self) -> str | None:
         """Keep an image ready for each worker, and feed the shard that has the fewest."""
         ahead = self._pulling.union(*(feed.arrived for feed in self._feeds))
-        if len(ahead) >= max(self._config.workers, 2):
+        if len(ahead) >= max(self._workers, 2):
             return None
         feeds = sorted(
             self._feeds,
@@ -182,35 +176,27 @@ class Images:
 
     def _pull(self, image: str) -> bool:
         """Returns False if there is no room for it yet."""
-        retries = 0
-        while True:
-            try:
-                here = self._outages.outlast(
-                    lambda: self._store.obtain(image), f"the pull of {image}", home()
-                )
-            except TransientFault as fault:
-                if retries == self._config.retries:
-                    self._count_failure(fault)
-                    raise
-                self._rest(self._config.retry_delay * 2**retries)
-                retries += 1
-            else:
-                if here:
-                    self._failures_in_a_row = 0
-                return here
+        logger.debug("Pulling or building %s", image)
+        policy, pull = self._policy, functools.partial(self._store.obtain, image)
+        try:
+            here = policy.with_backoff(
+                lambda: policy.through_outages(pull, f"the pull of {image}", home())
+            )
+        except TransientFault as fault:
+            self._count_failure(fault)
+            raise
+        if here:
+            self._failures_in_a_row = 0
+        return here
 
     def _count_failure(self, fault: Fault) -> None:
         with self._changed:
             self._failures_in_a_row += 1
             if self._failures_in_a_row >= _MOST_FAILURES:
-                raise self._outages.end(
+                raise self._policy.stop.halt(
                     f"{_MOST_FAILURES} images in a row could not be pulled, so the run stopped. "
                     f"Resume when the registry serves them again. {fault}"
                 )
 
     def _is_over(self) -> bool:
-        return self._stopped.is_set() or bool(self._halted())
-
-    def _rest(self, seconds: float) -> None:
-        if self._stopped.wait(seconds):
-            raise Stopped
+        return self._policy.stop.is_set() or bool(self._policy.stop.reason)

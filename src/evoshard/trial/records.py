@@ -5,13 +5,13 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, get_args
 
 from pydantic import BaseModel
 
 from evoshard.files.stored import FORMAT_VERSION, Damaged, Stored, check_version
-from evoshard.scoring.verdict import Status
+from evoshard.store.files import File
+from evoshard.suites.base import Status
 from evoshard.workflows.trace import AgentExit, NodeRun
 
 if TYPE_CHECKING:
@@ -113,21 +113,24 @@ def parquet_writer(file: BinaryIO) -> "Iterator[pq.ParquetWriter]":
         yield writer
 
 
-def read_batches(path: Path) -> "Iterator[pa.RecordBatch]":
+def read_batches(stored: File) -> "Iterator[pa.RecordBatch]":
     """Read records a batch at a time, in today's columns. Raises Damaged at the first flaw."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
-        with pq.ParquetFile(
-            path, page_checksum_verification=True, pre_buffer=False, buffer_size=1 << 20
-        ) as file:
+        with (
+            stored.open() as raw,
+            pq.ParquetFile(
+                raw, page_checksum_verification=True, pre_buffer=False, buffer_size=1 << 20
+            ) as file,
+        ):
             stamp = (file.schema_arrow.metadata or {}).get(_VERSION_KEY, FORMAT_VERSION)
-            check_version(int(stamp), path)
+            check_version(int(stamp), stored.path)
             for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
                 yield _conformed(batch)
     except (pa.ArrowException, OSError, ValueError) as error:
-        raise Damaged(f"{path} is damaged ({str(error).strip()}).") from None
+        raise Damaged(f"{stored} is damaged ({str(error).strip()}).") from None
 
 
 def _conformed(batch: "pa.RecordBatch") -> "pa.RecordBatch":

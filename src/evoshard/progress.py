@@ -5,8 +5,13 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
-from evoshard.runs.records import Record
+if TYPE_CHECKING:
+    from evoshard.trial.records import Record
+
+logger = logging.getLogger("evoshard")
+"""Notices are its warnings. What `--verbose` shows is at the level DEBUG."""
 
 
 class Listener:
@@ -14,7 +19,6 @@ class Listener:
 
     def notice(self, message: str) -> None:
         """Something that the user should know, but that does not stop the run."""
-        logger = logging.getLogger("evoshard")
         logger.warning(message)
         # Prefect's handler, which we silence, keeps Python from showing it as a last resort.
         handlers = logger.handlers + logging.root.handlers
@@ -25,7 +29,7 @@ class Listener:
     def begin(self, total: int, done: int, resolved: int) -> None:
         """Work is about to start, with `done` of `total` trials finished already."""
 
-    def finished(self, record: Record) -> None:
+    def finished(self, record: "Record") -> None:
         """A trial's record is on disk. Called from worker threads."""
 
 

@@ -1,11 +1,11 @@
-"""Buying trials within a study's budget, with the audit's share held back."""
+"""Runs trials within a study's budget, with the audit's share held back."""
 
 import math
 import time
 from collections.abc import Sequence
 
 from evoshard.errors import Fault, Refused
-from evoshard.runs.progress import listener
+from evoshard.progress import listener
 from evoshard.search.engine import Search
 from evoshard.search.models import Evaluation, Request
 from evoshard.studies.budget import Ledger, Reserve, amount
@@ -21,8 +21,8 @@ _LONGEST_WAVE = 8
 _RESERVE_MARGIN = 1.25
 
 
-class Purchase:
-    """Results that are paid for, and the ledger as it will be once they are in the checkpoint."""
+class EvaluationBatch:
+    """The results of some trials, and the ledger as it will be once they are stored."""
 
     def __init__(self, evaluations: list[Evaluation], ledger: Ledger, cap: str | None) -> None:
         self.evaluations, self.ledger = evaluations, ledger
@@ -30,7 +30,7 @@ class Purchase:
         """The one that cut it short, if any did."""
 
 
-class Buyer:
+class BudgetScheduler:
     """Decides how many trials may start, and warns as the caps come near."""
 
     def __init__(
@@ -42,11 +42,11 @@ class Buyer:
         self._clock = time.monotonic()
         self._sample: Reserve | None = None
 
-    def buy(self, requests: Sequence[Request], reserve: Reserve) -> Purchase:
+    def run(self, requests: Sequence[Request], reserve: Reserve) -> EvaluationBatch:
         """Run as many of the requests, from the first, as the caps allow. The state is unchanged.
 
         What is started depends only on the checkpoint and on results, never on which worker was
-        quickest, so a study that is resumed buys the same trials.
+        quickest, so a study that is resumed runs the same trials.
         """
         config = self._config
         self.charge(0)
@@ -55,11 +55,11 @@ class Buyer:
         untried = {key for key, candidate in candidates.items() if not candidate.trials}
         if not self._state.holdout and requests and requests[0].instance_id in self._holdout:
             untried.add(requests[0].behaviour)
-        bought: list[Evaluation] = []
-        while left := requests[len(bought) :]:
+        done: list[Evaluation] = []
+        while left := requests[len(done) :]:
             room = ledger.room(config.budget, reserve, config.workers, untried=bool(untried))
             if not (wave := left[: min([_LONGEST_WAVE * config.workers, *room.values()])]):
-                return Purchase(bought, ledger, min(room, key=room.__getitem__))
+                return EvaluationBatch(done, ledger, min(room, key=room.__getitem__))
             jobs = [
                 WorkflowRequest(candidates[each.behaviour].individual.workflow, each)
                 for each in wave
@@ -71,26 +71,26 @@ class Buyer:
                 self._clock = started
                 raise
             ledger = ledger.after_rollouts(outcomes, self._lap(), config.workers)
-            bought += map(Evaluation.of, wave, outcomes)
+            done += map(Evaluation.of, wave, outcomes)
             untried -= {each.behaviour for each in wave}
             if any(each.cost_usd is None for each in outcomes):
                 self.report_unpriced("The agent")
             self.report(ledger)
-        return Purchase(bought, ledger, None)
+        return EvaluationBatch(done, ledger, None)
 
     def charge(self, usd: float) -> None:
         """Enter a proposal's cost, and the time since the last entry."""
         self._state.ledger = self._state.ledger.after_thinking(usd, self._lap())
 
     def price_first_rollout(self, requests: Sequence[Request]) -> None:
-        """Buy the first request alone, and refuse if at its price the budget is hopeless.
+        """Run the first request alone, and refuse if at its price the budget is hopeless.
 
-        It stays out of the ledger until it is bought again, for nothing, with the others.
+        It stays out of the ledger until it is asked for again, for nothing, with the others.
         """
         budget, reserve = self._config.budget, self.audit_reserve()
         if self._sample or budget.caps.keys() == {"rollouts"}:
             return
-        sample = self.buy(requests[:1], reserve).ledger
+        sample = self.run(requests[:1], reserve).ledger
         if budget.caps.keys() == {"usd"} and not sample.priced_rollouts:
             raise Refused(
                 "The agent reports no cost, so the dollar cap cannot hold, and it is the only cap. "

@@ -1,0 +1,124 @@
+"""Where each file of a run or a study lies. All paths are relative, so a folder can be moved."""
+
+import contextlib
+import hashlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+from evoshard.files import atomic
+from evoshard.store.files import File
+
+_LOG, _TRAJECTORY = "test_output.txt", "trajectory.json"
+
+
+class TrialFiles:
+    """The files of one trial."""
+
+    def __init__(self, folder: File) -> None:
+        self.folder = folder
+        self.rollout = folder / "rollout.json"
+        self.trajectory = folder / _TRAJECTORY
+        self.spent = folder / "spent.json"
+        self.journal = folder / "turns"
+        self.log = folder / _LOG
+        self.record = folder / "record.json"
+        self.outcome = folder / "outcome.json"
+        """In place of all the others, where a user's evaluator scores the trials."""
+        self.lock = folder / "lock"
+
+
+class Store:
+    """A folder with one agent's trials: a run's, or that of a candidate in a study."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.error_log = File(path, "evoshard.log")
+
+    @contextlib.contextmanager
+    def creating(self) -> Iterator[Self]:
+        """Yield a draft that becomes this folder in one step. Raises FolderTaken if it exists."""
+        with atomic.new_folder(self.path) as draft:
+            yield type(self)(draft)
+
+    def trial(self, instance_id: str, repeat: int) -> TrialFiles:
+        return TrialFiles(File(self.path, f"trials/{_folder_name(instance_id)}/{repeat}"))
+
+    def spent_files(self) -> Iterator[File]:
+        return File(self.path, "trials").glob("*/*/spent.json")
+
+
+class RunStore(Store):
+    """The folder of a run, a merge or an import. See docs/records.md."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.manifest_file = File(path, "run.json")
+        self.records_file = File(path, "records.parquet")
+        self.summary_file = File(path, "summary.json")
+        self.inputs = File(path, "inputs")
+        self.result_lock = File(path, "shards/result.lock")
+        """Held while the result is written or withdrawn, since processes may share a folder."""
+
+    @classmethod
+    def holding(cls, file: Path) -> Self | None:
+        """The folder in which this would be a trial's log or trajectory."""
+        is_evidence = any(file.match(f"trials/*/*/{name}") for name in (_LOG, _TRAJECTORY))
+        return cls(file.parents[3]) if is_evidence else None
+
+    @classmethod
+    def inside(cls, parent: Path) -> list[Self]:
+        """The runs directly inside a folder, by name."""
+        return [cls(each.parent) for each in sorted(parent.glob("*/run.json"))]
+
+    def exists(self) -> bool:
+        return self.manifest_file.exists()
+
+    def shard_ids(self, index: int) -> File:
+        return File(self.path, f"shards/{shard_name(index)}.txt")
+
+    def shard_lock(self, index: int) -> File:
+        return File(self.path, f"shards/{shard_name(index)}.lock")
+
+
+class StudyStore(Store):
+    """The folder of a study. See docs/evolving.md."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.manifest_file = File(path, "study.json")
+        self.state_file = File(path, "state.json")
+        self.result_file = File(path, "result.json")
+        self.best_file = File(path, "best.yaml")
+        self.lock = File(path, "study.lock")
+
+    def exists(self) -> bool:
+        return self.manifest_file.exists()
+
+    def table(self, name: str) -> File:
+        return File(self.path, f"{name}.parquet")
+
+    def candidate(self, behaviour: str) -> Store:
+        return Store(self.path / "candidates" / behaviour)
+
+    def workflow_file(self, behaviour: str) -> File:
+        return File(self.candidate(behaviour).path, "workflow.yaml")
+
+
+def shard_name(index: int) -> str:
+    return f"shard-{index:02d}"
+
+
+def is_results_folder(path: Path) -> bool:
+    """Whether evoshard made this folder, so that it is no part of a repository around it."""
+    run = RunStore(path)
+    return run.exists() and (run.result_lock.path.parent.exists() or run.records_file.exists())
+
+
+def _folder_name(instance_id: str) -> str:
+    """The id itself where every file system keeps it apart from all others."""
+    if re.fullmatch(r"[a-z0-9_][a-z0-9_.-]*", instance_id):
+        return instance_id
+    suffix = hashlib.sha256(instance_id.encode()).hexdigest()[:10]
+    return re.sub(r"[^A-Za-z0-9_-]", "_", instance_id) + "~" + suffix

@@ -1,0 +1,110 @@
+"""What goes into a trial, and what comes out. All of it is plain data, and none of it is a key."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from evoshard.errors import EvoshardError
+from evoshard.trial.records import Record, Trial
+
+_LEAST_MEMORY = 6 << 20  # Docker's own minimum.
+
+
+def _size(value: object) -> object:
+    """Bytes from a size as Docker spells it, such as 512m or 4g."""
+    if not isinstance(value, str | int):
+        return value
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])i?)?b?", str(value).strip().lower())
+    size = int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")) if match else 0
+    if size < _LEAST_MEMORY:
+        raise ValueError(f"{value} is not a size of at least 6m. Write it like 512m or 4g.")
+    return size
+
+
+def _sandbox(value: object) -> object:
+    return value.lower() if isinstance(value, str) and ":" not in value else value
+
+
+Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
+
+
+class Conditions(BaseModel):
+    """The settings that can change a result. Runs that differ in them neither resume nor merge."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    timeout: Seconds = Field(1800, description="Seconds that a patch's tests may take.")
+    agent_timeout: Seconds = Field(3600, description="Seconds that the agent may take on a task.")
+    sandbox: Annotated[str | None, BeforeValidator(_sandbox)] = Field(
+        None,
+        description="docker, local (not isolated) or module:Class. By default docker, or local "
+        "if no task names an image.",
+    )
+    image: str = Field("python:3.11", description="The image for tasks that name none.")
+    cpus: float | None = Field(None, ge=0.01, description="CPUs for each container.")
+    memory: Annotated[int | None, BeforeValidator(_size)] = Field(
+        None, description="Memory for each container, such as 4g."
+    )
+    network: bool = Field(True, description="Whether tests in a container can reach the network.")
+
+
+class TrialSettings(Conditions):
+    """With the settings that change only how fast a result comes."""
+
+    workers: int = Field(4, ge=1, le=1024, description="Trials at once, over all shards.")
+    retries: int = Field(3, ge=0, le=12, description="Further tries after a fault of ours.")
+    retry_delay: float = Field(2, ge=0, description="Seconds before the first; it then doubles.")
+    cache: bool = Field(True, description="Whether to reuse verdicts from earlier runs.")
+    rescore_timeouts: bool = Field(False, description="Score again what timed out before.")
+    disk_budget: Annotated[int | None, BeforeValidator(_size)] = Field(
+        None, description="Room for the images that evoshard pulls, such as 100g."
+    )
+    scheduler: str | None = Field(
+        None, description="Run trials on the Dask cluster at this address."
+    )
+
+
+@dataclass(frozen=True)
+class RuntimeConfig:
+    """Settings from which any process builds a run's Runtime: its suite, sandboxes and scorer."""
+
+    id: str
+    """New for each start. A process builds one Runtime for each."""
+    settings: TrialSettings
+    tasks: str
+    split: str | None
+    folder: Path
+    """Of the run or the study."""
+    max_cost: float | None
+    versions: tuple[str, ...]
+    """Of evoshard, the grader and the tasks. A process that has others refuses to work."""
+
+
+@dataclass(frozen=True, slots=True)
+class TrialConfig:
+    """All that a thread or a Dask worker needs to run one trial."""
+
+    runtime: RuntimeConfig
+    agent: str | dict[str, Any]
+    """An `--agent`, or the content of an agent file."""
+    agent_digest: str
+    """Of the agent's identity, which has to be the same wherever it is loaded."""
+    folder: Path
+    """Where the trial is stored: the run's folder, or a candidate's in a study."""
+    trial: Trial
+    shard: int | None
+    owner: str
+    """The label of its sandboxes, by which they are found after a crash."""
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    record: Record | None
+    """None if the run stopped before the trial's end. The status `error` is no result either."""
+    stop_reason: EvoshardError | None = None
+    """Why no more trials should start."""
+    notices: tuple[str, ...] = ()
+    """From another process, for the user."""

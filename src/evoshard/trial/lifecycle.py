@@ -1,0 +1,395 @@
+"""The life of one trial: open, install, run, collect, verify.
+
+What is stored decides what is left to do, so each step can be taken again after a fault.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import socket
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+
+from evoshard import bugs
+from evoshard.agents.base import Rollout, take_turn
+from evoshard.agents.job import AgentResult, Deadline, Job
+from evoshard.agents.workspace import BrokenWorkspace, GitWorkspace, Workspace
+from evoshard.errors import EvoshardError, Fault, Refused, Stopped, WorkRemains
+from evoshard.faults import Result, check_room, full_disk
+from evoshard.files.diffs import mended
+from evoshard.files.stored import Stored
+from evoshard.progress import listener, logger
+from evoshard.redaction import Secrets
+from evoshard.sandboxes.base import Machine, Sandbox
+from evoshard.scoring.flags import flags_of
+from evoshard.store.files import File
+from evoshard.store.layout import Store
+from evoshard.suites.base import Verdict
+from evoshard.trial.config import TrialConfig, TrialResult
+from evoshard.trial.records import Record
+from evoshard.trial.runtime import Runtime
+from evoshard.workflows.trace import NodeRun, Trajectory
+
+Execute = Callable[[TrialConfig], TrialResult]
+"""`run_trial`, or something that has it called: as Prefect tasks, or on a Dask worker."""
+
+
+class StoredRollout(Rollout):
+    """All that a rollout leaves is one file, so that no part can be kept without the others."""
+
+    files: bytes = b""
+    """An archive of what was collected, if the instance names paths."""
+    verdict: Verdict | None = None
+    """If it was verified in the agent's own sandbox."""
+
+
+class _Spent(Stored):
+    usd: float
+
+
+def spent(file: File) -> float:
+    """The dollars of all attempts at one trial."""
+    return found.usd if (found := file.find(_Spent)) else 0.0
+
+
+class TrialRunner:
+    """The two steps of one trial, `roll_out` and `score`. Each can be called again."""
+
+    def __init__(self, config: TrialConfig) -> None:
+        self.config, self.runtime = config, Runtime.of(config.runtime)
+        self.agent, self.suite = self.runtime.agent(config), self.runtime.suite
+        self.instance = self.suite.instances[config.trial.instance_id]
+        self.files = Store(config.folder).trial(*config.trial)
+        self._started, self._faults, self._unwritten_usd = datetime.now(UTC), 0, 0.0
+        self._charging = threading.Lock()
+
+    def roll_out(self) -> None:
+        """Have the agent make its attempt, and store it, unless that has been done."""
+        if self.files.rollout.find(StoredRollout):
+            return
+        rollout = self._step("run", self._make_rollout)
+        save = functools.partial(self._save, rollout)
+        if rollout.agent_seconds is None:  # No agent worked for it, so it costs little to lose.
+            self._step("store", save)
+        else:
+            self.runtime.policy.wait_for_room(save, self.config.folder)
+        if self.runtime.max_cost is not None and rollout.cost_usd is None:
+            self.runtime.notice("The agent reports no cost, or only part, so the cap cannot hold.")
+
+    def score(self) -> Record:
+        """Get the verdict on the stored rollout, and record the trial."""
+        return self._step("score", self._score)
+
+    def give_up(self, error: Exception) -> Record:
+        """Record that a fault of ours outlasted the retries."""
+        detail = str(error)
+        if not isinstance(error, EvoshardError):
+            log = Store(self.runtime.folder).error_log
+            detail = bugs.logged(error, log, f"trial {self.config.trial}")
+        verdict = Verdict(status="error", detail=detail)
+        rollout = self.files.rollout.find(StoredRollout)
+        return self._step("record", lambda: self._record(rollout, verdict, cached=False))
+
+    def image(self) -> str | None:
+        """The image that the rest of the trial needs on this machine, if any."""
+        if not self.runtime.images:
+            return None
+        stored = self.files.rollout.find(StoredRollout)
+        if stored and (stored.verdict or not (stored.patch or stored.files)):
+            return None
+        given = self.agent.prediction(self.instance, self.config.trial.repeat)
+        return None if given and not given.patch.strip() else self.runtime.image_of(self.instance)
+
+    def _make_rollout(self) -> StoredRollout:
+        check_room(self.config.folder)
+        self._require_image()
+        if given := self.agent.prediction(self.instance, self.config.trial.repeat):
+            return StoredRollout(**dict(given) | {"patch": mended(given.patch)})
+        try:
+            with self._open() as workspace:
+                rollout = self._run(workspace)
+                return self._collect(workspace, rollout)
+        except (Fault, Refused) as error:  # They may quote the agent, or the task's programs.
+            hidden = type(error)(*(self._secrets.hidden(str(each)) for each in error.args))
+            if isinstance(hidden, Refused):
+                self.runtime.stop.drain(hidden)
+            raise hidden from error.__cause__
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[Workspace]:
+        """A sandbox with the task as the work starts, and with no trace of the answer."""
+        instance, sandboxes = self.instance, self.runtime.sandboxes
+        spec = self.runtime.spec(instance, self.config.owner)
+        if not instance.in_place:  # Only the tests get the network, and more rights.
+            spec = dataclasses.replace(spec, network=self.agent.needs_network, capabilities=())
+        prepare = functools.partial(self.suite.prepare_for_agent, instance)
+        with sandboxes.open(spec) as sandbox:
+            if instance.collect == "patch":
+                yield GitWorkspace(sandbox, sandboxes, prepare)
+                return
+            prepare(sandbox)
+            is_online = sandbox.online if isinstance(sandbox, Machine) else spec.network
+            if self.agent.needs_network and not is_online:
+                raise Refused("The agent has network: true, so it cannot work with --no-network.")
+            yield Workspace(sandbox)
+
+    def _run(self, workspace: Workspace) -> Rollout:
+        """Install the agent and give it its turn. A workflow does both for each of its nodes."""
+        agent, limit = self.agent, self.runtime.limit("agent_timeout", self.instance)
+        job = self._job(workspace)
+        result, seconds = AgentResult("crashed"), 0.0
+        try:
+            with contextlib.ExitStack() as turn:
+                if not agent.is_workflow:
+                    job.workspace = turn.enter_context(workspace.turn(on_host=agent.on_host))
+                    job.sandbox = job.workspace.sandbox
+                agent.install(job.sandbox)
+                job.deadline = Deadline(limit)
+                result = take_turn(agent, job)
+                seconds = limit - job.deadline.left
+                if not job.deadline.left:
+                    told = f"The agent was stopped after {limit:g} s."
+                    result = result._replace(exit="timeout", detail=told)
+                if job.workspace and not agent.is_workflow:
+                    job.workspace.end_processes()
+        except BrokenWorkspace as damage:
+            result = result._replace(exit="crashed", detail=str(damage))
+        detail = result.detail and self._secrets.hidden(result.detail)
+        usage = {key: getattr(job, key) for key in ("cost_usd", "input_tokens", "output_tokens")}
+        alone = NodeRun(node=job.node, outcome=result.exit, seconds=seconds, detail=detail, **usage)
+        return Rollout(
+            agent_exit=result.exit,
+            agent_seconds=seconds,
+            nodes=(alone,) if result.nodes is None else result.nodes,
+            detail=detail,
+            messages=tuple(job.messages),
+            **usage,
+        )
+
+    def _collect(self, workspace: Workspace, rollout: Rollout) -> StoredRollout:
+        """Take the patch or the named files. A live sandbox cannot be kept, so it is verified."""
+        collected: dict[str, object] = {}
+        remark, wanted = None, self.instance.collect
+        if wanted == "patch":
+            collected["patch"] = patch = self._secrets.hidden_in_patch(workspace.patch)
+            if patch != workspace.patch:
+                remark = "A secret in the patch was replaced by its name."
+        elif wanted == "sandbox":
+            collected["verdict"] = self._verify(workspace.sandbox)
+        else:
+            sandbox = workspace.sandbox
+            try:
+                collected["files"] = sandbox.retrying(lambda: sandbox.download(wanted))
+            except OverflowError as error:
+                remark = str(error)
+        collected["detail"] = " ".join(filter(None, [rollout.detail, remark])) or None
+        return StoredRollout(**dict(rollout) | collected)
+
+    def _verify(self, sandbox: Sandbox) -> Verdict:
+        timeout = self.runtime.limit("timeout", self.instance)
+        verdict = self.runtime.scorer.verify(self.instance, sandbox, timeout)
+        detail = verdict.detail and self._secrets.hidden(verdict.detail)
+        return verdict.model_copy(
+            update={"log": self._secrets.hidden_in_log(verdict.log), "detail": detail}
+        )
+
+    def _score(self) -> Record:
+        self._require_image()
+        runtime, instance = self.runtime, self.instance
+        rollout = self.files.rollout.load(StoredRollout)
+        if rollout.verdict:
+            return self._record(rollout, rollout.verdict, cached=False)
+        spec, timeout = (
+            runtime.spec(instance, self.config.owner),
+            runtime.limit("timeout", instance),
+        )
+        verdict, cached = runtime.scorer.score(
+            instance, rollout.patch or rollout.files, spec, timeout
+        )
+        return self._record(rollout, verdict, cached=cached)
+
+    def _job(self, workspace: Workspace) -> Job:
+        job = Job(
+            instance_id=self.instance.id,
+            repeat=self.config.trial.repeat,
+            statement=self.agent.statement(self.instance),
+            role="builder",
+            tools=(),
+            max_steps=None,
+            node="agent",
+            sandbox=workspace.sandbox,
+            deadline=Deadline(None),
+            stopped=self.runtime.stop,
+            secrets=self._secrets,
+            notice=self.runtime.notice,
+            on_charge=self._charge,
+            in_place=self.instance.collect != "patch",
+            workspace=workspace,
+            journal=self.files.journal,
+        )
+        workspace.sandbox.on_wait = lambda since: job.deadline.excuse(since)
+        return job
+
+    @functools.cached_property
+    def _secrets(self) -> Secrets:
+        return self.agent.secrets(*self.instance.secret_names)
+
+    def _charge(self, usd: float) -> None:
+        """Store dollars as they are spent, so that they count even if the attempt is lost."""
+        self.runtime.count_spending(usd)
+        try:
+            self._store_spending(usd)
+        except OSError as error:  # It must not end the turn, and pass for the agent's crash.
+            if not full_disk(error, self.config.folder):
+                raise
+
+    def _store_spending(self, usd: float = 0) -> None:
+        with self._charging:
+            self._unwritten_usd += usd
+            if self._unwritten_usd:
+                self.files.spent.save(_Spent(usd=spent(self.files.spent) + self._unwritten_usd))
+                self._unwritten_usd = 0
+
+    def _save(self, rollout: StoredRollout) -> None:
+        self.files.rollout.save(rollout)
+        self.files.journal.remove()
+        self._store_spending()
+
+    def _require_image(self) -> None:
+        if self.runtime.images and (image := self.image()):
+            self.runtime.images.require(image)
+
+    def _step(self, name: str, work: Callable[[], Result]) -> Result:
+        trial = str(self.config.trial)
+        logger.debug("%s: %s", trial, name)
+        try:
+            return self.runtime.policy.through_outages(work, trial, self.config.folder)
+        except Exception:
+            self._faults += 1
+            raise
+
+    def _record(self, rollout: StoredRollout | None, verdict: Verdict, *, cached: bool) -> Record:
+        files, instance, runtime = self.files, self.instance, self.runtime
+        if rollout and rollout.messages:  # Readers get a file of its own, and it is not kept twice.
+            files.trajectory.save(Trajectory(messages=rollout.messages), indent=1)
+            files.rollout.save(rollout.model_copy(update={"messages": ()}))
+        if verdict.log:
+            files.log.write(verdict.log)
+        failed = verdict.status == "error"
+        reward = float(verdict.resolved) if verdict.reward is None else verdict.reward
+        details = (rollout.detail if rollout else None, verdict.detail)
+        known_cost = rollout and sum(run.cost_usd or 0 for run in rollout.nodes or ())
+        not_copied = {
+            "format_version",
+            "detail",
+            "patch",
+            "verdict",
+            "files",
+            "messages",
+            "log",
+            "reward",
+        }
+        record = Record(
+            **(rollout.model_dump(exclude=not_copied) if rollout else {}),
+            **verdict.model_dump(exclude=not_copied),
+            patch=rollout.patch if rollout and instance.collect == "patch" else None,
+            instance_id=instance.id,
+            repeat=self.config.trial.repeat,
+            shard=self.config.shard,
+            repo=instance.repo,
+            version=instance.version,
+            difficulty=instance.difficulty or None,
+            agent=self.agent.identity.name,
+            resolved=verdict.resolved,
+            reward=None if failed else reward,
+            flags=flags_of(instance, rollout.patch, verdict) if rollout else (),
+            verdict_cached=cached,
+            lost_cost_usd=round(spent(files.spent) - (known_cost or 0), 9) or None,
+            attempts=self._faults + (not failed),
+            image=runtime.image_of(instance) if runtime.sandboxes.kind.runs_images else None,
+            detail=" ".join(filter(None, details)) or None,
+            log_path=files.log.name if verdict.log else None,
+            trajectory_path=files.trajectory.name if files.trajectory.exists() else None,
+            worker=f"{socket.gethostname()}:{os.getpid()}",
+            started_at=self._started,
+            finished_at=datetime.now(UTC),
+        )
+        files.record.save(record)
+        logger.debug("%s: %s", self.config.trial, record.status)
+        return record
+
+
+def _with_backoff(trial: TrialRunner) -> Record:
+    trial.runtime.policy.with_backoff(trial.roll_out)
+    return trial.runtime.policy.with_backoff(trial.score)
+
+
+def run_trial(
+    config: TrialConfig, steps: Callable[[TrialRunner], Record] = _with_backoff
+) -> TrialResult:
+    """Take a trial to its record. `steps` calls `roll_out` and `score`, each with its retries.
+
+    A fault that outlasts them gives a record with the status `error`. If the run is stopping,
+    nothing is recorded, and what is stored so far waits for the next start.
+    """
+    trial = TrialRunner(config)
+    stop, images, record = trial.runtime.stop, trial.runtime.images, None
+    if stop.halted or (stop.reason and not trial.files.rollout.exists()):
+        return TrialResult(None, stop.reason)
+    try:
+        with images.keeping(trial.image()) if images else contextlib.nullcontext():
+            record = steps(trial)
+    except Stopped:
+        raise
+    except Exception as error:
+        if not (isinstance(error, Refused) and stop.reason):
+            with contextlib.suppress(WorkRemains):
+                record = trial.give_up(error)
+    return TrialResult(record, stop.reason)
+
+
+def run_trials(
+    runtime: Runtime, configs: Sequence[TrialConfig], execute: Execute = run_trial
+) -> list[Record]:
+    """Have the runtime's workers run these trials, each once its image is here.
+
+    Returns the records of those that ended in an error. If the run stopped before all had ended,
+    it raises the reason.
+    """
+    errors, left = [], []
+
+    def take(config: TrialConfig) -> None:
+        # Ten calls of $0.10 add up to a hair under a dollar.
+        if (cap := runtime.max_cost) is not None and runtime.spent_usd >= cap - 1e-9:
+            runtime.stop.drain(
+                WorkRemains(
+                    f"The run has spent its --max-cost of ${cap:g}, so no more trials start. "
+                    "To go on, add a higher --max-cost to the command below."
+                )
+            )
+        result = execute(config)
+        for notice in result.notices:
+            runtime.notice(notice)
+        if result.stop_reason:
+            runtime.stop.drain(result.stop_reason)
+        if not result.record:
+            left.append(config)
+            return
+        listener().finished(result.record)
+        if result.record.status == "error":
+            errors.append(result.record)
+
+    if runtime.images:
+        needs = [(config, TrialRunner(config).image()) for config in configs]
+        runtime.images.each(runtime.pool.each, take, needs)
+    else:
+        runtime.pool.each(take, configs)
+    if not runtime.sandboxes.tidy():  # An engine that is away still has containers of ours.
+        with contextlib.suppress(WorkRemains):
+            runtime.policy.wait_for_engine()
+            runtime.sandboxes.tidy()
+    if left and runtime.stop.reason:
+        raise runtime.stop.reason
+    return errors
