@@ -11,8 +11,7 @@ import pyarrow.parquet as pq
 
 from evoshard.files.rows import read_rows
 from evoshard.scoring.flags import flags_of
-from evoshard.scoring.verdict import Verdict
-from evoshard.suites.base import Instance
+from evoshard.suites.base import Instance, Verdict
 from evoshard.suites.load import load_suite
 from evoshard.suites.swebench import swebench_instance
 

@@ -19,17 +19,19 @@ from pathlib import Path
 
 
 def make_shards(data: Path, folder: Path) -> list[Path]:
-    from evoshard.runs.config import Conditions
     from evoshard.runs.folder import RunFolder
     from evoshard.runs.manifest import Manifest
     from evoshard.runs.plan import make_plan
-    from evoshard.runs.records import Record
     from evoshard.suites.load import load_suite
+    from evoshard.trial.config import Conditions
+    from evoshard.trial.records import Record
 
     suite = load_suite(str(data / "verified.parquet"))
     plan = make_plan(suite.select(None), 10)
-    conditions = Conditions(repeats=100)
-    manifest = Manifest(kind="run", source=suite.source, conditions=conditions, plan=plan)
+    conditions = Conditions()
+    manifest = Manifest(
+        kind="run", source=suite.source, conditions=conditions, plan=plan, repeats=100
+    )
     lines = (data / "predictions/rebuilt.jsonl").read_text().splitlines()
     patches = [json.loads(line)["model_patch"].encode() for line in lines]
     runs = [RunFolder(folder / f"shard-{shard.index}") for shard in plan.shards]

@@ -35,12 +35,12 @@ def make_run(data: Path, path: Path, repeats: int) -> str:
     import pyarrow.parquet as pq
 
     from evoshard.agents.base import Identity
-    from evoshard.runs.config import Conditions
     from evoshard.runs.folder import RunFolder
     from evoshard.runs.manifest import Manifest
     from evoshard.runs.plan import make_plan
-    from evoshard.runs.records import Record
     from evoshard.suites.load import load_suite
+    from evoshard.trial.config import Conditions
+    from evoshard.trial.records import Record
     from evoshard.workflows.trace import Message, Trajectory
 
     rng = random.Random(0)
@@ -56,7 +56,8 @@ def make_run(data: Path, path: Path, repeats: int) -> str:
             kind="run",
             source=suite.source.model_copy(update={"name": "verified"}),
             agent=Identity(name="made-up agent"),
-            conditions=Conditions(repeats=repeats),
+            conditions=Conditions(),
+            repeats=repeats,
             plan=plan,
         )
     )
@@ -71,10 +72,12 @@ def make_run(data: Path, path: Path, repeats: int) -> str:
     def record(shard: int, trial) -> Record:
         row, lane = rng.choice(logs), clocks.index(min(clocks))
         roles = itertools.islice(itertools.cycle(("assistant", "tool")), rng.randint(40, 160))
-        log, trajectory = folder.log_path(trial), folder.trajectory_path(trial)
-        log.parent.mkdir(parents=True)
-        log.write_text(row["test_output"])
-        trajectory.write_text(Trajectory(messages=tuple(map(message, roles))).model_dump_json())
+        log, trajectory = folder.trial(*trial).log, folder.trial(*trial).trajectory
+        log.path.parent.mkdir(parents=True)
+        log.path.write_text(row["test_output"])
+        trajectory.path.write_text(
+            Trajectory(messages=tuple(map(message, roles))).model_dump_json()
+        )
         resolved = rng.random() < chances[trial.instance_id]
         agent, scoring = rng.lognormvariate(5.3, 0.6), rng.lognormvariate(3, 0.8)
         started = clocks[lane]
@@ -91,8 +94,8 @@ def make_run(data: Path, path: Path, repeats: int) -> str:
             cost_usd=agent / 400,
             agent_seconds=agent,
             score_seconds=scoring,
-            log_path=folder.relative(log),
-            trajectory_path=folder.relative(trajectory),
+            log_path=log.name,
+            trajectory_path=trajectory.name,
             worker=f"machine-{lane // LANES}",
             started_at=started,
             finished_at=clocks[lane],

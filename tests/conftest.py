@@ -1,6 +1,7 @@
 """The real things that tests run against: Docker, rebuilt task images and a Prefect server."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -17,7 +18,7 @@ import pytest
 from hypothesis import settings
 
 from tests.model_server import ModelServer
-from tests.support import SHARED, Project
+from tests.support import ROOT, SHARED, Project, doc_blocks, write
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -66,6 +67,20 @@ def pytest_runtest_makereport():
 def _own_folder_and_cache(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("EVOSHARD_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    before = set(sys.modules)
+    yield
+    for name in sys.modules.keys() - before:
+        if str(vars(sys.modules[name]).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]
+
+
+@pytest.fixture
+def plugins():
+    """The agent, the suite and the sandbox of docs/extending.md, in the current folder."""
+    for _, text in doc_blocks(ROOT / "docs/extending.md"):
+        if name := re.match(r"# (\S+\.\w+)\n", text):
+            write(name[1], text)
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import difflib
 import functools
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -21,12 +22,13 @@ import yaml
 from evoshard.runs.config import RunConfig
 from evoshard.runs.opening import open_run
 from evoshard.sandboxes.docker import LABEL, DockerProvider
-from evoshard.sandboxes.local import LocalProvider
+from evoshard.sandboxes.local import LocalSandbox
+from evoshard.trial.records import Trial
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared" / "swebench"
 BASE_IMAGE = "rebuilt/base"
-PROVIDERS = {"local": LocalProvider, "docker": DockerProvider}
+PROVIDERS = {"local": LocalSandbox.provider, "docker": DockerProvider}
 
 BROKEN = '"""Sums."""\n\n\ndef add(a, b):\n    return a - b\n'
 
@@ -104,14 +106,21 @@ def statuses(folder):
 
 
 def run_plainly(**settings):
-    """A whole run through the library alone, with no Prefect."""
-    run = open_run(RunConfig(**settings))
+    """A whole run through the loop that the flows call, with no Prefect around it."""
+    run = open_run(RunConfig(**{"retry_delay": 0} | settings))
     with run.working():
         for shard in run.shards:
-            for trial in run.pending(shard):
-                run.trials.roll_out(trial)
-                run.trials.score(trial)
+            run.run_shard(shard)
         return run.finish()
+
+
+def config_of(run, instance_id):
+    [config] = run.runtime.trial_configs(run.agent, run.folder.path, [Trial(instance_id, 0)], 0)
+    return config
+
+
+def doc_blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", Path(page).read_text(), re.M | re.S)
 
 
 def attempt(tasks, agent, **settings):

@@ -4,7 +4,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 
 import pytest
 import typer
@@ -15,7 +14,7 @@ from evoshard.agents.load import load_agent
 from evoshard.cli.app import app
 from evoshard.data import DEMO
 from evoshard.flows.service.config import load_serve_config
-from tests.support import ROOT, write, write_yaml
+from tests.support import ROOT, doc_blocks, write, write_yaml
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 COMMANDS = typer.main.get_command(app).commands
@@ -30,10 +29,6 @@ FLAGS_OF_OTHER_PROGRAMS = {"--worlds", "--seeds", "--budgets", "--whitespace", "
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def blocks(page):
-    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S)
-
-
 def prose(page):
     return re.sub(r"^```.*?^```|^    [^\n]*", "", page.read_text(), flags=re.M | re.S)
 
@@ -44,7 +39,7 @@ def small_demo(tmp_path_factory, monkeypatch):
     content = yaml.safe_load((folder / "tasks.yaml").read_text())
     content["tasks"] = [task for task in content["tasks"] if task["id"] in TASKS]
     write_yaml(folder / "tasks.yaml", content)
-    monkeypatch.setattr("evoshard.suites.load.DEMO", folder.parent)
+    monkeypatch.setattr("evoshard.suites.custom.DEMO", folder.parent)
 
 
 def follow(line, cli, monkeypatch):
@@ -68,8 +63,7 @@ def follow(line, cli, monkeypatch):
 
 @each_page
 def test_the_examples_run(page, cli, server, small_demo, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    for language, text in blocks(page):
+    for language, text in doc_blocks(page):
         if name := re.match(r"# (\S+\.\w+)\n", text):
             path = write(name[1], text)
             if path.name == "serve.yaml":
@@ -107,4 +101,4 @@ def test_the_public_names_are_those_of_the_manual():
     page = (ROOT / "docs/api.md").read_text()
     assert [name for name in evoshard.__all__ if not re.search(rf"`{name}[`(]", page)] == []
     functions = {"import_results" if name == "import" else name for name in COMMANDS}
-    assert functions == {name for name in evoshard.__all__ if name.islower()}
+    assert functions == {name for name in evoshard.__all__ if name.islower()} - {"records"}

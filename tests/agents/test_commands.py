@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from evoshard import Refused
-from evoshard.agents import place, workspace
-from evoshard.errors import TransientFault
+from evoshard import Refused, WorkRemains
+from evoshard.agents import workspace
 from tests.support import FIXING, attempt, read_lines, where, write, write_lines
 
 KEY = "sk-test-0123456789abcdefghij"
@@ -81,8 +80,7 @@ def test_an_agent_that_wrecks_its_sandbox_has_crashed(project, kind):
 
 
 def test_a_patch_past_the_limit_is_the_agents_failure(project, monkeypatch):
-    for module in (place, workspace):
-        monkeypatch.setattr(module, "MAX_PATCH_BYTES", 1 << 20)
+    monkeypatch.setattr(workspace, "MAX_PATCH_BYTES", 1 << 20)
     assert attempt(project.tasks(), f"cmd:{FIXING}; seq 1000000 >big.log").status == "resolved"
     record = attempt(project.tasks(), "cmd:seq 1000000 >calc.py")
     assert (record.status, record.agent_exit) == ("empty_patch", "crashed")
@@ -151,7 +149,7 @@ def test_a_command_reports_its_cost_in_a_file(project):
     assert record.lost_cost_usd is None
 
 
-@pytest.mark.parametrize(("status", "error"), [(75, TransientFault), (77, Refused)])
+@pytest.mark.parametrize(("status", "error"), [(75, WorkRemains), (77, Refused)])
 def test_a_command_can_say_that_the_failure_is_not_its_own(project, status, error):
     with pytest.raises(error, match="no provider"):
         attempt(project.tasks(), f"cmd:echo no provider; exit {status}")
@@ -245,7 +243,7 @@ def test_a_python_function_works_through_its_job(project, functions, name, agent
 
 
 def test_a_function_can_raise_a_fault(project, functions):
-    with pytest.raises(TransientFault):
+    with pytest.raises(WorkRemains, match="provider down"):
         attempt(project.tasks(), f"{functions}:unavailable")
 
 

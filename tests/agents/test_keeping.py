@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from evoshard.errors import TransientFault
+import evoshard
+from evoshard import WorkRemains
 from evoshard.sandboxes.container import DockerSandbox
 from tests.sandboxes.faults import EngineProxy
 from tests.suites.harbor_tasks import run_at_once, write_task
@@ -18,7 +19,7 @@ PAYING = """echo '{"cost_usd": 2}' >$EVOSHARD_USAGE"""
 @pytest.fixture
 def strike(rebuilt, engine, monkeypatch):
     """Have a real fault meet the first command that holds a given text."""
-    execute = DockerSandbox._execute
+    execute = DockerSandbox.exec
     with contextlib.closing(EngineProxy()) as proxy:
         monkeypatch.setenv("DOCKER_HOST", proxy.url)
 
@@ -33,13 +34,13 @@ def strike(rebuilt, engine, monkeypatch):
         def arrange(text, fault):
             struck = []
 
-            def executing(self, command, *rest):
+            def executing(self, command, **rest):
                 if text in command and not struck:
                     struck.append(command)
                     {"outage": outage, "restart": restart}[fault](self._id)
-                return execute(self, command, *rest)
+                return execute(self, command, **rest)
 
-            monkeypatch.setattr(DockerSandbox, "_execute", executing)
+            monkeypatch.setattr(DockerSandbox, "exec", executing)
             return struck
 
         yield arrange
@@ -70,6 +71,7 @@ def test_verification_is_repeated_without_the_agent(strike, fault, service):
 def test_a_service_that_died_with_the_engine_is_our_fault(strike):
     strike("/tests/test.sh >", "restart")
     write_task("a", solve="sleep 7005 >&- 2>&- &")
-    with pytest.raises(TransientFault, match="container stopped"):
-        run_at_once()
-    assert not list(Path("out").glob("trials/*/*/r*.json"))
+    with pytest.raises(WorkRemains, match="container stopped"):
+        run_at_once(retries=0)
+    assert not list(Path("out").glob("trials/*/*/rollout.json"))
+    assert list(evoshard.records("out").status) == ["error"]

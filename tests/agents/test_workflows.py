@@ -1,6 +1,6 @@
 import pytest
 
-from evoshard import Refused, TransientFault
+from evoshard import Refused, WorkRemains
 from evoshard.agents.briefs import gate_answer
 from tests.support import FIXING, attempt, records, run_plainly, where, write, write_yaml
 
@@ -88,8 +88,8 @@ def test_finished_turns_are_not_bought_again_after_a_fault(project, tmp_path):
         last=agent(f"mkdir {tmp_path}/once && exit 75; {paid}; cp note copy", reads="note"),
     )
     settings = {"tasks": project.tasks(), "agent": write_yaml("w.yaml", graph), "out": "o"}
-    with pytest.raises(TransientFault):
-        run_plainly(**settings)
+    with pytest.raises(WorkRemains):
+        run_plainly(**settings, retries=0)
     summary = run_plainly(**settings)
     assert (summary.counts["resolved"], summary.cost_usd, summary.lost_cost_usd) == (1, 3, 0)
     assert (tmp_path / "paid").read_text() == "\n" * 3

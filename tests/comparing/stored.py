@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from evoshard.runs.config import Conditions
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.manifest import Manifest
 from evoshard.runs.plan import Plan
-from evoshard.runs.records import Record
 from evoshard.suites.base import Source
+from evoshard.trial.config import Conditions
+from evoshard.trial.records import Record
 
 SOURCE = Source(name="tasks", digest="d" * 64, size=500)
 _LETTERS = {
@@ -28,7 +28,8 @@ def stored(path, outcomes, columns=lambda instance_id: {}, **manifest):
     usual = {
         "kind": "run",
         "source": SOURCE,
-        "conditions": Conditions(repeats=max(map(len, outcomes.values()))),
+        "conditions": Conditions(),
+        "repeats": max(map(len, outcomes.values())),
         "harness": "grader 1",
         "plan": Plan.whole(sorted(outcomes)),
     }

@@ -10,7 +10,7 @@ import evoshard
 from evoshard import Refused
 from evoshard.agents.base import Identity
 from evoshard.api.compare import compare
-from evoshard.runs.config import Conditions
+from evoshard.trial.config import Conditions
 from tests.comparing.stored import SOURCE, stored
 from tests.support import run_plainly
 
@@ -125,7 +125,7 @@ def test_json_stands_alone_and_only_the_flag_makes_worse_a_failure(cli):
     done = cli("compare", "good", "bad", "--json")
     printed = json.loads(done.out)
     expected = {"paired": 7, "gained": 0, "lost": 7, "difference": -1, "p_value": 2 / 2**7}
-    assert printed | expected | {"verdict": "worse", "format_version": 1} == printed
+    assert printed | expected | {"verdict": "worse", "format_version": 2} == printed
     assert printed["interval"][1] < 0
     assert done.code == 0 and "grader differs" in done.err
     orders = [("good", "bad"), ("bad", "good"), ("good", "good")]

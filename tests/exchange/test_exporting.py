@@ -15,7 +15,7 @@ from evoshard.agents.predictions import read_predictions
 from evoshard.api.exchange import export
 from evoshard.exchange.patches import is_utf8, portable
 from evoshard.runs.folder import RunFolder
-from evoshard.runs.records import Record
+from evoshard.trial.records import Record
 from tests.exchange.support import logs, report, row
 from tests.support import (
     BROKEN,

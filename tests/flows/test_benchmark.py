@@ -13,7 +13,7 @@ import evoshard
 from evoshard import Refused, WorkRemains
 from evoshard.agents.baselines import Gold
 from evoshard.errors import Fault, TransientFault
-from evoshard.suites.custom import CustomInstance
+from evoshard.suites.custom import CustomSuite
 from tests.support import (
     BASE_IMAGE,
     FIX,
@@ -33,27 +33,27 @@ pytestmark = pytest.mark.usefixtures("server")
 def faults(monkeypatch):
     """Errors to raise, by instance, in place of setting up its sandbox."""
     queued = {}
-    prepare = CustomInstance.prepare
+    prepare = CustomSuite.prepare
 
-    def faulty(instance, sandbox):
+    def faulty(suite, instance, sandbox):
         if queued.get(instance.id):
             raise queued[instance.id].pop()
-        prepare(instance, sandbox)
+        prepare(suite, instance, sandbox)
 
-    monkeypatch.setattr(CustomInstance, "prepare", faulty)
+    monkeypatch.setattr(CustomSuite, "prepare", faulty)
     return queued
 
 
 @pytest.fixture
 def rollouts(monkeypatch):
     made = Counter()
-    run = Gold.run
+    predict = Gold.prediction
 
-    def counting(agent, assignment):
-        made[assignment.instance.id] += 1
-        return run(agent, assignment)
+    def counting(agent, instance, repeat):
+        made[instance.id] += 1
+        return predict(agent, instance, repeat)
 
-    monkeypatch.setattr(Gold, "run", counting)
+    monkeypatch.setattr(Gold, "prediction", counting)
     return made
 
 

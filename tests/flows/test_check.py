@@ -3,8 +3,8 @@ import json
 import pytest
 
 import evoshard
-from evoshard.runs import trials
-from evoshard.sandboxes.disk import DiskFull
+from evoshard.errors import DiskFull
+from evoshard.trial import lifecycle
 from tests.support import WRONG, write
 
 pytestmark = pytest.mark.usefixtures("server")
@@ -45,7 +45,7 @@ def test_a_check_that_is_cut_short_gives_no_findings(project, monkeypatch, half)
         if folder.name == half:
             raise DiskFull("The disk")
 
-    monkeypatch.setattr(trials, "check_room", check_room)
+    monkeypatch.setattr(lifecycle, "check_room", check_room)
     with pytest.raises(evoshard.WorkRemains, match="The disk is full"):
         evoshard.check(project.tasks(test_command="true"))
 

@@ -13,7 +13,7 @@ import pytest
 import evoshard
 from evoshard import Refused
 from evoshard.agents.job import in_background
-from evoshard.runs.progress import Listener, listening
+from evoshard.progress import Listener, listening
 from tests.support import (
     FIX,
     FIXING,

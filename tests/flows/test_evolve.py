@@ -12,7 +12,7 @@ import yaml
 import evoshard
 from evoshard import Refused, WorkRemains
 from evoshard.errors import Fault, TransientFault
-from evoshard.suites.custom import CustomInstance
+from evoshard.suites.custom import CustomSuite
 from tests.studies.scripted import SOLO, table
 from tests.support import eventually, our_containers, run_plainly, start, write
 
@@ -119,14 +119,14 @@ def test_hygiene_is_measured_and_a_fault_of_ours_stops_the_study_unscored(projec
         "right": "cmd:sed -i 's/a - b/a + b/' calc.py",
     }
     study = scripted_study(agents, tasks=tasks, holdout_instances=["b"], budget=6, retry_delay=0)
-    prepare, faults = CustomInstance.prepare, [Fault("The disk is full."), TransientFault("Away.")]
+    prepare, faults = CustomSuite.prepare, [Fault("The disk is full."), TransientFault("Away.")]
 
-    def faulty(instance, sandbox):
+    def faulty(suite, instance, sandbox):
         if faults and instance.id == "a":
             raise faults.pop()
-        prepare(instance, sandbox)
+        prepare(suite, instance, sandbox)
 
-    monkeypatch.setattr(CustomInstance, "prepare", faulty)
+    monkeypatch.setattr(CustomSuite, "prepare", faulty)
     with pytest.raises(WorkRemains, match=r"never a score.* 1 trial unfinished.*disk is full"):
         evoshard.evolve(study, out="study", workers=1)
     result = evoshard.evolve(study, out="study")

@@ -13,10 +13,10 @@ import pytest
 import evoshard
 from evoshard import Refused, WorkRemains
 from evoshard.errors import Fault
-from evoshard.runs.bench import Bench
-from evoshard.runs.config import BenchConfig
 from evoshard.sandboxes.docker import DockerProvider
 from evoshard.suites.load import load_suite
+from evoshard.trial.config import TrialSettings
+from evoshard.trial.runtime import Runtime
 from tests.sandboxes.registry import Registry
 from tests.support import FIX, eventually, our_containers, predictions, records, start, statuses
 
@@ -63,14 +63,14 @@ def images(engine, registry):
 
 
 @pytest.fixture
-def bench(project, registry):
-    """Makes benches, whose budget is counted in images."""
+def runtime(project, registry):
+    """Makes runtimes, whose budget is counted in images."""
     suite = load_suite(project.tasks(), None)
 
     def make(room=None, **settings):
         budget = room and int((room + 0.5) * registry.image_bytes)
-        config = BenchConfig(sandbox="docker", disk_budget=budget, retry_delay=0, **settings)
-        return Bench(config, suite, [])
+        config = TrialSettings(sandbox="docker", disk_budget=budget, retry_delay=0, **settings)
+        return Runtime(config, suite, [], Path())
 
     return make
 
@@ -80,8 +80,13 @@ def tasks_of(project, names, **shared):
     return project.tasks(*tasks, **{"test_command": "git grep -q + calc.py"} | shared)
 
 
-def use(bench, names, job=lambda name: None):
-    bench.each(job, names, lambda name: name)
+def finish(runtime):
+    with runtime.working():
+        pass
+
+
+def use(runtime, names, job=lambda name: None):
+    runtime.images.each(runtime.pool.each, job, [(name, name) for name in names])
 
 
 @pytest.mark.usefixtures("server")
@@ -117,7 +122,7 @@ def test_ten_images_fit_in_room_for_three_and_the_users_own_stays(
 
 @pytest.mark.usefixtures("server")
 def test_an_image_that_two_processes_share_stays_until_both_are_done(
-    project, engine, registry, images, bench
+    project, engine, registry, images, runtime
 ):
     shared = registry.publish("shared")
     tasks = tasks_of(project, [shared], test_command="until [ -e /go ]; do sleep .1; done")
@@ -130,16 +135,16 @@ def test_an_image_that_two_processes_share_stays_until_both_are_done(
         other.communicate()
 
     eventually(lambda: Path("o/shards").exists())
-    ours = bench(room=3)
+    ours = runtime(room=3)
     use(ours, [shared], let_the_other_finish)
     assert statuses("o") == {"shared": "resolved"}
     assert images.here() == images.pulls() == [shared]
-    ours.stop()
+    finish(ours)
     assert images.here() == []
 
 
-def test_an_image_that_two_shards_share_stays_until_both_are_done(registry, images, bench):
-    shared, ours = registry.publish("common"), bench(room=1)
+def test_an_image_that_two_shards_share_stays_until_both_are_done(registry, images, runtime):
+    shared, ours = registry.publish("common"), runtime(room=1)
 
     def outlast_the_other_shard(name):
         use(ours, [shared])
@@ -147,11 +152,11 @@ def test_an_image_that_two_shards_share_stays_until_both_are_done(registry, imag
         assert images.here() == [shared]
 
     use(ours, [shared], outlast_the_other_shard)
-    ours.stop()
+    finish(ours)
     assert images.here() == []
 
 
-def test_pulls_go_on_while_every_worker_is_busy_but_only_so_far(registry, images, bench):
+def test_pulls_go_on_while_every_worker_is_busy_but_only_so_far(registry, images, runtime):
     names = [registry.publish(f"ahead{n}") for n in range(6)]
     seen = []
 
@@ -160,38 +165,38 @@ def test_pulls_go_on_while_every_worker_is_busy_but_only_so_far(registry, images
             eventually(lambda: len(images.here()) >= 4)
         seen.append(images.here())
 
-    use(bench(workers=1), names, job)
+    use(runtime(workers=1), names, job)
     assert len(seen[0]) == 4  # One in use, one in the queue for the worker, and two ahead.
     assert len(seen) == 6
 
 
 def test_an_image_that_the_user_has_under_another_name_or_rebuilt_is_not_removed(
-    engine, registry, images, bench
+    engine, registry, images, runtime
 ):
     theirs, alias = registry.publish("theirs", "same"), registry.publish("alias", "same")
     rebuilt = registry.publish("rebuilt")
     engine.api.pull(theirs)
-    ours = bench(room=3)
+    ours = runtime(room=3)
     use(ours, [alias, rebuilt])
     pulled = engine.api.inspect_image(rebuilt)["Id"]
     engine.api.tag(theirs, *rebuilt.rsplit(":", 1))
-    ours.stop()
+    finish(ours)
     assert images.here() == [alias, rebuilt, theirs]
     engine.api.remove_image(pulled)
 
 
-def test_the_claims_of_a_killed_process_hold_nothing(project, engine, registry, images, bench):
+def test_the_claims_of_a_killed_process_hold_nothing(project, engine, registry, images, runtime):
     held, next_one = registry.publish("held"), registry.publish("next")
     script = (
         "import os, sys\n"
-        "from evoshard.runs.image_store import ImageStore\n"
+        "from evoshard.sandboxes.image_store import ImageStore\n"
         "from evoshard.sandboxes.docker import DockerProvider\n"
         "store = ImageStore(DockerProvider().images, None, print)\n"
         "store.want(sys.argv[1:]); store.obtain(sys.argv[1]); os.kill(os.getpid(), 9)"
     )
     subprocess.run([sys.executable, "-c", script, held])
     assert images.here() == [held]
-    use(bench(room=1), [next_one])
+    use(runtime(room=1), [next_one])
     assert images.here() == [next_one]
 
 
@@ -220,4 +225,4 @@ def test_a_missing_image_fails_its_own_trial_and_a_refusing_registry_stops_the_r
 
 def test_a_local_run_refuses_a_disk_budget(project):
     with pytest.raises(Refused, match="--disk-budget is for containers"):
-        Bench(BenchConfig(disk_budget="1g"), load_suite(project.tasks(), None), [])
+        Runtime(TrialSettings(disk_budget="1g"), load_suite(project.tasks(), None), [], Path())

@@ -10,14 +10,12 @@ import psutil
 import pytest
 
 import evoshard
-from evoshard import WorkRemains
-from evoshard.errors import TransientFault
-from evoshard.runs import outages
-from evoshard.runs.progress import listening
-from evoshard.sandboxes.base import Spec
-from evoshard.sandboxes.disk import DiskFull
+from evoshard import WorkRemains, faults
+from evoshard.errors import DiskFull, TransientFault
+from evoshard.progress import listening
+from evoshard.sandboxes.base import SandboxSpec
 from evoshard.sandboxes.docker import DockerProvider
-from evoshard.sandboxes.local import LocalProvider
+from evoshard.sandboxes.local import LocalSandbox
 from tests.sandboxes.faults import EngineProxy, Notices, OwnEngine, SmallDisk
 from tests.support import (
     BASE_IMAGE,
@@ -57,7 +55,7 @@ def disk(tmp_path):
 
 @pytest.fixture
 def in_background(monkeypatch):
-    monkeypatch.setattr(outages, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(faults, "PATIENCE_SECONDS", 60)
     with ThreadPoolExecutor() as pool:
         yield lambda call, **given: pool.submit(contextvars.copy_context().run, call, **given)
 
@@ -87,7 +85,7 @@ def test_an_engine_that_is_down_pauses_the_run_with_one_message(
 def test_an_engine_that_stays_down_stops_the_run_with_no_error_recorded(
     project, engine, proxy, in_background, monkeypatch
 ):
-    monkeypatch.setattr(outages, "PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(faults, "PATIENCE_SECONDS", 0.5)
     slow = {"id": "a", "test_command": "sleep 1.01"}
     tasks = project.tasks(slow, "b", image=BASE_IMAGE, test_command="true")
     run = in_background(evoshard.run, tasks=tasks, agent="gold", out="o", workers=1)
@@ -102,7 +100,7 @@ def test_an_engine_that_stays_down_stops_the_run_with_no_error_recorded(
 
 
 def test_output_that_was_cut_off_is_no_result(proxy, in_background):
-    with DockerProvider().open(Spec(BASE_IMAGE, "/testbed", network=False)) as sandbox:
+    with DockerProvider().open(SandboxSpec(BASE_IMAGE, "/testbed", network=False)) as sandbox:
         running = in_background(sandbox.run, command="sleep 7040; echo PASSED", timeout=600)
         eventually(lambda: sleepers("7040"))
         proxy.cut_streams()
@@ -159,7 +157,7 @@ def test_a_rollout_waits_for_room_and_is_paid_once(project, disk, notices, in_ba
 
 def test_room_made_by_one_sandbox_does_not_hide_a_full_disk_from_the_next(disk, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(disk.path))
-    provider, spec = LocalProvider(), Spec("", "")
+    provider, spec = LocalSandbox.provider(), SandboxSpec("", "")
     with pytest.raises(DiskFull, match=str(disk.path)), provider.open(spec):
         with contextlib.suppress(DiskFull), provider.open(spec) as greedy:
             greedy.run("cat /dev/zero >file", timeout=60)
@@ -189,14 +187,14 @@ def test_the_next_start_removes_what_a_killed_run_left_and_no_more(
     assert "error" not in killed.communicate()[1]
     [leaked] = temporary.glob("evoshard-*")
 
-    with LocalProvider().open(Spec("", "", owner="another run")) as other:
+    with LocalSandbox.provider().open(SandboxSpec("", "", owner="another run")) as other:
         other.run("sleep 7042 >/dev/null 2>&1 &", timeout=60)
         write("go", "")
         run_plainly(**settings)
         assert not sleepers("7041")
         assert not leaked.exists()
         assert sleepers("7042")
-        assert list(temporary.glob("evoshard-*")) == [other.scratch.parent]
+        assert list(temporary.glob("evoshard-*")) == [Path(other.scratch).parent]
     assert statuses("o") == {"a": "resolved"}
     if kind == "docker":
         assert not our_containers(request.getfixturevalue("engine"))

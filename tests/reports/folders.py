@@ -10,12 +10,12 @@ from types import SimpleNamespace
 
 from evoshard.agents.base import Identity
 from evoshard.api.report import report
-from evoshard.runs.config import Conditions
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.manifest import Manifest
 from evoshard.runs.plan import Plan
-from evoshard.runs.records import Record
 from evoshard.suites.base import Source
+from evoshard.trial.config import Conditions
+from evoshard.trial.records import Record
 from evoshard.workflows.trace import Message, Trajectory
 
 
@@ -38,7 +38,8 @@ def stored(path, records, agent="agent", tasks="tasks"):
             kind="merge",
             source=Source(name=tasks, digest="0" * 64, size=len(ids)),
             agent=Identity(name=agent),
-            conditions=Conditions(repeats=1 + max(each.repeat for each in records)),
+            conditions=Conditions(),
+            repeats=1 + max(each.repeat for each in records),
             plan=Plan.whole(ids),
         )
     )

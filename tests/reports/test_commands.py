@@ -6,9 +6,9 @@ import pytest
 
 from evoshard.runs.config import RunConfig
 from evoshard.runs.opening import open_run
-from evoshard.runs.records import Trial
+from evoshard.trial.lifecycle import TrialRunner
 from tests.reports.folders import record, stored, trajectory
-from tests.support import FIX, WRONG, predictions, run_plainly, start, write
+from tests.support import FIX, WRONG, config_of, predictions, run_plainly, start, write
 
 
 def test_a_trial_is_printed_without_heavy_imports(cli, project):
@@ -66,9 +66,10 @@ def test_an_unfinished_trial_says_how_far_it_is(cli, project):
     run = open_run(RunConfig(**settings, only_shard=0, out="run"))
     first, second = run.shards[0].ids
     with run.working():
-        run.trials.roll_out(Trial(first, 0))
+        trial = TrialRunner(config_of(run, first))
+        trial.roll_out()
         assert "not scored yet. Its shard is running" in cli("show", "run", first).err
-        run.trials.score(Trial(first, 0))
+        trial.score()
     assert cli("show", "run", first).out.startswith(f"{first}: resolved")
     stopped = cli("show", "run", second)
     assert stopped.code == 1 and "not finished. Run `evoshard retry run`" in stopped.err

@@ -11,14 +11,14 @@ from evoshard.api.exchange import import_results
 from evoshard.api.report import report
 from evoshard.runs.config import RunConfig
 from evoshard.runs.opening import open_run
-from evoshard.runs.records import Trial
 from evoshard.search.models import Outcome
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.wording import STOPS
+from evoshard.trial.lifecycle import run_trial
 from evoshard.workflows.trace import NodeRun
 from tests.reports.folders import read, record, stored, trajectory
 from tests.studies import scripted
-from tests.support import FIX, FIXING, chromium, write
+from tests.support import FIX, FIXING, chromium, config_of, write
 
 HOSTILE = "<b id=x>B</b><a href=//a.invalid>%{x}&lt;"
 BREAKOUT = "</script></title><img id=x src=x onerror=alert(1)>{{ 7 * 7 }}"
@@ -94,8 +94,7 @@ def test_a_run_is_shown_before_during_and_after_its_work(look, project):
     with run.working():
         assert "unfinished: 0 of 2 trials" in read("run").html
         for name in ("fixed", "missed"):
-            run.trials.roll_out(Trial(name, 0))
-            run.trials.score(Trial(name, 0))
+            run_trial(config_of(run, name))
             if name == "fixed":
                 assert "unfinished: 1 of 2 trials" in read("run").html
         run.finish()
@@ -213,7 +212,7 @@ def test_a_study_is_shown_finished_and_not(look, monkeypatch):
     assert result.verdict == "improved"
     folder = StudyFolder(Path("study"))
     task = min(scripted.HOLDOUT)
-    kept = folder.candidate(result.champion).record_path(Trial(task, 0))
+    kept = folder.candidate(result.champion).trial(task, 0).record.path
     record(task, patch=FIX.encode()).save(kept)
 
     page = look("study")
@@ -233,7 +232,7 @@ def test_a_study_is_shown_finished_and_not(look, monkeypatch):
     assert "+    return a + b" in opened_row(page)
     assert not page.locator("#x, img, a").count()
 
-    for path in (folder.result_path, *folder.path.glob("*.parquet")):
+    for path in (folder.result_file.path, *folder.path.glob("*.parquet")):
         path.unlink()
     unfinished = read("study")
     assert "This study is unfinished" in unfinished.html

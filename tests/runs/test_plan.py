@@ -83,7 +83,7 @@ def test_one_large_group_splits_into_even_counts(size, data):
 def test_the_files_list_the_plan_and_are_never_overwritten():
     plan = evoshard.shard("demo", 2, "plan")
     assert tuple(Path("plan/shard-01.txt").read_text().splitlines()) == plan.shards[1].ids
-    assert json.loads(Path("plan/plan.json").read_text())["format_version"] == 1
+    assert json.loads(Path("plan/plan.json").read_text())["format_version"] == 2
     assert evoshard.shard("demo", 2, "plan") == plan
     with pytest.raises(Refused, match="never overwritten"):
         evoshard.shard("demo", 3, "plan")

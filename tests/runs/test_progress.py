@@ -1,6 +1,6 @@
 import logging
 
-from evoshard.runs.progress import Listener
+from evoshard.progress import Listener
 
 
 def test_a_notice_is_shown_once_also_when_prefects_log_is_silenced(monkeypatch, capsys):

@@ -13,7 +13,7 @@ from pathlib import Path
 import docker
 import pytest
 
-from evoshard.runs.progress import Listener
+from evoshard.progress import Listener
 from tests.sandboxes.registry import tools_layer
 from tests.support import eventually, write
 

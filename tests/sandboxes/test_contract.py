@@ -7,15 +7,24 @@ import psutil
 import pytest
 
 from evoshard.errors import Fault, Stopped
-from evoshard.sandboxes.base import Spec
+from evoshard.files.archives import unpack
+from evoshard.plugins import BUILT_IN, load_class
+from evoshard.sandboxes.base import SandboxSpec
 from tests.support import BASE_IMAGE, PROVIDERS, eventually
 
-SPEC = Spec(image=BASE_IMAGE, workdir="/testbed", network=False)
+SPEC = SandboxSpec(image=BASE_IMAGE, workdir="/testbed", network=False)
+
+
+@pytest.fixture(params=[*BUILT_IN["sandboxes"], "cloud_sandbox:CloudSandbox"])
+def kind(request, plugins):
+    if request.param == "docker":
+        request.getfixturevalue("rebuilt")
+    return request.param
 
 
 @pytest.fixture
 def provider(kind):
-    return PROVIDERS[kind]()
+    return load_class("sandboxes", kind).provider()
 
 
 @pytest.fixture
@@ -84,8 +93,30 @@ def test_stopping_gives_no_result_for_the_work_in_hand(provider, sandbox):
     with ThreadPoolExecutor() as pool:
         running = pool.submit(sandbox.run, "sleep 7004", timeout=600)
         eventually(lambda: sleepers("7004"))
-        provider.stop()
+        provider.close()
         with pytest.raises(Stopped):
             running.result(60)
     with pytest.raises(Stopped), provider.open(SPEC):
         pass
+
+
+def test_files_go_in_and_come_out(sandbox):
+    sandbox.upload({"out/b": b"\xff", "out/deep/a b": "text", "other": "no"})
+    sandbox.upload({"tool": "here"}, f"{sandbox.scratch}/bin")
+    look = sandbox.run('ln -s /etc/passwd out/link; cat "$EVOSHARD_SCRATCH/bin/tool"', timeout=60)
+    assert look.text == "here"
+    packed = sandbox.download(["out", "missing"])
+    assert [entry[:2] for entry in unpack(packed)] == [
+        ("out/b", b"\xff"),
+        ("out/deep/a b", b"text"),
+    ]
+    sandbox.run("touch out/b", timeout=60)
+    assert sandbox.download(["out"]) == packed
+    assert sandbox.download(["missing"]) == b""
+
+
+def test_what_a_turn_left_running_can_be_ended(sandbox):
+    sandbox.run("setsid sleep 7005 >/dev/null 2>&1 &", timeout=60)
+    eventually(lambda: sleepers("7005"), 20)
+    sandbox.end_processes()
+    eventually(lambda: not sleepers("7005"), 20)

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from evoshard.errors import TransientFault
-from evoshard.sandboxes.base import Spec
+from evoshard.sandboxes.base import SandboxSpec
 from evoshard.sandboxes.docker import LABEL, DockerProvider
 from tests.support import BASE_IMAGE, eventually, our_containers
 
@@ -11,7 +11,7 @@ pytestmark = pytest.mark.usefixtures("rebuilt")
 
 
 def spec(**changes):
-    return Spec(**{"image": BASE_IMAGE, "workdir": "/testbed"} | changes)
+    return SandboxSpec(**{"image": BASE_IMAGE, "workdir": "/testbed"} | changes)
 
 
 def test_a_container_is_labelled_limited_and_removed(engine):

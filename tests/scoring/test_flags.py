@@ -4,7 +4,7 @@ import pytest
 
 from evoshard.files.diffs import file_changes
 from evoshard.scoring.flags import flags_of
-from evoshard.scoring.verdict import Verdict
+from evoshard.suites.base import Verdict
 from evoshard.suites.load import load_suite
 from tests.support import (
     BROKEN,

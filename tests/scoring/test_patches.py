@@ -1,7 +1,7 @@
 import pytest
 
 from evoshard.errors import Fault
-from evoshard.sandboxes.base import Spec
+from evoshard.sandboxes.base import SandboxSpec
 from evoshard.scoring.patches import apply
 from tests.support import BASE_IMAGE, PROVIDERS, diff
 
@@ -18,7 +18,7 @@ COMMIT = "git -c user.name=t -c user.email= commit -qam t"
 @pytest.fixture
 def sandbox(kind):
     """A repository with an uncommitted edit and untracked folders, as some images have."""
-    with PROVIDERS[kind]().open(Spec(BASE_IMAGE, "/testbed", network=False)) as opened:
+    with PROVIDERS[kind]().open(SandboxSpec(BASE_IMAGE, "/testbed", network=False)) as opened:
         script = f"""cat >file; echo 1 >setup.cfg; git init -q; git add -A; {COMMIT}
             echo 2 >setup.cfg; mkdir build empty; echo 3 >build/made"""
         opened.chore("set up", script, stdin=LINES.encode())

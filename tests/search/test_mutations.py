@@ -17,8 +17,8 @@ from evoshard.search.proposal import Mutation, MutationSpace
 from evoshard.search.proposer import RandomProposer
 from evoshard.search.repair import idle
 from evoshard.workflows.canonical import behaviour
+from evoshard.workflows.graph import forks_with_competing_edits
 from evoshard.workflows.nodes import AgentNode, GateNode
-from evoshard.workflows.rivals import rival_forks
 from evoshard.workflows.validation import problems
 from evoshard.workflows.workflow import Workflow
 from tests.search.graphs import (
@@ -197,7 +197,7 @@ def test_violations_are_named():
 def test_forks_whose_branches_all_edit_can_be_ruled_out():
     def rivals(**constraints):
         made = children(SEED, only("parallelize"), **constraints)
-        return [fork for each in made for fork in rival_forks(each.workflow)]
+        return [fork for each in made for fork in forks_with_competing_edits(each.workflow)]
 
     assert rivals() and not rivals(rival_forks=False)
 

@@ -13,7 +13,7 @@ from evoshard.search.proposer import default_proposer
 from evoshard.studies.config import load_study
 from evoshard.studies.evaluator import Evaluator
 from evoshard.studies.models import StudyState
-from evoshard.studies.opening import Setup
+from evoshard.studies.opening import StudySetup
 from evoshard.studies.study import Study
 from evoshard.workflows.canonical import behaviour
 from evoshard.workflows.workflow import Workflow
@@ -82,7 +82,7 @@ evaluate = large_wins
 def on_disk(**settings):
     """A whole study through the library alone, with no Prefect."""
     SOLO.save(Path("solo.yaml"))
-    setup = Setup(load_study(None, SETTINGS | {"seed_workflow": "solo.yaml"} | settings))
+    setup = StudySetup(load_study(None, SETTINGS | {"seed_workflow": "solo.yaml"} | settings))
     with setup.working() as study:
         return setup.finish(study, study.complete())
 

@@ -6,7 +6,7 @@ import pytest
 from evoshard.errors import Refused, TransientFault
 from evoshard.search.models import Outcome
 from evoshard.search.proposal import Reply
-from evoshard.studies import buying
+from evoshard.studies import scheduler
 from evoshard.studies.budget import caps_from_text
 from evoshard.workflows.canonical import behaviour
 from tests.studies.scripted import HOLDOUT, in_memory, is_large, large_wins, notices
@@ -91,7 +91,7 @@ def test_a_cap_on_hours_leaves_time_for_the_audit(monkeypatch):
         return 60.0 * len(calls)
 
     calls = []
-    monkeypatch.setattr(buying, "time", type("Minutes", (), {"monotonic": clock}))
+    monkeypatch.setattr(scheduler, "time", type("Minutes", (), {"monotonic": clock}))
     study = in_memory(large_wins, budget={"hours": 3}, workers=1)
     calls = study.evaluator.calls
     result = study.complete()
@@ -109,7 +109,7 @@ def test_the_hours_of_a_batch_that_a_fault_broke_off_are_counted(monkeypatch):
 
     minutes = []
     clock = type("Minutes", (), {"monotonic": lambda: 60.0 * len(minutes)})
-    monkeypatch.setattr(buying, "time", clock)
+    monkeypatch.setattr(scheduler, "time", clock)
     study = in_memory(lambda workflow, *trial: once(behaviour(workflow), *trial), workers=1)
     study.seed()
     with pytest.raises(TransientFault):

@@ -13,7 +13,7 @@ from evoshard.search.models import Outcome
 from evoshard.search.proposal import Proposal
 from evoshard.studies.config import load_study
 from evoshard.studies.folder import StudyFolder
-from evoshard.studies.opening import Setup
+from evoshard.studies.opening import StudySetup
 from evoshard.workflows.canonical import behaviour
 from evoshard.workflows.workflow import Workflow
 from tests.studies import scripted
@@ -38,7 +38,7 @@ def test_the_files_agree_with_each_other_and_with_the_calls(use):
         (row["behaviour"], row["instance_id"], row["repeat"]) for row in trials
     )
     stored = json.loads(Path("study/result.json").read_text())
-    assert stored["rollouts_spent"] == len(trials) and stored["format_version"] == 1
+    assert stored["rollouts_spent"] == len(trials) and stored["format_version"] == 2
     audited = [r for r in trials if r["split"] == "holdout" and r["behaviour"] == result.champion]
     assert sum(row["score"] for row in audited) / len(HOLDOUT) == stored["holdout_score"]
     assert Path("study", audited[0]["path"], "outcome.json").exists()
@@ -242,7 +242,7 @@ def test_a_file_brings_its_own_paths_and_modules_and_flags_win_over_it(project):
         "budget: {rollouts: 9, hours: 1}\npopulation: 9\nevaluator: own_parts:score\n"
         "subset: own_parts:last\nproposer: own_parts:blind\n",
     )
-    setup = Setup(load_study(study, {"out": "study", "population": 3, "budget": "40"}))
+    setup = StudySetup(load_study(study, {"out": "study", "population": 3, "budget": "40"}))
     assert setup.config.training_instances == tuple("cdefghij")
     assert setup.config.budget.caps == {"rollouts": 40, "hours": 1}
     assert "cannot detect any gain" in setup.notices[0]
@@ -265,7 +265,7 @@ def test_a_holdout_fraction_splits_the_tasks_by_the_random_seed():
     def split(seed):
         settings = {"tasks": "demo", "holdout_fraction": 0.25, "random_seed": seed, "budget": 100}
         evaluator = {"evaluator": scripted.SETTINGS["evaluator"], "out": f"study-{seed}"}
-        config = Setup(load_study(None, settings | evaluator)).config
+        config = StudySetup(load_study(None, settings | evaluator)).config
         return set(config.training_instances), set(config.holdout_instances)
 
     training, holdout = split(0)

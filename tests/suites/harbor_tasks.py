@@ -1,12 +1,9 @@
 """Harbor task folders for tests."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from evoshard.runs.config import RunConfig
-from evoshard.runs.opening import open_run
-from tests.support import BASE_IMAGE, records, write
+from tests.support import BASE_IMAGE, records, run_plainly, write
 
 TXT, JSON = "/logs/verifier/reward.txt", "/logs/verifier/reward.json"
 
@@ -45,15 +42,7 @@ OBEYING = 'cmd:bash "$EVOSHARD_STATEMENT"'
 
 def run_at_once(agent=OBEYING, out="out", **settings):
     """The records of `tasks` by id, each with its log. No Prefect, and all trials side by side."""
-    run = open_run(RunConfig(tasks="tasks", agent=agent, out=out, **settings))
-
-    def attempt(trial):
-        run.trials.roll_out(trial)
-        run.trials.score(trial)
-
-    with run.working(), ThreadPoolExecutor(8) as pool:
-        list(pool.map(attempt, run.pending(run.shards[0])))
-        run.finish()
+    run_plainly(**{"tasks": "tasks", "agent": agent, "out": out, "workers": 8} | settings)
     rows = {row["instance_id"]: row for row in records(out)}
     for row in rows.values():
         row["log"] = Path(out, row["log_path"]).read_text() if row["log_path"] else ""

@@ -4,7 +4,7 @@ from io import BytesIO
 
 import pytest
 
-from evoshard import Refused
+from evoshard import Refused, WorkRemains
 from evoshard.errors import Fault
 from evoshard.suites.load import load_suite
 from tests.support import BASE_IMAGE, BROKEN, FIX, records, run_plainly, statuses, write
@@ -74,7 +74,7 @@ def test_code_may_come_in_an_image(project, rebuilt, engine):
         assert statuses("o") == {"a": "resolved"}
         with pytest.raises(Refused, match="Use --sandbox docker"):
             run_plainly(tasks=tasks, agent="gold", out="local", sandbox="local")
-        with pytest.raises(Fault, match="/testbed is empty"):
+        with pytest.raises(WorkRemains, match="/testbed is empty"):
             run_plainly(tasks=project.tasks(repo=None, image=image.id), agent="gold", out="lost")
     finally:
         image.remove(force=True)

@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 import evoshard
 from evoshard import Refused
 from evoshard.sandboxes.base import Completed
+from evoshard.sandboxes.container import DockerSandbox
 from evoshard.suites.featurebench import logs
 from evoshard.suites.featurebench.gold import gold_patch
+from evoshard.suites.featurebench.task import FeatureBench
 from evoshard.suites.load import load_suite
 from tests.suites import featurebench_tasks
 from tests.suites.featurebench_tasks import git_diff, run
@@ -88,7 +90,10 @@ def test_settings_shape_the_command_and_the_container():
         "custom_docker_args": ["-e A=b=c", "-ee D=$A", "-e https_proxy=x", "-v /a:/b"],
     }
     task = instance(docker_specs=specs, use_uv=True, test_cmd="pytest", timeout_one=5)
-    assert (task.shm_bytes, task.obstacle("docker")) == (2 << 30, None)
+    assert (task.settings.shm_bytes, FeatureBench("", []).obstacle(task, DockerSandbox)) == (
+        2 << 30,
+        None,
+    )
     assert (task.settings.variables, task.settings.exports) == ({"A": "b=c"}, "export D=$A\n")
     assert task.settings.test_command("a/b") == "uv run pytest --timeout=5"
     unlimited = instance(timeout_one=-1, docker_specs=None).settings

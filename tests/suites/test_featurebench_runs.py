@@ -1,6 +1,6 @@
 """FeatureBench's tasks in Docker. benchmarks/featurebench.py compares with its own harness."""
 
-import dataclasses
+import functools
 import json
 from pathlib import Path
 
@@ -8,10 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import evoshard
-from evoshard.agents.workspace import open_workspace
-from evoshard.errors import Fault
-from evoshard.sandboxes.base import Spec
+from evoshard import WorkRemains
+from evoshard.agents.workspace import GitWorkspace
+from evoshard.sandboxes.base import SandboxSpec
 from evoshard.sandboxes.docker import DockerProvider
+from evoshard.suites.featurebench.task import FeatureBench
 from evoshard.suites.load import load_suite
 from tests.suites.featurebench_tasks import SETUP, Ledger, git_diff
 from tests.support import (
@@ -106,7 +107,7 @@ def test_a_hang_after_the_hidden_tests_keeps_their_pass_rate(ledger, limits, sta
 def test_a_row_that_does_not_fit_its_image_is_our_fault_and_no_pass(ledger, level, column, cause):
     row = ledger.level_1("division") if level == 1 else ledger.level_2()
     row[column] = row[column].replace("\n-", "\n-stale").replace("-stale--", "---")
-    with pytest.raises(Fault, match=cause):
+    with pytest.raises(WorkRemains, match=cause):
         run_plainly(tasks=write_lines("t.jsonl", [row]), agent="noop", out="o")
     assert not list(Path("cache").rglob("*.json"))
 
@@ -129,11 +130,14 @@ def test_the_agent_finds_the_feature_nowhere(ledger, level):
         git cat-file --batch-all-objects --batch | grep -aF "$FIX"
         find {places} -name 'book*.pyc' -o -name 'test_feature*' -o -name my_repo
     """
-    provider, spec = DockerProvider(), Spec(ledger.image, "/testbed", owner="test")
+    provider, spec = DockerProvider(), SandboxSpec(ledger.image, "/testbed", owner="test")
     with provider.open(spec) as untouched:
         assert untouched.run(search, timeout=60, env={"FIX": fix}).text.count("\n") >= 10
-    spec = dataclasses.replace(spec, shm_bytes=instance.shm_bytes)
-    with open_workspace(provider, spec, instance) as workspace:
+    suite = FeatureBench("", [])
+    with provider.open(suite.sandbox_spec(instance, spec)) as sandbox:
+        workspace = GitWorkspace(
+            sandbox, provider, functools.partial(suite.prepare_for_agent, instance)
+        )
         assert workspace.sandbox.run(search, timeout=60, env={"FIX": fix}).text == ""
         look = "git rev-list --count --all; echo $PIP_NO_BUILD_ISOLATION $PIP_NO_INDEX; "
         look += "df -m --output=size /dev/shm | tail -1; git status -s; ls"

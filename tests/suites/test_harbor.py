@@ -158,7 +158,7 @@ def test_a_variable_of_the_host_passes_only_if_it_is_allowed(monkeypatch):
         opened()
     monkeypatch.setenv("EVOSHARD_TASK_ENV", "OTHER, JUDGE")
     run = opened()
-    env = run.bench.spec(task(), "").setup.env
+    env = run.runtime.spec(task(), "").setup.env
     assert env == {"KEY": "the-judges-key", "LEVEL": "low", "B": "$X"}
     assert "your LEVEL is not passed on" in run.notices[0]
 
@@ -169,8 +169,8 @@ def test_a_variable_of_the_host_passes_only_if_it_is_allowed(monkeypatch):
 )
 def test_a_tasks_own_time_limits_hold_and_flags_cap_them(flags, limits):
     write_task("a", agent={"timeout_sec": 7200})
-    bench = opened(**flags).bench
-    assert (bench.limit("agent_timeout", task()), bench.limit("timeout", task())) == limits
+    runtime = opened(**flags).runtime
+    assert (runtime.limit("agent_timeout", task()), runtime.limit("timeout", task())) == limits
 
 
 @pytest.mark.parametrize(

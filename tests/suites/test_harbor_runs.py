@@ -10,7 +10,7 @@ import evoshard
 from evoshard import Refused, WorkRemains
 from evoshard.runs.config import RunConfig
 from evoshard.runs.opening import open_run, stored_config
-from evoshard.sandboxes.building import BUILT
+from evoshard.sandboxes.base import Recipe
 from evoshard.suites.load import load_suite
 from tests.suites.harbor_tasks import JSON, TXT, rewarding, run_at_once, write_task
 from tests.support import BASE_IMAGE, BROKEN, FIXING, our_containers, records, write_yaml
@@ -69,7 +69,7 @@ def test_the_container_is_as_the_task_and_its_image_say(building, monkeypatch):
     lines = rows["built"]["log"].splitlines()
     assert lines[:3] == ["daemon /new 1 [JUDGE] ", "/tmp/booted", "nobody /new 2 [JUDGE] verifier"]
     assert {str(64 << 20), "50000"} <= set(rows["built"]["log"].split())
-    assert rows["built"]["image"].startswith(BUILT)
+    assert rows["built"]["image"].startswith(Recipe.PREFIX)
     assert not [f for f in Path("out").rglob("*.*") if b"judge-0123" in f.read_bytes()]
     assert not list(Path("cache").glob("verdicts*/*/*.json"))
 

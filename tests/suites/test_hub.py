@@ -10,14 +10,14 @@ import pytest
 
 import evoshard
 from evoshard import Refused
-from evoshard.runs import stations
 from evoshard.runs.config import RunConfig
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.opening import open_run, stored_config
 from evoshard.studies.config import StudyConfig
-from evoshard.studies.opening import Setup
+from evoshard.studies.opening import StudySetup
 from evoshard.suites import hub as hub_module
 from evoshard.suites.load import is_path, load_suite
+from evoshard.trial.runtime import Runtime
 from tests.suites.featurebench_tasks import row as feature_row
 from tests.suites.hub_server import HubServer
 from tests.support import run_plainly, start, write
@@ -125,16 +125,15 @@ def test_a_run_stays_at_its_commit_when_the_branch_moves(hub, engine):
     commit = hub.push(VERIFIED, {"test": rows()})
     half = {"tasks": "verified", "agent": "empty", "shards": 2}
     run = open_run(RunConfig(**half, only_shard=0, out="first"))
-    charter = pickle.loads(pickle.dumps(stations.Charter.of(run.bench, "token")))
+    sent = pickle.loads(pickle.dumps(run.runtime.config))
     hub.push(VERIFIED, {"test": rows("new")})
     shutil.rmtree("cache")  # As on another machine.
 
-    assert stations.set_up(charter) is None
-    assert statement(stations._stations["token"].bench.suite) == "old"
-    stations.close("token", [])
+    assert statement(Runtime.of(sent).suite) == "old"
+    Runtime.close(sent.id)
     run_plainly(**half, only_shard=0, out="first")
     retried = open_run(stored_config(RunFolder(Path("first")), {}), retry=True)
-    assert (statement(retried.bench.suite), retried.bench.suite.revision) == ("old", commit)
+    assert (statement(retried.runtime.suite), retried.runtime.suite.revision) == ("old", commit)
 
     hub.push(VERIFIED, {"test": rows()}, "same-rows")
     other = half | {"tasks": "verified@same-rows"}
@@ -148,9 +147,9 @@ def test_a_run_stays_at_its_commit_when_the_branch_moves(hub, engine):
 def test_a_study_stays_at_its_commit_when_the_branch_moves(hub, engine):
     commit = hub.push(VERIFIED, {"test": rows()})
     config = StudyConfig(tasks="verified", model="cmd:true", budget={"rollouts": 400}, out="study")
-    Setup(config)
+    StudySetup(config)
     hub.push(VERIFIED, {"test": rows("new")})
-    suite = Setup(config).bench.suite
+    suite = StudySetup(config).runtime.suite
     assert (statement(suite), suite.revision) == ("old", commit)
 
 

@@ -33,7 +33,7 @@ def verified(shared):
 def test_both_real_tables_can_be_scored(shared, verified):
     multilingual = load_suite(str(shared / "multilingual.parquet"))
     for suite, size in ((verified, 500), (multilingual, 300)):
-        assert [each.obstacle("docker") for each in suite.select(None)] == [None] * size
+        assert [each.flaw() for each in suite.select(None)] == [None] * size
 
 
 # A passing test in the words of each runner that takes a line or two for it.
