@@ -15,10 +15,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from evoshard.comparing.judging import judge
-from evoshard.comparing.permutation import Pair
-from evoshard.comparing.power import MOST_REPEATS, needed
-from evoshard.runs.rates import Score, interval
+from evoshard.stats.paired import Pair, judge
+from evoshard.stats.power import MOST_REPEATS, needed
+from evoshard.stats.rates import Score, interval
 
 # Tasks, and the repeats of the base and of the new run.
 DESIGNS = [(10, 1, 1), (30, 1, 1), (100, 1, 1), (500, 1, 1), (30, 5, 5), (100, 3, 3), (30, 10, 1)]

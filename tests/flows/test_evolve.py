@@ -59,7 +59,7 @@ def test_a_study_killed_in_a_batch_resumes_and_ends_as_an_unbroken_one(cli, monk
     monkeypatch.setenv("CALLS", "unbroken.log")
     unbroken = cli(*flags, "--out", "unbroken")
     assert unbroken.code == 0
-    assert "With 14 holdout tasks it can detect a true gain of about 48 points" in unbroken.err
+    assert "With 14 holdout tasks it can detect a true gain of about 59 points" in unbroken.err
     assert "generation 0: best" in unbroken.err and "32 of 140 rollouts" in unbroken.err
     assert "Verdict: improved" in unbroken.out and "model: small -> large" in unbroken.out
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binom, binomtest
 
 from evoshard.runs.folder import RunFolder
-from evoshard.runs.rates import Score, interval, pass_at_k, pass_hat_k
+from evoshard.stats.rates import Score, interval, pass_at_k, pass_hat_k
 from tests.comparing.stored import stored
 
 

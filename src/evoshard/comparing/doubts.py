@@ -3,13 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from evoshard.comparing.judging import judge
-from evoshard.comparing.permutation import Pair
 from evoshard.comparing.results import InstanceResult, Results
 from evoshard.errors import counted, listing
 from evoshard.runs.manifest import facts, unknowns
-from evoshard.runs.paired import Conclusion
-from evoshard.runs.rates import Score
+from evoshard.stats.paired import Conclusion, Pair, judge
+from evoshard.stats.rates import Score
 
 _MAY_DIFFER = ("agent", "agent configuration", "--repeats")
 _NAMES = {"configuration": "limits", "harness version": "grader", "image digests": "images"}

@@ -6,13 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from evoshard.comparing import doubts, power, wording
-from evoshard.comparing.judging import judge
+from evoshard.comparing import doubts, wording
 from evoshard.comparing.models import Comparison, Flip, RepoChange, Side
-from evoshard.comparing.permutation import Pair
 from evoshard.comparing.results import Results
 from evoshard.errors import Refused, listing
-from evoshard.runs.rates import interval
+from evoshard.stats import power
+from evoshard.stats.paired import Pair, judge
+from evoshard.stats.rates import interval
 
 
 def compare_folders(base: Path, new: Path) -> Comparison:

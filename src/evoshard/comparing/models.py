@@ -5,7 +5,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from evoshard.files.stored import Stored
-from evoshard.runs.paired import Conclusion
+from evoshard.stats.paired import Conclusion
+from evoshard.stats.power import Needed
 
 
 class _Part(BaseModel):
@@ -56,19 +57,6 @@ class RepoChange(_Part):
     lost: int
     base_rate: float
     new_rate: float
-
-
-class Needed(_Part):
-    """Two ways to a likely verdict, if the true difference is the one that was seen."""
-
-    tasks: int
-    """Paired instances in all, with the repeats as they are."""
-    more_trials: int
-    """What the added instances take, over both runs."""
-    repeats: int | None
-    """Or this many repeats of the same instances in each run; None if no number is enough."""
-    noise_measured: bool
-    """Whether both runs have repeats. If not, `repeats` is the best case."""
 
 
 class Comparison(Stored):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from evoshard.errors import Refused
 from evoshard.runs.folder import RunFolder
-from evoshard.runs.rates import Score
 from evoshard.runs.summary import credit, lacks_credit
+from evoshard.stats.rates import Score
 from evoshard.trial.records import values
 
 _COLUMNS = ("instance_id", "repo", "status", "reward", "flags", "cost_usd", "image", "image_digest")

@@ -1,10 +1,10 @@
 """A comparison in plain words, the same in the terminal, the report and the Prefect page."""
 
-from evoshard.comparing.judging import Judgement
-from evoshard.comparing.models import Comparison, Needed, Side
-from evoshard.comparing.power import FEWEST_TASKS, MOST_REPEATS
+from evoshard.comparing.models import Comparison, Side
 from evoshard.errors import counted
 from evoshard.runs.wording import dollars
+from evoshard.stats.paired import FEWEST_TASKS, Judgement
+from evoshard.stats.power import MOST_REPEATS, Needed
 
 _OPENINGS = {
     "improved": "The new run is better",

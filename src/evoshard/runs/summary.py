@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from evoshard.files.stored import Stored
 from evoshard.runs.manifest import Manifest
-from evoshard.runs.rates import Score, interval, pass_at_k, pass_hat_k
+from evoshard.stats.rates import Score, interval, pass_at_k, pass_hat_k
 from evoshard.suites.base import Status
 from evoshard.trial.records import STATUSES, Record, Trial, to_batches, values
 

@@ -6,9 +6,9 @@ from pydantic import ConfigDict, Field
 
 from evoshard.files.settings import StrictModel
 from evoshard.files.stored import Stored
-from evoshard.runs.paired import Conclusion
 from evoshard.search.models import Evaluation, SearchState
 from evoshard.search.proposal import Mutation
+from evoshard.stats.paired import Conclusion
 from evoshard.studies.budget import Budget, Ledger
 from evoshard.suites.base import Source
 

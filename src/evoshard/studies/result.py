@@ -4,17 +4,20 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
-from evoshard.search.audit import audit, detectable_gain, is_overfit
 from evoshard.search.engine import Search
 from evoshard.search.history import mean
 from evoshard.search.models import Evaluation
 from evoshard.search.selection import pareto_front
+from evoshard.stats.paired import judge_differences
+from evoshard.stats.power import detectable_gain
 from evoshard.studies.config import StudyConfig
 from evoshard.studies.models import FrontMember, StudyResult, StudyState
 
+OVERFIT = 0.15
+
 
 def conclude(config: StudyConfig, state: StudyState, search: Search) -> StudyResult:
-    """Only the instances on which both sides have all their repeats are counted."""
+    """Judge champion against seed, on the holdout tasks on which both have all their repeats."""
     assert state.stop_reason
     line = [search.champion.individual]
     while line[0].parent:
@@ -28,8 +31,12 @@ def conclude(config: StudyConfig, state: StudyState, search: Search) -> StudyRes
     )
     train = search.strategy.training_score(search.history.numbers[champion])
     ledger = state.ledger
+    differences = [round(a - b, 12) for a, b in zip(new, old, strict=True)]
     return StudyResult(
-        **dict(audit([a - b for a, b in zip(new, old, strict=True)])),
+        **judge_differences(differences)._asdict(),
+        pairs=len(paired),
+        gained=sum(each > 0 for each in differences),
+        lost=sum(each < 0 for each in differences),
         train_score=train,
         seed_train_score=search.strategy.training_score(0),
         holdout_score=known(mean(new)),
@@ -59,6 +66,11 @@ def conclude(config: StudyConfig, state: StudyState, search: Search) -> StudyRes
             for each in pareto_front(search.strategy.standings)
         ),
     )
+
+
+def is_overfit(train: float, holdout: float) -> bool:
+    """This fires by chance on small sets, so it is reported and decides nothing."""
+    return train > 0 and (train - holdout) / train > OVERFIT + 1e-12
 
 
 def known(value: float) -> float | None:

@@ -3,7 +3,8 @@
 import random
 
 from evoshard.errors import Refused, counted
-from evoshard.search.audit import detectable_gain
+from evoshard.stats.paired import FEWEST_TASKS
+from evoshard.stats.power import detectable_gain
 from evoshard.studies.config import SPLITS, StudyConfig
 from evoshard.suites.base import Suite
 
@@ -61,4 +62,7 @@ def power_statement(config: StudyConfig) -> str:
             f"{reserved} can detect a true gain of about {100 * gain:.0f} points or more "
             "(80% power). A smaller one will likely read as inconclusive."
         )
-    return f"{reserved} cannot detect any gain, and will be inconclusive. Hold out 5 or more."
+    return (
+        f"{reserved} cannot detect any gain, and will be inconclusive. "
+        f"Hold out {FEWEST_TASKS} or more."
+    )

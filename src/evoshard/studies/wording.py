@@ -1,6 +1,6 @@
 """A study's ending in words, the same in the terminal and in its report."""
 
-from evoshard.runs.paired import Conclusion
+from evoshard.stats.paired import Conclusion
 from evoshard.studies.models import StopReason
 
 STOPS: dict[StopReason, str] = {

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 from collections import Counter
 
 import numpy as np
@@ -10,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from evoshard.comparing import permutation
-from evoshard.comparing.judging import judge
-from evoshard.comparing.permutation import Pair, p_value
-from evoshard.comparing.power import needed
-from evoshard.runs.rates import Score
+from evoshard.stats import paired
+from evoshard.stats.paired import Pair, judge, judge_differences
+from evoshard.stats.power import detectable_gain, needed
+from evoshard.stats.rates import Score
+from evoshard.studies.result import is_overfit
 
 
 def pairs(counts, base=1, new=1):
@@ -23,6 +24,10 @@ def pairs(counts, base=1, new=1):
 
 def single(gained, lost, tied):
     return pairs({(0, 1): gained, (1, 0): lost, (1, 1): tied})
+
+
+def p_value(alike):
+    return judge(alike).p_value
 
 
 SCORES = st.integers(1, 5).flatmap(lambda n: st.builds(Score, st.integers(0, n), st.just(n)))
@@ -72,7 +77,7 @@ def test_false_alarms_over_all_outcomes_are_within_the_level(base, new, chance):
 def test_sampling_is_seeded_and_close_to_the_exact_value(monkeypatch):
     uneven = pairs({(0, 2): 9, (3, 0): 4, (1, 1): 20, (2, 1): 12, (1, 2): 1}, 3, 2)
     exact = p_value(uneven)
-    monkeypatch.setattr(permutation, "_MOST_WORK", 0)
+    monkeypatch.setattr(paired, "_MOST_WORK", 0)
     assert p_value(uneven) == p_value(dict(reversed(uneven.items())))
     assert exact != p_value(uneven) == pytest.approx(exact, abs=0.005)
 
@@ -120,3 +125,49 @@ def test_advice_always_asks_for_more(alike):
     if more := needed(alike):
         assert more.tasks > sum(alike.values()) and more.more_trials >= 2
         assert (more.repeats or math.inf) > min(score.trials for pair in alike for score in pair)
+
+
+def test_seven_gains_and_one_loss_are_inconclusive_to_compare_and_to_the_audit():
+    found = judge_differences([1.0] * 7 + [-1.0] + [0.0] * 28)
+    assert found == judge(single(7, 1, 28))
+    assert (found.verdict, found.p_value) == ("inconclusive", pytest.approx(18 / 256))
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=40))
+def test_averaged_repeats_are_judged_as_their_counts_are(passes):
+    averaged = judge_differences(new / 3 - base / 3 for base, new in passes)
+    assert averaged == judge(pairs(Counter(passes), 3, 3))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_graded_scores_get_the_paired_permutation_test(seed):
+    differences = np.random.default_rng(seed).uniform(-0.3, 0.6, 11)
+    expected = stats.permutation_test(
+        (differences,), np.sum, permutation_type="samples", n_resamples=np.inf
+    )
+    found, mirrored = judge_differences(differences), judge_differences(-differences)
+    assert found.p_value == mirrored.p_value == pytest.approx(expected.pvalue, abs=0.005)
+    assert found.interval == pytest.approx([-end for end in reversed(mirrored.interval)])
+
+
+def test_a_small_gain_on_every_task_is_shown_and_no_task_shows_nothing():
+    assert judge_differences(0.02 + n / 1000 for n in range(12)).verdict == "improved"
+    assert judge_differences([0.1 + 0.2 - 0.3] * 12).verdict == "inconclusive"
+    assert judge_differences([]) == (0, (-1, 1), 1, "inconclusive")
+
+
+@pytest.mark.parametrize("tasks", [12, 36, 172])
+def test_the_stated_gain_is_detected_4_times_in_5_and_the_interval_covers_it(tasks):
+    gain, rng = detectable_gain(tasks), random.Random(0)
+    lost = max(0, (0.23 - gain) / 2)
+    chances = [lost + gain, lost, 1 - gain - 2 * lost]
+    draws = (Counter(rng.choices([1, -1, 0], chances, k=tasks)) for _ in range(400))
+    found = [judge(single(each[1], each[-1], each[0])) for each in draws]
+    assert 0.77 < np.mean([each.verdict == "improved" for each in found]) < 0.97
+    assert np.mean([each.interval[0] <= gain <= each.interval[1] for each in found]) > 0.92
+    assert (detectable_gain(5), detectable_gain(6)) == (None, 1)
+
+
+def test_overfit_is_a_fall_of_more_than_15_percent_of_the_training_score():
+    cases = [(0.8, 0.67), (0.8, 0.68), (0.5, 0.6), (0, 0)]
+    assert [is_overfit(*each) for each in cases] == [True, False, False, False]

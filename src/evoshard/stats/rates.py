@@ -1,4 +1,4 @@
-"""What the repeated outcomes of instances say about an agent."""
+"""One run's resolve rate with its interval, pass@k and pass^k."""
 
 import math
 import statistics
@@ -12,7 +12,7 @@ _KS = (*range(1, 11), 16, 20, 25, 32, 50, 64, 100, 128, 200, 256, 500, 1000)
 
 
 class Score(NamedTuple):
-    """The outcome of one instance."""
+    """The passes and trials of one instance."""
 
     resolved: int
     trials: int
