@@ -3,10 +3,14 @@ from itertools import combinations
 
 import pytest
 
-from evoshard.search.distance import SMALLEST_EDIT, Novelty, distance, diversity
-from evoshard.search.features import complexity, features
+from evoshard.search import measures
+from evoshard.search.measures import SMALLEST_EDIT, complexity, diversity, features, shape
 from evoshard.workflows.roles import PROMPTS
 from tests.search.graphs import SEED, SOLO, TANGLE, agent, children, edited, lineage, only, workflow
+
+
+def distance(one, other):
+    return measures.distance(shape(one), shape(other))
 
 
 def test_features_are_depth_fork_degree_agents_and_gates():
@@ -32,18 +36,14 @@ def test_distance_is_the_same_both_ways_round():
         assert distance(one, other) == distance(other, one) >= distance(one, one) == 0
 
 
-def test_novelty_passes_every_change_of_a_prompt_or_parameter():
-    novelty = Novelty([SEED])
-    assert all(novelty.admits(c.workflow) for c in children(SEED, only("parameter"), 100))
+def test_every_change_of_a_prompt_or_parameter_is_a_new_shape():
+    assert all(shape(c.workflow) != shape(SEED) for c in children(SEED, only("parameter"), 100))
 
 
-def test_novelty_drops_duplicates_and_what_it_was_given():
-    novelty, new = Novelty([SOLO]), edited(SOLO, "build", max_steps=5)
+def test_other_names_and_spacing_are_the_same_shape():
     spaced = PROMPTS["builder"].replace(". ", ".\n")
-    assert not novelty.admits(workflow({"other": agent("builder", prompt_template=spaced)}))
-    assert novelty.admits(new)
-    novelty.add(new)
-    assert not novelty.admits(new)
+    assert shape(workflow({"other": agent("builder", prompt_template=spaced)})) == shape(SOLO)
+    assert shape(edited(SOLO, "build", max_steps=5)) != shape(SOLO)
 
 
 def test_diversity_runs_from_clones_to_strangers():

@@ -11,7 +11,7 @@ from evoshard.errors import Refused
 from evoshard.files.settings import validated
 from evoshard.search.constraints import Constraints
 from evoshard.search.designs import designs
-from evoshard.search.features import features
+from evoshard.search.measures import features
 from evoshard.search.mutations.draft import Draft
 from evoshard.search.proposal import Mutation, MutationSpace
 from evoshard.search.proposer import RandomProposer

@@ -5,10 +5,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from evoshard.search.features import Features
-from evoshard.search.fitness import fitness
+from evoshard.search.measures import Features
 from evoshard.search.selection import Standing, archive, pareto_front, survivors, tournament
 from evoshard.search.settings import Weights
+from evoshard.search.strategy import fitness
 from evoshard.search.subsets import informative
 
 NAN = math.nan

@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from evoshard.comparing import doubts, wording
+from evoshard.comparing import wording
 from evoshard.comparing.models import Comparison, Flip, RepoChange, Side
 from evoshard.comparing.results import Results
+from evoshard.comparing.warnings import notes, warnings
 from evoshard.errors import Refused, listing
 from evoshard.stats import power
 from evoshard.stats.paired import Pair, judge
@@ -70,8 +71,8 @@ def _compared(base: Results, new: Results) -> Comparison:
         partial_credit=any(each.reward != each.resolved for each in results),
         needed=needed,
         advice=wording.advice(needed, len(ids), suite_size) if is_open else None,
-        warnings=tuple(doubts.warnings(base, new, ids, judgement.verdict)),
-        notes=tuple(doubts.notes(base, new, ids)),
+        warnings=tuple(warnings(base, new, ids, judgement.verdict)),
+        notes=tuple(notes(base, new, ids)),
         base=before,
         new=after,
         by_repo=_by_repo(pairs, repos),

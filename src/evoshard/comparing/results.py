@@ -37,7 +37,7 @@ class InstanceResult:
 
 
 class Results:
-    """Of a run, a merge or an import, finished or not. Raises Refused if it has none."""
+    """The results of a run, a merge or an import, finished or not. Refused if there are none."""
 
     def __init__(self, path: Path) -> None:
         folder = RunFolder(path)

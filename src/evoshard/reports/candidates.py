@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from evoshard.files.stored import Damaged
-from evoshard.search.features import Features, features
 from evoshard.search.history import mean
+from evoshard.search.measures import Features, features
 from evoshard.search.models import Individual, SearchState
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.result import known

@@ -157,7 +157,7 @@ def _build(draft: Draft, plan: list[Step], models: Sequence[str], rng: random.Ra
     for name, each in draft.nodes.items():
         loops = isinstance(each, GateNode) and (name in added or _lost_its_loop(draft, name, kept))
         if loops and (starts := loop_starts(draft, name)):
-            draft.ways[name, "reloop"] = starts[0]
+            draft.edges[name, "reloop"] = starts[0]
     repair.repair(draft)
     return draft.finish()
 

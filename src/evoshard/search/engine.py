@@ -4,12 +4,11 @@ import functools
 import random
 from collections.abc import Callable, Sequence
 
-from evoshard.search.classic import Classic
 from evoshard.search.constraints import Constraints
 from evoshard.search.designs import designs
-from evoshard.search.distance import Novelty, diversity
 from evoshard.search.history import Candidate, History, mean
 from evoshard.search.joint import Joint
+from evoshard.search.measures import diversity, shape
 from evoshard.search.models import (
     Evaluation,
     GenerationSummary,
@@ -22,7 +21,7 @@ from evoshard.search.models import (
 from evoshard.search.proposal import Evidence, Failure, Mutation, MutationSpace, Proposal, Proposer
 from evoshard.search.selection import Standing, archive, pareto_front, ranked, survivors, tournament
 from evoshard.search.settings import SearchSettings
-from evoshard.search.strategy import Strategy
+from evoshard.search.strategy import Classic, Strategy
 from evoshard.search.subsets import SUBSETS, Subset
 from evoshard.workflows.canonical import behaviour
 from evoshard.workflows.validation import problems
@@ -32,9 +31,10 @@ _TRIES_OF_ONE_PARENT, _MOST_TRIES = 5, 30
 
 
 class Search:
-    """Everything that it does follows from its settings and its `state`, which it changes in place.
+    """An evolutionary search: `ask` for trials, run them, `tell` the results, then `breed`.
 
-    A search made from a saved state goes on just as the first would have.
+    It is deterministic given its settings and its `state`, which it changes in place. A search
+    made from a saved state therefore goes on just as the first would have.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class Search:
         else:
             subset = subset or SUBSETS[settings.subset or "informative"]
             self.strategy = Joint(settings, self.history, subset, state.at_once)
-        self._novelty = Novelty(each.workflow for each in state.individuals)
+        self._shapes = {shape(each.workflow) for each in state.individuals}
         for individual in state.individuals:
             self.history.add(individual)
         for step, batch in enumerate(state.batches):
@@ -92,8 +92,8 @@ class Search:
     def breed(self, proposer: Proposer, failure: Callable[[Evaluation], Failure]) -> Proposal:
         """Make one try at a child of the first parent. If the proposer raises, nothing has changed.
 
-        A parent that gives only duplicates hands its turn to a winner among the archive's elites
-        and the population, and in the end the turn is dropped.
+        A parent that gives only duplicates is replaced by a tournament winner. If that does not
+        help either, the child is given up.
         """
         state = self.state
         parent = self.candidate(state.parents[0])
@@ -196,11 +196,11 @@ class Search:
         parent: str | None = None,
         mutations: tuple[Mutation, ...] = (),
     ) -> bool:
-        """A proposer may be the user's, so its word that a child is allowed is not taken."""
+        """Add a candidate if it is valid and new. A user's proposer may not have checked that."""
         if problems(workflow) or self._constraints.violations(workflow, self.seed):
             return False
         key = behaviour(workflow)
-        if key in self.history.numbers or not self._novelty.admits(workflow):
+        if key in self.history.numbers or shape(workflow) in self._shapes:
             self.state.duplicates += 1
             return False
         individual = Individual(
@@ -211,7 +211,7 @@ class Search:
             parent=parent,
             mutations=mutations,
         )
-        self._novelty.add(workflow)
+        self._shapes.add(shape(workflow))
         self.history.add(individual)
         self.state.individuals.append(individual)
         return True

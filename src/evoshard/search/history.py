@@ -1,11 +1,11 @@
-"""Every candidate and every training result, by number."""
+"""The candidates of a search and their training results. Both are numbered from 0."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from evoshard.search.features import Features, complexity, features
+from evoshard.search.measures import Features, complexity, features
 from evoshard.search.models import Evaluation, Individual, Request
 
 
@@ -30,7 +30,7 @@ class Candidate:
 
 
 class History:
-    """The cache of fitness: results are kept by behaviour, instance and repeat, never summed up."""
+    """Keeps each result by candidate, instance and repeat, so that no trial is run twice."""
 
     def __init__(self, training: Sequence[str]) -> None:
         self.training = training

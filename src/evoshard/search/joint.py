@@ -1,7 +1,7 @@
-"""The default strategy: rate all candidates in one model, and spend where a decision is close.
+"""The default strategy: Bayesian optimisation by expected improvement, on a Rasch model.
 
-Each step weighs the challengers by their expected improvement on the leader. A child that is not
-yet born has one too, so children are made just when the old ones are no longer worth a look.
+Each step runs the challenger with the highest expected improvement on the leader. A new child has
+one too, from its prior, so children are made when no existing challenger promises more.
 """
 
 import math
@@ -9,10 +9,9 @@ import random
 
 import numpy as np
 
-from evoshard.search.estimator import DRIFT, SPREAD, Estimator
 from evoshard.search.history import History
 from evoshard.search.models import Request
-from evoshard.search.ratings import Floats
+from evoshard.search.rasch import DRIFT, SPREAD, Estimator, Floats
 from evoshard.search.settings import SearchSettings
 from evoshard.search.strategy import Strategy, Told
 from evoshard.search.subsets import Subset
@@ -30,7 +29,7 @@ def _improvement(mean: Floats, variance: Floats) -> Floats:
     return improvement
 
 
-_UNBORN = float(_improvement(np.array(DRIFT), np.array(SPREAD**2)))
+_OF_NEW_CHILD = float(_improvement(np.array(DRIFT), np.array(SPREAD**2)))
 
 
 class Joint(Strategy):
@@ -42,8 +41,10 @@ class Joint(Strategy):
         self._score = Estimator(len(history.training))
         self._hygiene = Estimator(len(history.training))
         self._leader = 0
-        self._promise: Floats = np.zeros(0)
+        self._expected: Floats = np.zeros(0)
+        """By candidate, its expected improvement on the leader."""
         self._left: Floats = np.zeros(0)
+        """By candidate, the weight that a further trial would have; repeats count for less."""
 
     def requests(self, rng: random.Random) -> list[Request]:
         if not self.standings:
@@ -52,9 +53,9 @@ class Joint(Strategy):
             tests = dict.fromkeys(range(len(self.history.candidates)), instances)
         else:
             tested = list(range(len(self.standings), len(self.history.candidates)))
-            challengers = np.argsort(-self._promise, kind="stable")[: self._at_once].tolist()
+            challengers = np.argsort(-self._expected, kind="stable")[: self._at_once].tolist()
             for challenger in challengers:
-                if len(tested) < self._at_once and self._promise[challenger] > 0:
+                if len(tested) < self._at_once and self._expected[challenger] > 0:
                     retest = self._leader not in tested and self._retests_leader(challenger)
                     tested.append(self._leader if retest else challenger)
             tests = {each: self._choose(self._worth(each), rng) for each in tested}
@@ -75,8 +76,8 @@ class Joint(Strategy):
         self._weigh_challengers()
 
     def parents(self, progress: float, rng: random.Random) -> list[int]:
-        bar = _UNBORN if progress < _LAST_BIRTH else 0
-        births = self._at_once - int((self._promise > bar).sum())
+        bar = _OF_NEW_CHILD if progress < _LAST_BIRTH else 0
+        births = self._at_once - int((self._expected > bar).sum())
         # Results that tell nothing leave every challenger as promising as it was.
         if progress < _LAST_BIRTH and self.history.rollouts**0.55 > 2 * len(self.standings):
             births = max(births, 1)
@@ -89,24 +90,24 @@ class Joint(Strategy):
         return self._score.extrapolated(candidate, self.history.candidates[candidate].scores())
 
     def _weigh_challengers(self) -> None:
-        ratings, weights = self._score.ratings, self.settings.weights
+        model, weights = self._score.model, self.settings.weights
         fitness = np.array([each.fitness for each in self.standings])
         score = np.array([each.score for each in self.standings])
         leader = self._leader = int(fitness.argmax())
         # What fitness holds beyond the score is turned into logits, at the slope near the leader.
         share = weights.benchmark / sum(vars(weights).values())
-        below, above = ratings.chances(leader, np.array([-0.5, 0.5])).mean(axis=1)
-        lead = ratings.abilities + (fitness / share - score) / max(above - below, 0.05)
-        information = ratings.information(leader)
+        below, above = model.chances(leader, np.array([-0.5, 0.5])).mean(axis=1)
+        lead = model.abilities + (fitness / share - score) / max(above - below, 0.05)
+        information = model.information(leader)
         self._left = self._score.weights(self._score.repeats) @ information / information.sum()
-        self._promise = _improvement(lead - lead[leader], ratings.gaps(leader))
-        self._promise[np.maximum(self._left, self._left[leader]) < _SPENT] = 0
-        self._promise[leader] = 0
+        self._expected = _improvement(lead - lead[leader], model.gap_variances(leader))
+        self._expected[np.maximum(self._left, self._left[leader]) < _SPENT] = 0
+        self._expected[leader] = 0
 
     def _retests_leader(self, challenger: int) -> bool:
-        """Whether the leader's own luck is the greater doubt between the two."""
+        """Whether trials of the leader would say more about the gap than the challenger's."""
         of_leader, of_challenger = (
-            self._score.ratings.worth_of_trials(
+            self._score.model.variance_reduction(
                 each, self._leader, challenger, np.sort(self._worth(each))[-self.size :].sum()
             )
             * (self._left[each] >= _SPENT)
@@ -115,8 +116,9 @@ class Joint(Strategy):
         return bool(of_leader > of_challenger)
 
     def _worth(self, candidate: int) -> Floats:
+        """How informative a trial of the candidate on each instance would be."""
         if candidate >= len(self.standings):
             parent = self.history.candidates[candidate].parent
-            return self._score.ratings.information(parent or 0)
+            return self._score.model.information(parent or 0)
         weights = self._score.weights(self._score.repeats[candidate])
-        return self._score.ratings.information(candidate) * weights
+        return self._score.model.information(candidate) * weights

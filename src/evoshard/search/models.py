@@ -38,7 +38,7 @@ class Outcome(StrictModel):
 
 
 class Evaluation(Outcome):
-    """An outcome as it counts, with its trial."""
+    """An outcome with its trial, after the score of a flagged one is set to 0."""
 
     behaviour: str
     instance_id: str
@@ -95,7 +95,7 @@ class GenerationSummary(StrictModel):
 
 
 class SearchState(BaseModel):
-    """All that a search needs to go on. Its beliefs are rebuilt from the batches."""
+    """All that a search needs to go on. Its estimates are rebuilt from the batches."""
 
     model_config = ConfigDict(strict=True, extra="forbid")
 
@@ -105,7 +105,7 @@ class SearchState(BaseModel):
     batches: list[tuple[Evaluation, ...]] = []
     generations: list[GenerationSummary] = []
     parents: list[str] = []
-    """Chosen, and still without their child."""
+    """The parents that were chosen and have no child yet."""
     failed_tries: int = 0
     proposals: int = 0
     duplicates: int = 0

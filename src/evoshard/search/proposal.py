@@ -90,7 +90,7 @@ class Evidence:
     failures: Sequence[Callable[[], Failure]] = ()
     """A loader for each failed trial, in a fixed order. Only reflection calls them, and few."""
     diversity: float = 1.0
-    """Of the population, as `distance.diversity` measures it."""
+    """Of the population, as `measures.diversity` measures it."""
 
 
 @dataclass(frozen=True)

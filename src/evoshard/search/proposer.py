@@ -1,4 +1,4 @@
-"""The strategies that make a child of a workflow."""
+"""The proposers, which make a child of a workflow: at random, from telemetry or by reflection."""
 
 import random
 from collections.abc import Callable
@@ -60,12 +60,12 @@ class RandomProposer:
     ) -> Proposal:
         unchanged = behaviour(parent)
         for _ in range(ATTEMPTS):
-            child = self.go_on(self._mutate(parent, rng), rate, rng)
+            child = self.mutate_further(self._mutate(parent, rng), rate, rng)
             if child.workflow is None or behaviour(child.workflow) != unchanged:
                 return child
         return Proposal(None)
 
-    def go_on(self, child: Proposal, rate: float, rng: random.Random) -> Proposal:
+    def mutate_further(self, child: Proposal, rate: float, rng: random.Random) -> Proposal:
         """Add further mutations, each with the chance `rate`."""
         while child.workflow and len(child.mutations) < MOST_MUTATIONS and rng.random() < rate:
             further = self._mutate(child.workflow, rng)
@@ -77,7 +77,7 @@ class RandomProposer:
     def apply(
         self, draft: Draft, change: Callable[[Draft], Mutation], source: MutationSource = "random"
     ) -> Proposal:
-        """Change, repair and validate. What is still not right is dropped, never patched over."""
+        """Change, repair and validate. A child that is still invalid gives an empty proposal."""
         try:
             mutation = change(draft)
             size = len(draft.nodes)
@@ -112,25 +112,25 @@ class RandomProposer:
 
 @dataclass(frozen=True)
 class TargetedProposer:
-    """Answers the parent's telemetry, in a share of the cases in which it calls for something."""
+    """Fixes a problem that the parent's telemetry shows, in `share` of the cases with one."""
 
-    blind: RandomProposer
+    base: RandomProposer
     share: float = 0.5
 
     def propose(
         self, parent: Workflow, evidence: Evidence, rate: float, rng: random.Random
     ) -> Proposal:
-        found = remedies(parent, evidence, self.blind.space, rng)
+        found = remedies(parent, evidence, self.base.space, rng)
         if found and rng.random() < self.share:
             for remedy in rng.sample(found, len(found)):
-                child = self.blind.apply(self.blind.draft(parent), remedy.apply, "telemetry")
+                child = self.base.apply(self.base.draft(parent), remedy.apply, "telemetry")
                 if child.workflow:
                     [made] = child.mutations
                     made = made.model_copy(update={"detail": f"{made.detail} ({remedy.reason})"})
-                    child = self.blind.go_on(replace(child, mutations=(made,)), rate, rng)
+                    child = self.base.mutate_further(replace(child, mutations=(made,)), rate, rng)
                     if child.workflow and behaviour(child.workflow) != behaviour(parent):
                         return child
-        return self.blind.propose(parent, evidence, rate, rng)
+        return self.base.propose(parent, evidence, rate, rng)
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ class ReflectiveProposer:
     """
 
     ask: Ask
-    blind: RandomProposer
+    base: RandomProposer
     otherwise: Proposer
     share: float = 0.5
 
@@ -149,13 +149,13 @@ class ReflectiveProposer:
         self, parent: Workflow, evidence: Evidence, rate: float, rng: random.Random
     ) -> Proposal:
         rewrite = None
-        if self.blind.space.prompts and rng.random() < self.share:
-            rewrite = reflect(parent, evidence, self.blind.constraints.frozen, self.ask, rng)
+        if self.base.space.prompts and rng.random() < self.share:
+            rewrite = reflect(parent, evidence, self.base.constraints.frozen, self.ask, rng)
         child = Proposal(None)
         if rewrite and rewrite.prompt:
             detail = "rewritten after reading failed trials"
             change = partial(set_prompt, name=rewrite.node, prompt=rewrite.prompt, detail=detail)
-            child = self.blind.apply(self.blind.draft(parent), change, "reflection")
+            child = self.base.apply(self.base.draft(parent), change, "reflection")
         if child.workflow is None:
             child = self.otherwise.propose(parent, evidence, rate, rng)
         return replace(child, cost_usd=rewrite.cost_usd) if rewrite else child
@@ -165,6 +165,6 @@ def default_proposer(
     seed: Workflow, space: MutationSpace, constraints: Constraints, ask: Ask | None = None
 ) -> Proposer:
     """Weighted random, unless there is telemetry to answer or a model to reflect on failures."""
-    blind = RandomProposer(seed, space, constraints)
-    targeted = TargetedProposer(blind)
-    return ReflectiveProposer(ask, blind, targeted) if ask else targeted
+    base = RandomProposer(seed, space, constraints)
+    targeted = TargetedProposer(base)
+    return ReflectiveProposer(ask, base, targeted) if ask else targeted

@@ -88,13 +88,13 @@ def is_agent(node: Node) -> bool:
 
 
 def remove(draft: Draft, name: str) -> None:
-    """Close the way over a node. Those who read its notes read what it read instead."""
+    """Remove a node and link its neighbours. Readers of its notes read what it read instead."""
     if name in draft.frozen:
         raise Impossible(f"{name} is frozen")
     successor = next(iter(draft.branches.pop(name, ())), None) or draft.after(name)
     draft.joins.pop(name, None)
     for condition in CONDITIONS:
-        draft.ways.pop((name, condition), None)
+        draft.edges.pop((name, condition), None)
     draft.reroute(name, successor)
     gone = draft.nodes.pop(name)
     written = {path for node in draft.nodes.values() for path in node.writes}
@@ -109,9 +109,9 @@ def unfork(draft: Draft, fork: str) -> None:
     join, targets = draft.joins[fork], draft.branches[fork]
     for first, following in pairwise(targets):
         inside = {first, *draft.later(first, until=lambda name: name == join)}
-        for way, target in draft.ways.items():
+        for way, target in draft.edges.items():
             if target == join and way[0] in inside:
-                draft.ways[way] = following
+                draft.edges[way] = following
     draft.branches[fork] = targets[:1] or [join]
     remove(draft, fork)
     remove(draft, join)
@@ -130,10 +130,10 @@ def tidy(draft: Draft) -> None:
             remove(draft, lost[0])
         else:
             break
-    for (name, condition), target in list(draft.ways.items()):
+    for (name, condition), target in list(draft.edges.items()):
         if target == name and draft.parent.nodes.get(name) and not _loops_on_itself(draft, name):
             draft.remarks.append(f"{name} has nothing left to repeat")
-            del draft.ways[name, condition]
+            del draft.edges[name, condition]
 
 
 def _loops_on_itself(draft: Draft, name: str) -> bool:
@@ -141,7 +141,7 @@ def _loops_on_itself(draft: Draft, name: str) -> bool:
 
 
 def _is_misplaced(draft: Draft, name: str) -> bool:
-    """Whether it is to judge a change, and none can have been made."""
+    """Whether a reviewer or gate comes before any node that edits."""
     node = draft.nodes[name]
     judges = isinstance(node, GateNode) or (
         isinstance(node, AgentNode) and node.role in REVIEWING_ROLES

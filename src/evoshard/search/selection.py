@@ -1,15 +1,15 @@
-"""Who is kept: the population, the MAP-Elites archive and the Pareto front."""
+"""Selection: the population, the MAP-Elites archive, tournaments and the Pareto front."""
 
 import math
 import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from evoshard.search.features import Features
+from evoshard.search.measures import Features
 
 
 class Standing(NamedTuple):
-    """A candidate as the strategy judges it now."""
+    """A candidate's current fitness, with the figures that selection needs."""
 
     number: int
     fitness: float
@@ -49,12 +49,12 @@ def pareto_front(standings: Sequence[Standing]) -> list[Standing]:
     A cost that is unknown counts as the highest.
     """
 
-    def burdens(each: Standing) -> tuple[float, int]:
+    def costs(each: Standing) -> tuple[float, int]:
         return math.inf if math.isnan(each.cost) else each.cost, each.nodes
 
     front: list[Standing] = []
-    for each in sorted(standings, key=lambda s: (-s.score, *burdens(s), s.number)):
-        cost, nodes = burdens(each)
-        if not any(c <= cost and n <= nodes for c, n in map(burdens, front)):
+    for each in sorted(standings, key=lambda s: (-s.score, *costs(s), s.number)):
+        cost, nodes = costs(each)
+        if not any(c <= cost and n <= nodes for c, n in map(costs, front)):
             front.append(each)
     return front

@@ -1,4 +1,4 @@
-"""Mutations that answer what went wrong in a parent's training trials."""
+"""Mutations aimed at problems seen in a parent's training trials, such as timeouts."""
 
 import math
 import random

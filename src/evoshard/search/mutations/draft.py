@@ -16,7 +16,7 @@ class Impossible(Exception):
 
 
 class Gap(NamedTuple):
-    """A place on the way forward. None stands for the start or the end of the workflow."""
+    """An edge at which a node can be inserted. None stands for the start or the end."""
 
     source: str | None
     target: str | None
@@ -30,8 +30,8 @@ class Draft:
         self.frozen = frozen
         self.start: str | None = parent.start_node
         self.nodes = dict(parent.nodes)
-        self.ways: dict[tuple[str, Condition], str] = {}
-        """The edges of all nodes but forks."""
+        self.edges: dict[tuple[str, Condition], str] = {}
+        """The target of each edge, by source and condition. Those of forks are in `branches`."""
         self.branches: dict[str, list[str]] = {}
         self.joins: dict[str, str] = {}
         """The first nodes of each fork's branches, and its join."""
@@ -43,22 +43,22 @@ class Draft:
                 self.branches[source] = list(node.targets)
                 self.joins[source] = graph.closing(target) or ""
             else:
-                self.ways[source, condition] = target
+                self.edges[source, condition] = target
 
     def copy(self) -> Self:
         twin = copy.copy(self)
-        twin.nodes, twin.ways, twin.joins = dict(self.nodes), dict(self.ways), dict(self.joins)
+        twin.nodes, twin.edges, twin.joins = dict(self.nodes), dict(self.edges), dict(self.joins)
         twin.branches = {fork: list(targets) for fork, targets in self.branches.items()}
         twin.remarks = list(self.remarks)
         return twin
 
     def after(self, name: str) -> str | None:
-        return self.ways.get((name, "proceed"))
+        return self.edges.get((name, "proceed"))
 
     def successors(self, name: str, *, loops: bool = True) -> list[str]:
         taken = CONDITIONS if loops else ("proceed", "halt")
         return self.branches.get(name) or [
-            self.ways[name, each] for each in taken if (name, each) in self.ways
+            self.edges[name, each] for each in taken if (name, each) in self.edges
         ]
 
     def later(
@@ -83,7 +83,7 @@ class Draft:
         return found[1:]
 
     def line(self, first: str | None) -> list[str]:
-        """The way from a node to the end of its branch. A fork stands for all up to its join."""
+        """The nodes from this one to the end of its branch. A fork stands for all to its join."""
         found = []
         while first and not isinstance(self.nodes[first], JoinNode):
             found.append(first)
@@ -140,15 +140,15 @@ class Draft:
             targets = self.branches[gap.source]
             targets[:] = [node.id if each == gap.target else each for each in targets]
         else:
-            self.ways[gap.source, "proceed"] = node.id
+            self.edges[gap.source, "proceed"] = node.id
         if gap.target:
-            self.ways[node.id, "proceed"] = gap.target
+            self.edges[node.id, "proceed"] = gap.target
 
     def reroute(self, old: str, new: str | None) -> None:
-        """Lead all that led to one node to another, or to the end."""
+        """Point every edge into `old` at `new`, or at the end if that is None."""
         self.start = new if self.start == old else self.start
-        ways = {way: new if target == old else target for way, target in self.ways.items()}
-        self.ways = {way: target for way, target in ways.items() if target}
+        ways = {way: new if target == old else target for way, target in self.edges.items()}
+        self.edges = {way: target for way, target in ways.items() if target}
         for fork, targets in self.branches.items():
             moved = (new if each == old else each for each in targets)
             targets[:] = [each for each in moved if each and each != self.joins[fork]]
@@ -161,9 +161,9 @@ class Draft:
         self.nodes[fork] = ForkNode(id=fork, targets=tuple(names))
         self.nodes[join] = JoinNode(id=join, sources=tuple(names))
         self.branches[fork], self.joins[fork] = list(names), join
-        self.ways |= {(name, "proceed"): join for name in names}
+        self.edges |= {(name, "proceed"): join for name in names}
         if successor:
-            self.ways[join, "proceed"] = successor
+            self.edges[join, "proceed"] = successor
         return fork
 
     def finish(self) -> Workflow:
@@ -173,7 +173,7 @@ class Draft:
         links: list[tuple[str, str, Condition]] = []
         for name in (order := self._running_order(self.start)):
             links += [(name, target, "proceed") for target in self.branches.get(name, ())]
-            links += [(name, self.ways[name, c], c) for c in CONDITIONS if (name, c) in self.ways]
+            links += [(name, self.edges[name, c], c) for c in CONDITIONS if (name, c) in self.edges]
         for name, node in list(self.nodes.items()):
             if isinstance(node, ForkNode) and list(node.targets) != self.branches[name]:
                 self.change(name, targets=self.branches[name])

@@ -143,7 +143,7 @@ def _add_gate(draft: Draft, gap: Gap) -> str:
     draft.insert(gate, gap)
     if not (starts := loop_starts(draft, gate.id)):
         raise Impossible("there is no edit to repeat")
-    draft.ways[gate.id, "reloop"] = starts[0]
+    draft.edges[gate.id, "reloop"] = starts[0]
     draft.remarks.append(f"{gate.id} leads back to {starts[0]}")
     draft.give(gate.id, recent_notes(draft, gate.id))
     return gate.id
@@ -187,6 +187,6 @@ def _put_beside(draft: Draft, name: str, twin: str) -> None:
     for fork, targets in draft.branches.items():
         if name in targets and draft.after(name) == draft.joins[fork]:
             targets.append(twin)
-            draft.ways[twin, "proceed"] = draft.joins[fork]
+            draft.edges[twin, "proceed"] = draft.joins[fork]
             return
     draft.enclose([name, twin], draft.after(name))

@@ -117,7 +117,7 @@ def _timeouts(draft: Draft, node: Node, space: MutationSpace) -> Sequence[object
 
 
 def _max_reloops(draft: Draft, node: Node, space: MutationSpace) -> Sequence[object]:
-    if not (isinstance(node, GateNode) and (node.id, "reloop") in draft.ways):
+    if not (isinstance(node, GateNode) and (node.id, "reloop") in draft.edges):
         return ()
     return [most for most in space.max_reloops if most != node.max_reloops]
 

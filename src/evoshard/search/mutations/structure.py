@@ -60,12 +60,12 @@ def _move_loop(draft: Draft, rng: random.Random) -> tuple[str, str] | None:
         (gate, target)
         for gate in _gates(draft)
         for target in loop_starts(draft, gate)
-        if target != draft.ways.get((gate, "reloop"))
+        if target != draft.edges.get((gate, "reloop"))
     ]
     if not choices:
         return None
     gate, target = rng.choice(choices)
-    draft.ways[gate, "reloop"] = target
+    draft.edges[gate, "reloop"] = target
     return gate, f"{gate} leads back to {target}"
 
 
@@ -74,15 +74,15 @@ def _move_halt(draft: Draft, rng: random.Random) -> tuple[str, str] | None:
         (gate, target)
         for gate in _gates(draft)
         for target in [None, *draft.line(gate)[1:]]
-        if target != draft.ways.get((gate, "halt"))
+        if target != draft.edges.get((gate, "halt"))
     ]
     if not choices:
         return None
     gate, target = rng.choice(choices)
     if target:
-        draft.ways[gate, "halt"] = target
+        draft.edges[gate, "halt"] = target
     else:
-        del draft.ways[gate, "halt"]
+        del draft.edges[gate, "halt"]
     return gate, f"a halt of {gate} leads to {target or 'the end'}"
 
 
@@ -95,7 +95,7 @@ def _swap(draft: Draft, rng: random.Random) -> tuple[str, str] | None:
     draft.reroute(first, second)
     draft.insert(draft.nodes[first], Gap(second, successor))
     if successor is None:
-        del draft.ways[first, "proceed"]
+        del draft.edges[first, "proceed"]
     return second, f"{second} runs before {first}"
 
 

@@ -1,18 +1,56 @@
-"""How far apart workflows are, and whether one is new."""
+"""Workflows in numbers: MAP-Elites features, complexity, edit distance and diversity."""
 
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from itertools import combinations
 from statistics import fmean
 from typing import NamedTuple
 
 from evoshard.workflows.canonical import form
+from evoshard.workflows.graph import Graph
+from evoshard.workflows.nodes import AgentNode, ForkNode, GateNode
 from evoshard.workflows.workflow import Workflow
 
 SMALLEST_EDIT = 0.25
 """The cost of an edge, or of changing one field. A whole node costs 1."""
 
 _PROMPTS = ("prompt_template", "gate_prompt")
+
+HALF_COMPLEX = 20
+"""The number of parts, beyond the first node, at which complexity is one half."""
+
+
+class Features(NamedTuple):
+    """The cell of a workflow in the MAP-Elites archive."""
+
+    depth: int
+    """The nodes on the longest way through, with no loop taken."""
+    fork_degree: int
+    """The branches of the widest fork, or 0."""
+    agents: int
+    gates: int
+
+
+def features(workflow: Workflow) -> Features:
+    forward, nodes = Graph(workflow).forward, workflow.nodes.values()
+
+    @cache
+    def depth(name: str) -> int:
+        return 1 + max(map(depth, forward[name]), default=0)
+
+    return Features(
+        depth=depth(workflow.start_node),
+        fork_degree=max((len(n.targets) for n in nodes if isinstance(n, ForkNode)), default=0),
+        agents=sum(isinstance(node, AgentNode) for node in nodes),
+        gates=sum(isinstance(node, GateNode) for node in nodes),
+    )
+
+
+def complexity(workflow: Workflow) -> float:
+    """0 for one node. Each further node, reloop edge and halt edge brings it nearer to 1."""
+    turns = {(e.source, e.condition) for e in workflow.edges if e.condition in ("reloop", "halt")}
+    parts = len(workflow.nodes) - 1 + len(turns)
+    return parts / (parts + HALF_COMPLEX)
 
 
 class _Node(NamedTuple):
@@ -21,41 +59,31 @@ class _Node(NamedTuple):
     fields: frozenset[tuple[str, str]]
 
 
-class _Shape(NamedTuple):
+class Shape(NamedTuple):
+    """A workflow without its names, or the spacing in its prompts. Equal shapes are duplicates."""
+
     nodes: tuple[_Node, ...]
     edges: frozenset[tuple[int, int, str]]
     """Those of control, and one from each writer of a note to each of its readers."""
 
 
-def distance(one: Workflow, other: Workflow) -> float:
-    """The cost of edits that turn one into the other. Names and spacing in prompts cost nothing.
+def distance(one: Shape, other: Shape) -> float:
+    """The cost of edits that turn one into the other.
 
     The exact graph edit distance takes exponential time. This is an upper bound on it: the nodes
     are aligned in their canonical order, and the edges are compared under that alignment.
     """
-    return _between(_shape(one), _shape(other))
+    # Equally good alignments can differ in their edges, and both ways round have to agree.
+    return min(_edits(one, other), _edits(other, one)) if one != other else 0.0
 
 
 def diversity(workflows: Sequence[Workflow]) -> float:
     """The mean of d / (d + 1) over all pairs: 0.2 for one parameter, 0.6 or so for one node."""
-    apart = [_between(*pair) for pair in combinations(map(_shape, workflows), 2)]
+    apart = [distance(*pair) for pair in combinations(map(shape, workflows), 2)]
     return fmean(each / (each + 1) for each in apart) if apart else 0.0
 
 
-class Novelty:
-    """Admits a workflow unless its distance from one that was added is 0."""
-
-    def __init__(self, workflows: Iterable[Workflow] = ()) -> None:
-        self._known = {_shape(workflow) for workflow in workflows}
-
-    def add(self, workflow: Workflow) -> None:
-        self._known.add(_shape(workflow))
-
-    def admits(self, workflow: Workflow) -> bool:
-        return _shape(workflow) not in self._known
-
-
-def _shape(workflow: Workflow) -> _Shape:
+def shape(workflow: Workflow) -> Shape:
     traits, links, notes = form(workflow)
     nodes = tuple(
         _Node(
@@ -73,22 +101,17 @@ def _shape(workflow: Workflow) -> _Shape:
                 edges.update((writer, node, f"note {path}") for writer in writers)
             elif use != "writes" or path:
                 edges.add((node, node, f"{use} {path}"))
-    return _Shape(nodes, frozenset(edges))
+    return Shape(nodes, frozenset(edges))
 
 
-def _between(one: _Shape, other: _Shape) -> float:
-    # Equally good alignments can differ in their edges, and both ways round have to agree.
-    return min(_edits(one, other), _edits(other, one)) if one != other else 0.0
-
-
-def _edits(one: _Shape, other: _Shape) -> float:
+def _edits(one: Shape, other: Shape) -> float:
     """Levenshtein's table over the nodes, then the edges that its alignment does not match."""
     table = [[float(column) for column in range(len(other.nodes) + 1)]]
     for index, node in enumerate(one.nodes, 1):
         above, row = table[-1], [float(index)]
-        for column, rival in enumerate(other.nodes):
+        for column, theirs in enumerate(other.nodes):
             row.append(
-                min(above[column] + _change(node, rival), above[column + 1] + 1, row[-1] + 1)
+                min(above[column] + _change(node, theirs), above[column + 1] + 1, row[-1] + 1)
             )
         table.append(row)
     partner = {}

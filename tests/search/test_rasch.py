@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from evoshard.search.estimator import Estimator
-from evoshard.search.ratings import logistic
+from evoshard.search.rasch import Estimator, logistic
 
 
 def trials(rng, ability, difficulties, instances):

@@ -1,7 +1,7 @@
-"""What else, besides the agents, could have made two runs differ."""
+"""The warnings and notes of a comparison: what besides the agents could explain a difference."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from evoshard.comparing.results import InstanceResult, Results
 from evoshard.errors import counted, listing
@@ -56,28 +56,19 @@ def _other_image(base: InstanceResult, new: InstanceResult) -> bool:
 def _other_verdicts(
     base: Results, new: Results, ids: Sequence[str], verdict: Conclusion
 ) -> Iterator[str]:
-    """Judge again with the doubtful trials turned around."""
-    results = [(base.by_id[each], new.by_id[each]) for each in ids]
+    """Warn if counting errors as passes, or flagged passes as failures, changes the verdict."""
 
-    def recounted(*passes: Callable[[InstanceResult], int]) -> Conclusion:
-        pairs = (
-            Pair(*(Score(count(one), one.trials) for count, one in zip(passes, both, strict=True)))
-            for both in results
-        )
-        return judge(Counter(pairs)).verdict
+    def recounted(errors_of: Results | None = None, *, unflagged: bool = False) -> Conclusion:
+        def score(run: Results, instance_id: str) -> Score:
+            own = run.by_id[instance_id]
+            passes = own.resolved + own.errors * (run is errors_of) - own.flagged * unflagged
+            return Score(passes, own.trials)
 
-    def plain(result: InstanceResult) -> int:
-        return result.resolved
+        return judge(Counter(Pair(score(base, each), score(new, each)) for each in ids)).verdict
 
-    def lucky(result: InstanceResult) -> int:
-        return result.resolved + result.errors
-
-    def unflagged(result: InstanceResult) -> int:
-        return result.resolved - result.flagged
-
-    for run, passes in ((base, (lucky, plain)), (new, (plain, lucky))):
+    for run in (base, new):
         errors = sum(run.by_id[each].errors for each in ids)
-        if errors and (other := recounted(*passes)) != verdict:
+        if errors and (other := recounted(errors_of=run)) != verdict:
             remedy = "Score those patches again: an imported error may also be a bad patch."
             if run.manifest.kind == "run":
                 remedy = f"Run `evoshard retry {run.path}`."
@@ -86,7 +77,7 @@ def _other_verdicts(
                 f"{run.path} counted as resolved, it is {other}. {remedy}"
             )
     flagged = [sum(run.by_id[each].flagged for each in ids) for run in (base, new)]
-    if any(flagged) and (other := recounted(unflagged, unflagged)) != verdict:
+    if any(flagged) and (other := recounted(unflagged=True)) != verdict:
         yield (
             f"Flagged trials could change the verdict: with no flagged pass counted "
             f"({flagged[0]:,} in {base.path}, {flagged[1]:,} in {new.path}), it is {other}. "
