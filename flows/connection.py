@@ -1,19 +1,16 @@
-"""Give flows a Prefect server: the configured one, or a private one that costs little to start."""
+"""Connect flows to the configured Prefect server or a temporary one, and survive its loss."""
 
 import contextlib
 import os
-import socket
-import subprocess
-import sys
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
-from evoshard.errors import Refused
+from evoshard.errors import EvoshardError, Refused, WorkRemains
+from evoshard.flows.server import temporary_server
+from evoshard.progress import listener
+from evoshard.tasks.prefect_internals import drop_unsent, flush_events
 
-if TYPE_CHECKING:
-    from prefect.client.orchestration import SyncPrefectClient
-
-_START_SECONDS = 300
+Result = TypeVar("Result")
 
 # Prefect reads these as it is imported. The user's own values win.
 _QUIET = {
@@ -31,62 +28,18 @@ def quieten() -> None:
         os.environ.setdefault(name, value)
 
 
-class _PrivateServer:
-    """A process that serves on loopback until its standard input closes, as it does if we die."""
-
-    def __init__(self) -> None:
-        # The socket is ours first, so the address is known and requests queue while it starts.
-        with socket.create_server(("127.0.0.1", 0)) as listening:
-            self.url = f"http://127.0.0.1:{listening.getsockname()[1]}/api"
-            self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "evoshard.flows.private_server",
-                    str(listening.fileno()),
-                ],
-                env={k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")},
-                pass_fds=[listening.fileno()],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
-            )
-
-    def wait(self) -> None:
-        import httpx
-
-        try:
-            httpx.get(
-                f"{self.url}/health", timeout=_START_SECONDS, trust_env=False
-            ).raise_for_status()
-        except httpx.HTTPError as error:
-            cause = self.stop().strip()[-300:] or error
-            raise Refused(
-                f"The private Prefect server did not start: {cause}. "
-                "Start one with `prefect server start`, and set PREFECT_API_URL."
-            ) from None
-
-    def stop(self) -> str:
-        """Returns what it wrote to standard error."""
-        if self._process.returncode is not None:
-            return ""
-        return self._process.communicate()[1].decode(errors="replace")
-
-
 class Connection:
-    """Starts a private server on entry, so that checking the input hides the wait."""
+    """Starts a temporary server on entry, so that it comes up while the input is being checked."""
 
     def __enter__(self) -> "Connection":
         quieten()
         # A profile may name a server too, but finding that out takes Prefect's import.
-        self._private = None if os.environ.get("PREFECT_API_URL") else _PrivateServer()
+        self._own = None if os.environ.get("PREFECT_API_URL") else temporary_server()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._private:
-            self._private.stop()
+        if self._own:
+            self._own.stop()
 
     @contextlib.contextmanager
     def ready(self) -> Iterator[None]:
@@ -94,15 +47,15 @@ class Connection:
         from prefect import settings
 
         if url := settings.get_current_settings().api.url:
-            if self._private:
-                self._private.stop()
+            if self._own:
+                self._own.stop()
             check_configured(url)
             yield
             return
-        self._private = self._private or _PrivateServer()
-        self._private.wait()
+        self._own = self._own or temporary_server()
+        self._own.wait()
         updates: dict[Any, object] = {
-            settings.PREFECT_API_URL: self._private.url,
+            settings.PREFECT_API_URL: f"{self._own.url}/api",
             settings.PREFECT_LOGGING_TO_API_ENABLED: False,
             # If it dies it does not come back, and the usual retries would take five minutes.
             settings.PREFECT_CLIENT_MAX_RETRIES: 1,
@@ -111,12 +64,33 @@ class Connection:
             try:
                 yield
             finally:
-                _flush_events()
+                flush_events()
+
+
+def despite_server_loss(flow: Callable[[], Result], stored: Callable[[], Result | None]) -> Result:
+    """Call a flow. If the server goes away, return the result that the flow has stored, if any."""
+    import httpx
+
+    try:
+        return flow()
+    except httpx.HTTPError as error:
+        drop_unsent()
+        lost = f"The Prefect server stopped answering ({error})"
+        cause = error.__context__
+        while cause and not isinstance(cause, EvoshardError):
+            cause = cause.__context__
+        if cause:
+            raise cause from None
+        if (result := stored()) is None:
+            raise WorkRemains(f"{lost}. Finished trials are kept.") from None
+        listener().notice(f"{lost}, so it does not know that the work is done.")
+        return result
 
 
 def check_configured(url: str) -> None:
     """Raise Refused unless the configured server answers, and lets us in."""
-    from prefect.client.orchestration import get_client
+    import httpx
+    from prefect import get_client
 
     with get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
@@ -124,24 +98,18 @@ def check_configured(url: str) -> None:
                 f"The Prefect server at {url} does not answer ({error}). Start it, or unset "
                 "PREFECT_API_URL (`prefect config unset PREFECT_API_URL`) to run without one."
             )
-        _check_login(client, url)
-
-
-def _check_login(client: "SyncPrefectClient", url: str) -> None:
-    import httpx
-
-    try:
-        client.hello()
-    except httpx.HTTPStatusError as error:
-        if error.response.status_code == httpx.codes.UNAUTHORIZED:
-            raise Refused(
-                f"The Prefect server at {url} does not let us in. Set PREFECT_API_AUTH_STRING to "
-                "its USER:PASSWORD, or for Prefect Cloud, PREFECT_API_KEY."
-            ) from None
+        try:
+            client.hello()
+        except httpx.HTTPStatusError as refusal:
+            if refusal.response.status_code == httpx.codes.UNAUTHORIZED:
+                raise Refused(
+                    f"The Prefect server at {url} does not let us in. Set PREFECT_API_AUTH_STRING "
+                    "to its USER:PASSWORD, or for Prefect Cloud, PREFECT_API_KEY."
+                ) from None
 
 
 def unproxied(host: str) -> contextlib.AbstractContextManager[None]:
-    """Behind a proxy, Prefect's client would send it the requests for our own machine."""
+    """Add a host to `no_proxy`, so that requests to our own server do not go to a proxy."""
     exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     return variables({} if exempt == "*" else {"no_proxy": ",".join(filter(None, [exempt, host]))})
 
@@ -157,10 +125,3 @@ def variables(values: Mapping[str, str]) -> Iterator[None]:
         for name in values:
             os.environ.pop(name, None)
         os.environ.update(before)
-
-
-def _flush_events() -> None:
-    """Left until exit, the client would keep trying a server that is gone."""
-    from prefect.events.worker import EventsWorker
-
-    EventsWorker.drain_all(timeout=2)

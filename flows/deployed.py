@@ -18,12 +18,9 @@ from evoshard.files.text import anchored
 from evoshard.flows import evolve as evolving
 from evoshard.flows.benchmark import SHARD_THREADS, complete
 from evoshard.flows.service.baseline import Baseline
-from evoshard.flows.service.config import LABEL
-from evoshard.flows.service.page import FlowPage
-from evoshard.flows.service.run_page import RunPage
+from evoshard.flows.service.config import LABEL, RUNS, workdir
+from evoshard.flows.service.pages import FlowPage, RunPage, StudyPage
 from evoshard.flows.service.stopping import STOPPED, stoppable
-from evoshard.flows.service.study_page import StudyPage
-from evoshard.flows.service.workdir import RUNS, workdir
 from evoshard.redaction import Secrets
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder
@@ -235,7 +232,7 @@ def _path(field: str) -> Path:
 
 
 def _outcome(work: Callable[[], str]) -> State[Any]:
-    """Our own errors say all there is to say, so they become a state and not a traceback."""
+    """Do the work in the working folder. Our own errors become a Failed state with no traceback."""
     # A worker starts each attempt in a new temporary folder.
     folder = workdir(Path.home() / "evoshard")
     folder.mkdir(parents=True, exist_ok=True)

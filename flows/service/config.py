@@ -1,5 +1,6 @@
 """The settings of `serve`, from its file and from flags. See docs/serving.md."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,8 +10,15 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from evoshard.files.settings import plain_keys, read_yaml, validated
 
+WORKDIR = "EVOSHARD_WORKDIR"
+RUNS = Path("runs")
 LABEL = re.compile(r"[a-z0-9][a-z0-9-]{0,59}")
 """What can be both a schedule's slug and the start of a folder's name."""
+
+
+def workdir(default: Path) -> Path:
+    """The folder in which deployed runs look for relative paths, and keep `runs/`."""
+    return Path(os.environ.get(WORKDIR) or default).expanduser().absolute()
 
 
 class Schedule(BaseModel):
@@ -28,7 +36,7 @@ class Schedule(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _spelled(cls, values: object) -> object:
+    def _plain_keys(cls, values: object) -> object:
         if not isinstance(values, dict):
             return values
         return {k: v for k, v in plain_keys(values, "schedules").items() if v is not None}
@@ -59,7 +67,7 @@ class ServeConfig(BaseModel):
 
 
 def load_serve_config(file: Path | None, flags: Mapping[str, Any]) -> ServeConfig:
-    """Lay flags that are not None over the file."""
+    """Read the file, if there is one. Flags that are not None win over it."""
     place = str(file or "")
     written = plain_keys(read_yaml(file), place) if file else {}
     values = {k: v for each in (written, flags) for k, v in each.items() if v is not None}

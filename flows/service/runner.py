@@ -20,19 +20,20 @@ from prefect.runner import Runner
 from prefect.states import Cancelled, Crashed
 
 from evoshard.errors import WorkRemains
-from evoshard.flows.service.hosting import Server
-from evoshard.flows.service.stopping import RUN_ID, STOPPED
+from evoshard.flows.server import Server
+from evoshard.flows.service.stopping import STOPPED
 from evoshard.progress import listener
+from evoshard.tasks.prefect_internals import FLOW_RUN_ID
 
 _POLL_SECONDS = 2
 _KILL_SECONDS = 30
 _REPORT_SECONDS = 2
-_IN_HAND = (StateType.PENDING, StateType.RUNNING, StateType.CANCELLING)
+_ACTIVE = (StateType.PENDING, StateType.RUNNING, StateType.CANCELLING)
 
 
 class _Runner(Runner):
     async def cancel_all(self) -> None:
-        """Left to `_wind_up`: Prefect cancels one run after another, at three seconds each."""
+        """Do nothing. Prefect takes 3 s for each run in turn; `_stop_runs` stops all at once."""
 
 
 async def run_deployments(
@@ -63,7 +64,7 @@ async def run_deployments(
             listener().notice(f"The Prefect server died, and starts again; see {own.log_path}.")
             own.start()
             await asyncio.wait([serving], timeout=1)
-    await _wind_up(runner, serving)
+    await _stop_runs(runner, serving)
     if not serving.cancelled() and (error := serving.exception()):
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
@@ -72,7 +73,7 @@ async def run_deployments(
         )
 
 
-async def _wind_up(runner: Runner, serving: asyncio.Task[None]) -> None:
+async def _stop_runs(runner: Runner, serving: asyncio.Task[None]) -> None:
     """Interrupt all runs at once, and wait for each to remove its sandboxes."""
     began = last_seen = time.monotonic()
     interrupted: set[UUID] = set()
@@ -92,7 +93,7 @@ async def _wind_up(runner: Runner, serving: asyncio.Task[None]) -> None:
     with contextlib.suppress(TimeoutError, httpx.HTTPError, PrefectException):
         async with asyncio.timeout(_REPORT_SECONDS), get_client() as client:
             for run in sorted(interrupted):
-                if (await client.read_flow_run(run)).state_type in _IN_HAND:
+                if (await client.read_flow_run(run)).state_type in _ACTIVE:
                     await client.set_flow_run_state(run, Cancelled(message=STOPPED), force=True)
 
 
@@ -100,12 +101,12 @@ def _run_processes() -> dict[UUID, psutil.Process]:
     found = {}
     for child in psutil.Process().children():
         with contextlib.suppress(psutil.Error, KeyError):
-            found[UUID(child.environ()[RUN_ID])] = child
+            found[UUID(child.environ()[FLOW_RUN_ID])] = child
     return found
 
 
 async def _clear_schedules(deployments: Sequence[RunnerDeployment]) -> None:
-    """Given no schedules, Prefect keeps the old ones, so one that was removed would still fire."""
+    """Delete the old schedules, which Prefect keeps if a deployment now has none."""
     async with get_client() as client:
         for deployment in deployments:
             with contextlib.suppress(ObjectNotFound):
@@ -115,7 +116,7 @@ async def _clear_schedules(deployments: Sequence[RunnerDeployment]) -> None:
 
 
 async def drop_missed(ids: list[UUID]) -> None:
-    """Or a start after three nights away would pay for three nightly runs at once."""
+    """Delete scheduled runs that came due while `serve` was down, so that they do not all start."""
     now = datetime.now(UTC)
     async with get_client() as client:
         for run in await _runs(ids, StateType.SCHEDULED):
@@ -125,9 +126,9 @@ async def drop_missed(ids: list[UUID]) -> None:
 
 
 async def _mark_dead(ids: list[UUID]) -> None:
-    """No run outlives the server that we started, and the UI retries only runs that have ended."""
+    """Mark the runs that a dead `serve` left as Crashed, so that the UI offers to retry them."""
     async with get_client() as client:
-        for run in await _runs(ids, *_IN_HAND):
+        for run in await _runs(ids, *_ACTIVE):
             told = "`evoshard serve` died. Retry runs only what is unfinished."
             await client.set_flow_run_state(run.id, Crashed(message=told), force=True)
 

@@ -60,13 +60,13 @@ def _cron(name: str, schedule: Schedule, folder: Path) -> schedules.Schedule:
             'Give minute, hour, day, month and weekday, like "0 2 * * *".'
         ) from None
     with tempfile.TemporaryDirectory(prefix="evoshard-") as scratch:
-        parameters = _rehearse(schedule, folder, Path(scratch, name)) | {"label": name}
+        parameters = _checked_parameters(schedule, folder, Path(scratch, name)) | {"label": name}
     return schedules.Cron(
         schedule.cron, timezone=schedule.timezone, slug=name, parameters=parameters
     )
 
 
-def _rehearse(schedule: Schedule, folder: Path, out: Path) -> dict[str, Any]:
+def _checked_parameters(schedule: Schedule, folder: Path, out: Path) -> dict[str, Any]:
     """Make all the checks of a real start, and return the values for the form."""
     if schedule.evolve:
         study = anchored(folder, schedule.evolve)
@@ -86,9 +86,8 @@ def _rehearse(schedule: Schedule, folder: Path, out: Path) -> dict[str, Any]:
     if unknown := sorted(values.keys() - form.keys()):
         raise Refused(f"{listing(unknown)} cannot be scheduled. Remove it.")
     if baseline := Baseline.named(schedule.baseline, schedule.fail_if_worse, folder):
-        if (
-            baseline.path
-        ):  # Each scheduled run is named by its label, so `previous` is always sound.
+        # `previous` needs no check, as each scheduled run is named by its label.
+        if baseline.path:
             baseline.check(config)
         values |= {"baseline": baseline.path or PREVIOUS, "fail_if_worse": baseline.fail_if_worse}
     open_run(config)

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 from prefect.runtime import flow_run
 
+from evoshard.tasks.prefect_internals import FLOW_RUN_ID
+
 SERVE_PID = "EVOSHARD_SERVE_PID"
-RUN_ID = "PREFECT__FLOW_RUN_ID"
-"""Prefect sets this variable in a process that it starts for one run."""
 STOPPED = "Stopped. Retry runs only what is unfinished."
 
 _REPORT_SECONDS = 1.5
@@ -26,7 +26,7 @@ def stoppable() -> Iterator[None]:
     Under `serve`, the process then has a moment to report the stop, and ends whether or not the
     server answers. A flow that is called in the user's own process is left alone.
     """
-    if os.environ.get(RUN_ID) != flow_run.id:
+    if os.environ.get(FLOW_RUN_ID) != flow_run.id:
         yield
         return
     over = threading.Event()
@@ -39,12 +39,12 @@ def stoppable() -> Iterator[None]:
 
     signal.signal(signal.SIGINT, interrupt)
     if parent := os.environ.get(SERVE_PID):
-        threading.Thread(target=_follow, args=(int(parent), over), daemon=True).start()
+        threading.Thread(target=_watch_parent, args=(int(parent), over), daemon=True).start()
     try:
         yield
     except BaseException as error:
         if parent and not isinstance(error, Exception):
-            threading.Thread(target=_leave_soon, daemon=True).start()
+            threading.Thread(target=_exit_soon, daemon=True).start()
         raise
     finally:
         over.set()
@@ -58,16 +58,16 @@ def _is_unwinding() -> bool:
     return error is not None
 
 
-def _follow(parent: int, over: threading.Event) -> None:
+def _watch_parent(parent: int, over: threading.Event) -> None:
     while os.getppid() == parent:
         time.sleep(0.2)
     deadline = time.monotonic() + _ORPHAN_SECONDS
     while not over.is_set() and time.monotonic() < deadline:
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
         over.wait(0.2)
-    _leave_soon()
+    _exit_soon()
 
 
-def _leave_soon() -> None:
+def _exit_soon() -> None:
     time.sleep(_REPORT_SECONDS)
     os._exit(0)

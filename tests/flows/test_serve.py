@@ -268,10 +268,10 @@ class TestWhileServing:
         assert status(origin="http://site.example") == status(host="site.example") == 403
 
     def test_a_second_one_in_the_same_folder_is_refused(self, served):
-        from evoshard.flows.service.hosting import hosting
+        from evoshard.flows.server import lasting_server
 
         with pytest.raises(evoshard.Refused, match="Another `evoshard serve`"):
-            hosting("127.0.0.1", 0, served.folder / "runs/.prefect", None).__enter__()
+            lasting_server("127.0.0.1", 0, served.folder / "runs/.prefect", None).__enter__()
 
 
 def test_kill_9_and_then_ctrl_c_leave_nothing_and_the_run_can_go_on(

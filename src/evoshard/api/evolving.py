@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 from evoshard.files.text import StrPath
-from evoshard.flows.connection import Connection
-from evoshard.flows.server_loss import despite_server_loss
+from evoshard.flows.connection import Connection, despite_server_loss
 from evoshard.progress import listener
 from evoshard.studies.budget import Budget
 from evoshard.studies.config import StudyConfig, default_study, load_study

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 from evoshard.errors import Refused
 from evoshard.files.text import StrPath
 from evoshard.flows.connection import check_configured, quieten, unproxied, variables
-from evoshard.flows.service.config import Schedule, load_serve_config
-from evoshard.flows.service.workdir import RUNS, WORKDIR, workdir
+from evoshard.flows.server import lasting_server
+from evoshard.flows.service.config import RUNS, WORKDIR, Schedule, load_serve_config, workdir
 
 
 class Service(NamedTuple):
@@ -42,8 +42,6 @@ def serve(
     quieten()
     from prefect import settings as prefect_settings
 
-    from evoshard.flows.service.hosting import hosting
-
     current = prefect_settings.get_current_settings()
     with contextlib.ExitStack() as held:
         own = None
@@ -59,7 +57,7 @@ def serve(
             secret = current.server.api.auth_string
             login = None if secret is None else secret.get_secret_value()
             own = held.enter_context(
-                hosting(settings.host, settings.port, folder / RUNS / ".prefect", login)
+                lasting_server(settings.host, settings.port, folder / RUNS / ".prefect", login)
             )
             ui_url, api_url = own.url, f"{own.url}/api"
             updates: dict[Any, object] = {prefect_settings.PREFECT_API_URL: api_url}
