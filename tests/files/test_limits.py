@@ -8,10 +8,9 @@ import pytest
 
 from evoshard import Refused
 from evoshard.files import rows
-from evoshard.files.limits import MAX_DEPTH, MAX_ROWS
-from evoshard.files.rows import read_json, read_rows
+from evoshard.files.rows import MAX_ROWS, read_json, read_rows
 from evoshard.files.settings import read_yaml
-from evoshard.files.text import read_bytes, read_patch, read_text
+from evoshard.files.text import MAX_DEPTH, read_bytes, read_patch, read_text
 from evoshard.suites.tree import Tree
 from tests.support import write
 

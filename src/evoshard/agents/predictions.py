@@ -10,10 +10,10 @@ from evoshard.agents import mini_output
 from evoshard.agents.base import Identity, Rollout, refuse_without_patch
 from evoshard.agents.baselines import Baseline
 from evoshard.errors import Refused, counted, listing
-from evoshard.files.limits import MAX_PATCH_BYTES, size
 from evoshard.files.rows import Row, read_rows
 from evoshard.files.settings import validated
 from evoshard.files.stored import digest
+from evoshard.files.text import MAX_PATCH_BYTES, size
 from evoshard.store.layout import StudyStore
 from evoshard.suites.base import Instance, Suite
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 
 from evoshard.errors import EvoshardError, Fault
 from evoshard.files import archives
-from evoshard.files.limits import MAX_PATCH_BYTES
+from evoshard.files.text import MAX_PATCH_BYTES
 from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Provider, Sandbox
 from evoshard.sandboxes.local import LocalSandbox
 

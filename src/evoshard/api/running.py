@@ -8,6 +8,7 @@ from typing import TypedDict, Unpack
 
 from evoshard.files.text import StrPath
 from evoshard.flows.connection import Connection, despite_server_loss
+from evoshard.progress import listener
 from evoshard.runs.checking import CheckResult, plan_check
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder

@@ -1,18 +1,150 @@
-"""Tables in Parquet, JSON and JSONL, as rows that remember where they came from."""
+"""JSON, JSON lines and Parquet tables, as rows that remember where they came from."""
 
 import difflib
 import functools
+import json
+import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from evoshard.errors import Refused
-from evoshard.files.json_text import Cursor, Repeating
-from evoshard.files.limits import MAX_ROWS, MAX_UNPACKED_BYTES, size
-from evoshard.files.text import PARQUET_MARK, plain_name, read_bytes, read_text, text_of
+from evoshard.files.text import (
+    MAX_DEPTH,
+    PARQUET_MARK,
+    TOO_DEEP,
+    plain_name,
+    read_bytes,
+    read_text,
+    size,
+    text_of,
+    unfenced,
+)
 
 SUFFIXES = (".parquet", ".json", ".jsonl", ".ndjson")
 ID = "instance_id"
+MAX_ROWS = 1_000_000
+MAX_UNPACKED_BYTES = 4 << 30
+
+# A byte order mark turns up in the middle of files that were joined with `cat`.
+_SPACE = re.compile(r"[\s\ufeff]*")
+
+
+class _Number(float):
+    """A number whose `str` is as it was written, so that a version 3.10 is not 3.1."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+
+class _WithDuplicate(dict[str, Any]):
+    """An object that has a key twice, of which it kept the last."""
+
+    key: str
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(plain := dict(pairs)) == len(pairs):
+        return plain
+    marked = _WithDuplicate(plain)
+    [(marked.key, _)] = Counter(key for key, _ in pairs).most_common(1)
+    return marked
+
+
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_object,
+    parse_float=_Number,
+    # NaN is how pandas spells a value that is missing.
+    parse_constant=lambda word: None if word == "NaN" else float(word),
+)
+
+
+class Cursor:
+    """Reads JSON a value at a time, so that each row and each mistake has its line."""
+
+    def __init__(self, text: str, path: Path) -> None:
+        self.text, self.path = unfenced(text), path
+        self.position = 0
+        self._counted, self._line = 0, 1
+
+    def at_end(self) -> bool:
+        if space := _SPACE.match(self.text, self.position):
+            self.position = space.end()
+        return self.position == len(self.text)
+
+    def take(self, mark: str) -> bool:
+        found = not self.at_end() and self.text[self.position] == mark
+        self.position += found
+        return found
+
+    def members(self, closing: str) -> Iterator[None]:
+        """Stop before each member of a list or an object, which the caller then reads."""
+        while not self.take(closing):
+            yield
+            if not self.take(",") and not self.text.startswith(closing, self.position):
+                raise self.refusal(f"expecting ',' or '{closing}'")
+
+    def value(self) -> Any:
+        self.at_end()
+        start = self.position
+        try:
+            value, end = _DECODER.raw_decode(self.text, start)
+        except json.JSONDecodeError as error:
+            self.position = error.pos
+            raise self.refusal(error.msg) from None
+        except RecursionError:
+            raise Refused(f"{self.path}, {self.place()}: {TOO_DEEP}") from None
+        except ValueError:
+            raise self.refusal("a number has too many digits") from None
+        # Counting brackets is much quicker than looking at each value.
+        brackets = self.text.count("[", start, end) + self.text.count("{", start, end)
+        if brackets > MAX_DEPTH and _is_too_deep(value):
+            raise Refused(f"{self.path}, {self.place()}: {TOO_DEEP}")
+        self.position = end
+        return value
+
+    def only_value(self) -> Any:
+        value = self.value()
+        if not self.at_end():
+            raise self.refusal("more text follows the first value")
+        return value
+
+    def place(self) -> str:
+        if self.position < self._counted:
+            self._line -= self.text.count("\n", self.position, self._counted)
+        else:
+            self._line += self.text.count("\n", self._counted, self.position)
+        self._counted = self.position
+        return f"line {self._line}"
+
+    def refusal(self, cause: str) -> Refused:
+        first = self.text[:1000].lstrip().partition("\n")[0]
+        remedy = "Mend that line, or copy the file again if it was cut short."
+        if first.startswith("<"):
+            remedy = "It looks like a web page. Download the raw file."
+        elif first.startswith(("diff ", "--- ")):
+            remedy = "It looks like a patch. Put it in a prediction, as model_patch."
+        elif re.match(r"""["']?[\w ]*["']?[,;\t]""", first):
+            remedy = "It looks like CSV. Save it as JSON, JSON lines or Parquet."
+        elif self.text.startswith(("'", "None", "True", "False"), self.position):
+            remedy = "It looks like Python's notation. Write it with json.dumps."
+        elif self.text.startswith(("#", "//", "/*"), self.position):
+            remedy = "JSON has no comments. Remove it."
+        elif self.text[: self.position + 1].rstrip("]} \t\n").endswith(","):
+            remedy = "A comma has nothing after it. Remove it, or copy the whole file again."
+        return Refused(f"{self.path}, {self.place()}: not valid JSON ({cause}). {remedy}")
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        parts = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [child for each in parts for child in each if isinstance(child, dict | list)]
+    return bool(level)
 
 
 class Row(NamedTuple):
@@ -24,7 +156,7 @@ class Row(NamedTuple):
 def read_json(path: Path) -> Any:
     """Read a file that holds one JSON value."""
     value = Cursor(read_text(path), path).only_value()
-    if isinstance(value, Repeating):
+    if isinstance(value, _WithDuplicate):
         raise Refused(f"{path}: {value.key} is set twice. Remove one.")
     return value
 
@@ -43,7 +175,7 @@ def read_rows(path: Path, columns: Collection[str] = ()) -> list[Row]:
 
 
 def is_parquet(data: bytes, path: Path) -> bool:
-    """One that was cut short has lost its last mark, and then its extension tells."""
+    """Parquet starts and ends with its mark. A truncated file is known by its extension."""
     is_whole = data.endswith(PARQUET_MARK)
     return data.startswith(PARQUET_MARK) and (is_whole or path.suffix.lower() == ".parquet")
 
@@ -63,7 +195,7 @@ def parquet_rows(data: bytes, path: Path, columns: Collection[str] = ()) -> list
         rows = file.read().to_pylist()
     except (pa.ArrowException, OSError, ValueError) as error:
         raise Refused(f"{path} is not a whole Parquet file ({error}). Copy it again.") from None
-    return [_spelled(Row(f"row {n}", row), columns, path) for n, row in enumerate(rows, 1)]
+    return [_renamed(Row(f"row {n}", row), columns, path) for n, row in enumerate(rows, 1)]
 
 
 def json_rows(text: str, path: Path, columns: Collection[str] = ()) -> list[Row]:
@@ -71,9 +203,9 @@ def json_rows(text: str, path: Path, columns: Collection[str] = ()) -> list[Row]
     rows: list[Row] = []
     while not cursor.at_end():
         for row in _next_rows(cursor):
-            if isinstance(row.fields, Repeating):
+            if isinstance(row.fields, _WithDuplicate):
                 raise Refused(f"{path}, {row.place}: {row.fields.key} is set twice. Remove one.")
-            rows.append(_spelled(row, columns, path))
+            rows.append(_renamed(row, columns, path))
             _check_count(len(rows), path)
     return rows
 
@@ -136,7 +268,7 @@ def _transposed(columns: dict[str, Any], path: Path) -> Iterator[Row]:
         yield Row(f"row {number}", {name: column[key] for name, column in cells.items()})
 
 
-def _spelled(row: Row, columns: Collection[str], path: Path) -> Row:
+def _renamed(row: Row, columns: Collection[str], path: Path) -> Row:
     try:
         names = _names(tuple(row.fields), tuple(columns))
     except ValueError as error:
@@ -146,7 +278,7 @@ def _spelled(row: Row, columns: Collection[str], path: Path) -> Row:
 
 @functools.lru_cache(maxsize=64)
 def _names(keys: tuple[str, ...], columns: tuple[str, ...]) -> list[str]:
-    """A column that is missed would read as empty, and a task with no tests passes."""
+    """Spell keys as the wanted columns. A mistyped one is refused, or it would read as empty."""
     missing = {plain_name(each): each for each in columns if each not in keys}
     names = [key if key in columns else missing.pop(plain_name(key), key) for key in keys]
     for name in names:

@@ -1,25 +1,24 @@
-"""Text files as people save them."""
+"""Users' files as text, however they were saved, and the limits of docs/files.md."""
 
 import codecs
+import json
 import os
 import re
 from pathlib import Path
 
 from evoshard.errors import Refused
-from evoshard.files.limits import MAX_FILE_BYTES, MAX_PATCH_BYTES, size
 
 StrPath = str | os.PathLike[str]
+
+MAX_FILE_BYTES = 1 << 30
+MAX_SETTINGS_BYTES = 16 << 20
+MAX_PATCH_BYTES = 64 << 20
+MAX_DEPTH = 100
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep. Flatten it."
 
 PARQUET_MARK = b"PAR1"
 _CHUNK = 1 << 20
 
-# UTF-32's little-endian mark begins with UTF-16's, so it has to come first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 # What is often given in place of the file that was meant.
 _OTHER_KINDS = {
     (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh91AY&SY"): "is compressed. Unpack it.",
@@ -66,9 +65,9 @@ def text_of(data: bytes, path: Path) -> str:
 
 
 def read_patch(path: Path) -> bytes:
-    """The bytes as they are, unless a byte order mark shows that a shell or editor recoded them."""
+    """The bytes as they are, but for a byte order mark and the UTF-16 that PowerShell writes."""
     data = read_bytes(path, MAX_PATCH_BYTES)
-    if _encoding(data) == "utf-8-sig":
+    if json.detect_encoding(data).startswith("utf-8"):
         return data.removeprefix(codecs.BOM_UTF8)
     return _decoded(data, path).encode()
 
@@ -77,7 +76,7 @@ def _decoded(data: bytes, path: Path) -> str:
     for marks, cause in _OTHER_KINDS.items():
         if data.startswith(marks):
             raise Refused(f"{path} {cause}")
-    encoding = _encoding(data)
+    encoding = json.detect_encoding(data)
     try:
         return data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:
@@ -86,19 +85,13 @@ def _decoded(data: bytes, path: Path) -> str:
         raise Refused(f"{path}, line {line}: this is not {name} text. Save it as UTF-8.") from None
 
 
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if data[1:4:2] == b"\0\0":
-        return "utf-16-le"
-    if data[0:4:2] == b"\0\0":
-        return "utf-16-be"
-    return "utf-8-sig"
+def size(count: int) -> str:
+    """A number of bytes, in GiB or MiB."""
+    return f"{count >> 30} GiB" if count >= 1 << 30 else f"{count / (1 << 20):g} MiB"
 
 
 def unfenced(text: str) -> str:
-    """Without the code fence that comes along from a chat or a README. Lines keep their numbers."""
+    """Remove a Markdown code fence around the whole text. Lines keep their numbers."""
     if not (opening := re.match(r"(\s*)```\w*[ \t]*(?=\n)", text)):
         return text
     return opening[1] + text[opening.end() :].rstrip().removesuffix("```")

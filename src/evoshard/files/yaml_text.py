@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from evoshard.errors import Refused
-from evoshard.files.limits import MAX_DEPTH, MAX_EXPANDED_CHARACTERS, MAX_VALUES, TOO_DEEP, size
+from evoshard.files.text import MAX_DEPTH, TOO_DEEP, size
 
 if TYPE_CHECKING or not yaml.__with_libyaml__:
     from yaml import SafeLoader
@@ -16,6 +16,9 @@ else:
     # It is many times as fast, and takes a tab at the end of a line.
     from yaml import CSafeLoader as SafeLoader
 
+# For both of these, an alias counts as all that it stands for.
+MAX_VALUES = 1_000_000
+MAX_EXPANDED_CHARACTERS = 64 << 20
 EXPONENT = re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$")
 
 _QUOTE = "Put the value in single quotes."
@@ -72,14 +75,15 @@ for _kind in ("timestamp", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _Loader.construct_scalar)
 
 
-def parsed(text: str, path: Path) -> Any:
+def parse_yaml(text: str, path: Path) -> Any:
+    """Parse one document, or refuse with the line and a remedy."""
     try:
         _check_size(text, path)
         documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, so it may be first.
-            raise Refused(f"{path}, line {line + 1}: {TOO_DEEP}. Flatten it.") from None
+            raise Refused(f"{path}, line {line + 1}: {TOO_DEEP}") from None
         remedy = _remedy(str(error.problem), text.split("\n", line + 1)[: line + 1])
         raise Refused(
             f"{path}, line {line + 1}: not valid YAML ({error.problem}). {remedy}"
@@ -101,7 +105,7 @@ def _remedy(problem: str, lines: list[str]) -> str:
 
 
 def _check_size(text: str, path: Path) -> None:
-    """A few lines of aliases can stand for more than any memory holds, or for themselves."""
+    """Refuse an alias bomb, an alias inside itself or deep nesting, before anything is built."""
     values = characters = 0
     anchors: dict[str | None, tuple[int, int, int] | None] = {}
     inside: list[tuple[str | None, int, int]] = []
@@ -128,7 +132,7 @@ def _check_size(text: str, path: Path) -> None:
             else:
                 problem = f"the alias *{event.anchor} is inside what it stands for. Write it out."
         if len(inside) + heights[-1] > MAX_DEPTH:
-            problem = f"{TOO_DEEP}. Flatten it."
+            problem = TOO_DEEP
         elif values > MAX_VALUES or characters > MAX_EXPANDED_CHARACTERS:
             problem = (
                 f"with its aliases written out, it passes the limit of {MAX_VALUES:,} values or "

@@ -19,7 +19,7 @@ from evoshard import plugins
 from evoshard.errors import DiskFull, Fault, Stopped
 from evoshard.faults import Result, RetryPolicy
 from evoshard.files import archives
-from evoshard.files.limits import MAX_PATCH_BYTES, size
+from evoshard.files.text import MAX_PATCH_BYTES, size
 from evoshard.progress import logger
 from evoshard.sandboxes.output import PART_BYTES, BoundedOutput
 

@@ -13,10 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from evoshard.data import DEMO
 from evoshard.errors import Refused, suggestion
 from evoshard.files.diffs import mended
-from evoshard.files.limits import MAX_SETTINGS_BYTES
 from evoshard.files.settings import plain_keys, read_yaml, validated
 from evoshard.files.stored import digest
-from evoshard.files.text import anchored, read_patch, read_text
+from evoshard.files.text import MAX_SETTINGS_BYTES, anchored, read_patch, read_text
 from evoshard.sandboxes.base import Sandbox
 from evoshard.suites.base import COMMIT, Instance, Suite, Verdict
 from evoshard.suites.tree import Tree

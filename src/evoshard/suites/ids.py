@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from evoshard.errors import Refused, listing
-from evoshard.files.json_text import Cursor
-from evoshard.files.rows import ID, Row, is_parquet, json_rows, parquet_rows
+from evoshard.files.rows import ID, Cursor, Row, is_parquet, json_rows, parquet_rows
 from evoshard.files.text import plain_name, read_bytes, text_of, unfenced
 from evoshard.suites.base import Instance, Suite
 
@@ -23,11 +22,16 @@ def read_ids(path: Path) -> list[str]:
     """Read a list in text or JSON, or the id column of a table. Repeats count once."""
     data = read_bytes(path)
     if is_parquet(data, path):
-        ids = _of_rows(parquet_rows(data, path, [ID]), path)
+        ids = _from_rows(parquet_rows(data, path, [ID]), path)
     else:
-        # Emptied and not removed, so that the lines after them keep their numbers.
-        text = _OPENING_COMMENTS.sub(_emptied, unfenced(text_of(data, path)))
-        ids = _of_json(text, path) if text.lstrip().startswith(("[", "{")) else _of_text(text, path)
+        text = unfenced(text_of(data, path))
+        # Comments become blank lines, so that the other lines keep their numbers.
+        text = _OPENING_COMMENTS.sub(lambda found: "\n" * found[0].count("\n"), text)
+        ids = (
+            _from_json(text, path)
+            if text.lstrip().startswith(("[", "{"))
+            else _from_text(text, path)
+        )
     if not ids:
         raise Refused(f"{path} holds no ids. List one a line, or leave out --ids to take all.")
     return list(dict.fromkeys(ids))
@@ -38,11 +42,7 @@ def chosen(suite: Suite, ids: Path | None) -> list[Instance]:
     return suite.select(read_ids(ids) if ids else None, ids)
 
 
-def _emptied(comments: re.Match[str]) -> str:
-    return "\n" * comments[0].count("\n")
-
-
-def _of_json(text: str, path: Path) -> list[str]:
+def _from_json(text: str, path: Path) -> list[str]:
     cursor = Cursor(text, path)
     try:
         value = cursor.value()
@@ -60,12 +60,12 @@ def _of_json(text: str, path: Path) -> list[str]:
             )
         value = value[lists[0]] if lists else value
     if not (cursor.at_end() and isinstance(value, list)):
-        return _of_rows(json_rows(text, path, [ID]), path)
+        return _from_rows(json_rows(text, path, [ID]), path)
     items = (each if isinstance(each, dict) else {ID: each} for each in value)
-    return _of_rows([Row(f"item {n}", each) for n, each in enumerate(items, 1)], path)
+    return _from_rows([Row(f"item {n}", each) for n, each in enumerate(items, 1)], path)
 
 
-def _of_rows(rows: list[Row], path: Path) -> list[str]:
+def _from_rows(rows: list[Row], path: Path) -> list[str]:
     ids = []
     for place, fields in rows:
         given = next((each for key, each in fields.items() if plain_name(key) == ID), None)
@@ -75,7 +75,7 @@ def _of_rows(rows: list[Row], path: Path) -> list[str]:
     return ids
 
 
-def _of_text(text: str, path: Path) -> list[str]:
+def _from_text(text: str, path: Path) -> list[str]:
     lines = text.split("\n")
     filled = [number for number, line in enumerate(lines) if _words(line)]
     for above, number in enumerate(filled[:_MOST_TITLES]):
@@ -157,5 +157,5 @@ def _heading(cell: str) -> str:
 
 
 def _words(text: str) -> list[str]:
-    """Without comments, and without the dashes of a list in YAML or Markdown."""
+    """Split a line into ids, leaving out comments and the bullets of YAML or Markdown."""
     return [word for word in _WORD.findall(re.sub(r"#.*", "", text)) if word not in ("-", "*")]

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from evoshard.errors import Fault, Refused
 from evoshard.files.archives import Entry, pack
-from evoshard.files.limits import MAX_FILE_BYTES, size
 from evoshard.files.stored import digest
+from evoshard.files.text import MAX_FILE_BYTES, size
 from evoshard.store.layout import is_results_folder
 
 _LEFT_OUT = {".git", "__pycache__"}

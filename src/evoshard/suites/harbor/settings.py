@@ -9,9 +9,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from evoshard.errors import Refused, suggestion
-from evoshard.files.limits import MAX_SETTINGS_BYTES
 from evoshard.files.settings import validated
-from evoshard.files.text import read_text
+from evoshard.files.text import MAX_SETTINGS_BYTES, read_text
 from evoshard.suites.harbor.variables import asked_for
 
 
