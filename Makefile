@@ -3,13 +3,20 @@ BIN := .venv/bin
 # uv is several times as quick, if it is there.
 INSTALL := $(if $(shell command -v uv),uv pip install --compile-bytecode --python $(BIN)/python,$(BIN)/python -m pip install)
 
-.PHONY: demo test lint constraints
+.PHONY: demo test test-newest-prefect lint constraints
 
 demo: .venv/installed
 	$(BIN)/evoshard run data/examples/demo.yaml --out runs/demo-$$(date +%Y%m%d-%H%M%S)
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+# Prefect's undocumented names, against its newest release whatever our pin. Needs uv.
+test-newest-prefect:
+	env=$$(mktemp -d) && trap 'rm -rf "$$env"' EXIT && uv venv --quiet --python $(PYTHON) "$$env" && \
+	uv pip install --quiet --python "$$env" --editable . pytest pytest-timeout hypothesis && \
+	uv pip install --quiet --python "$$env" --upgrade-package prefect prefect && \
+	"$$env/bin/prefect" --version && "$$env/bin/pytest" tests/flows/test_prefect_internals.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
