@@ -25,6 +25,9 @@ from tests.support import (
     write_yaml,
 )
 
+# One process runs them all, in order, so that they share a server and a browser.
+pytestmark = pytest.mark.xdist_group("docker")
+
 ENDED = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
 
 
@@ -103,16 +106,23 @@ def gone(processes):
 
 
 @pytest.fixture(scope="module")
-def workdir(tmp_path_factory):
-    """Shared, so that the server's database is migrated once."""
-    return tmp_path_factory.mktemp("served")
+def served(tmp_path_factory):
+    """One `serve` for all tests, of which the last kills it."""
+    folder = tmp_path_factory.mktemp("served")
+    Project(folder / "config/project").tasks()
+    benchmark = {"tasks": "project", "agent": f"cmd:echo >>{folder}/paid; {FIXING}"}
+    schedules = {"minutely": {"cron": "* * * * *", "benchmark": benchmark}}
+    config = write_yaml(folder / "config/serve.yaml", {"schedules": schedules})
+    with serving(folder, config) as served:
+        yield served
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def page():
+    """Shared, so that the UI's scripts are fetched and compiled once."""
     # With no GPU, the graph on a run's page would take all the CPU there is.
     with chromium("--disable-3d-apis") as browser:
-        page = browser.new_page()
+        page = browser.new_context().new_page()
         page.set_default_timeout(120_000)
         yield page
 
@@ -167,126 +177,112 @@ class Stuck:
         assert (status.shards[0].state, status.counts["resolved"]) == ("stopped", 1)
 
 
-class TestWhileServing:
-    @pytest.fixture(scope="class")
-    @staticmethod
-    def served(workdir):
-        Project(workdir / "config/project").tasks()
-        benchmark = {"tasks": "project", "agent": f"cmd:echo >>{workdir}/paid; {FIXING}"}
-        schedules = {"minutely": {"cron": "* * * * *", "benchmark": benchmark}}
-        config = write_yaml(workdir / "config/serve.yaml", {"schedules": schedules})
-        with serving(workdir, config) as served:
-            yield served
+def test_retry_in_the_ui_runs_only_what_the_failed_shard_left(served, page, project, tmp_path):
+    log, fault = tmp_path / "rollouts", tmp_path / "fault-c"
+    fault.touch()
+    agent = (
+        f"cmd:echo $EVOSHARD_INSTANCE_ID >>{log}; "
+        f"[ ! -e {tmp_path}/fault-$EVOSHARD_INSTANCE_ID ] || exit 75; "
+        f"[ $EVOSHARD_INSTANCE_ID = d ] || {FIXING}"
+    )
+    url = f"{served.url}/v2/deployments/deployment/{served.deployment('benchmark')}/run"
+    visit(page, url, "How many shards to split the tasks into.")
+    form = {"tasks": project.tasks(*"abcd"), "agent": agent, "shards": "2", "retries": "0"}
+    for name, value in form.items():
+        page.get_by_label(f"{name} (Optional)", exact=True).fill(value)
+    with page.expect_response("**/create_flow_run") as created:
+        page.get_by_role("button", name="Submit").click()
+    run = created.value.json()["id"]
 
-    def test_retry_in_the_ui_runs_only_what_the_failed_shard_left(
-        self, served, page, project, tmp_path
-    ):
-        log, fault = tmp_path / "rollouts", tmp_path / "fault-c"
-        fault.touch()
-        agent = (
-            f"cmd:echo $EVOSHARD_INSTANCE_ID >>{log}; "
-            f"[ ! -e {tmp_path}/fault-$EVOSHARD_INSTANCE_ID ] || exit 75; "
-            f"[ $EVOSHARD_INSTANCE_ID = d ] || {FIXING}"
-        )
-        url = f"{served.url}/v2/deployments/deployment/{served.deployment('benchmark')}/run"
-        visit(page, url, "How many shards to split the tasks into.")
-        form = {"tasks": project.tasks(*"abcd"), "agent": agent, "shards": "2", "retries": "0"}
-        for name, value in form.items():
-            page.get_by_label(f"{name} (Optional)", exact=True).fill(value)
-        with page.expect_response("**/create_flow_run") as created:
-            page.get_by_role("button", name="Submit").click()
-        run = created.value.json()["id"]
+    assert "Shard 1 failed, with 1 trial left" in served.ended(run)["message"]
+    folder = served.folder_of(run)
+    assert [each.state for each in evoshard.status(folder).shards] == ["finished", "failed"]
+    assert not (folder / "records.parquet").exists()
+    assert sorted(log.read_text().split()) == list("abcd")
+    kept = {each: (folder / f"trials/{each}/0/record.json").read_bytes() for each in "abd"}
+    url = f"{served.url}/v2/runs/flow-run/{run}?tab=Artifacts"
+    visit(page, url, "3 of 4 trials done, 2 resolved, 1 error to retry")
+    page.get_by_text("1 failed, 1 finished").wait_for()
 
-        assert "Shard 1 failed, with 1 trial left" in served.ended(run)["message"]
-        folder = served.folder_of(run)
-        assert [each.state for each in evoshard.status(folder).shards] == ["finished", "failed"]
-        assert not (folder / "records.parquet").exists()
-        assert sorted(log.read_text().split()) == list("abcd")
-        kept = {each: (folder / f"trials/{each}/0/record.json").read_bytes() for each in "abd"}
-        url = f"{served.url}/v2/runs/flow-run/{run}?tab=Artifacts"
-        visit(page, url, "3 of 4 trials done, 2 resolved, 1 error to retry")
-        page.get_by_text("1 failed, 1 finished").wait_for()
+    fault.unlink()
+    log.unlink()
+    choose(page, "Retry", "Retry")
+    assert served.ended(run, attempts=2)["type"] == "COMPLETED"
+    assert log.read_text().split() == ["c"]
+    assert kept == {e: (folder / f"trials/{e}/0/record.json").read_bytes() for e in kept}
+    assert [(row["instance_id"], row["shard"], row["status"]) for row in records(folder)] == [
+        ("a", 0, "resolved"),
+        ("b", 0, "resolved"),
+        ("c", 1, "resolved"),
+        ("d", 1, "empty_patch"),
+    ]
+    assert json.loads((folder / "summary.json").read_text())["resolve_rate"] == 0.75
+    visit(page, url, "resolved 3 of 4")
+    page.get_by_role("link", name=re.compile("shards.*2 finished")).click()
+    page.get_by_role("row", name="1 finished 2 1 1").wait_for()
 
-        fault.unlink()
-        log.unlink()
-        choose(page, "Retry", "Retry")
-        assert served.ended(run, attempts=2)["type"] == "COMPLETED"
-        assert log.read_text().split() == ["c"]
-        assert kept == {e: (folder / f"trials/{e}/0/record.json").read_bytes() for e in kept}
-        assert [(row["instance_id"], row["shard"], row["status"]) for row in records(folder)] == [
-            ("a", 0, "resolved"),
-            ("b", 0, "resolved"),
-            ("c", 1, "resolved"),
-            ("d", 1, "empty_patch"),
-        ]
-        assert json.loads((folder / "summary.json").read_text())["resolve_rate"] == 0.75
-        visit(page, url, "resolved 3 of 4")
-        page.get_by_role("link", name=re.compile("shards.*2 finished")).click()
-        page.get_by_role("row", name="1 finished 2 1 1").wait_for()
 
-    def test_cancel_in_the_ui_keeps_finished_work_and_leaves_nothing(
-        self, served, page, project, rebuilt, engine
-    ):
-        stuck = Stuck(served, project, engine)
-        own = []
-        for each in served.descendants():
-            with contextlib.suppress(psutil.Error):
-                own += [each] * (each.environ().get("PREFECT__FLOW_RUN_ID") == stuck.id)
-        assert own
-        visit(page, f"{served.url}/v2/runs/flow-run/{stuck.id}?tab=Artifacts", "1 running")
-        choose(page, "Cancel", "Cancel Flow Run")
-        assert served.ended(stuck.id)["type"] == "CANCELLED"
-        eventually(lambda: gone(own))
-        stuck.check_stopped()
+def test_cancel_in_the_ui_keeps_finished_work_and_leaves_nothing(
+    served, page, project, rebuilt, engine
+):
+    stuck = Stuck(served, project, engine)
+    own = []
+    for each in served.descendants():
+        with contextlib.suppress(psutil.Error):
+            own += [each] * (each.environ().get("PREFECT__FLOW_RUN_ID") == stuck.id)
+    assert own
+    visit(page, f"{served.url}/v2/runs/flow-run/{stuck.id}?tab=Artifacts", "1 running")
+    choose(page, "Cancel", "Cancel Flow Run")
+    assert served.ended(stuck.id)["type"] == "CANCELLED"
+    eventually(lambda: gone(own))
+    stuck.check_stopped()
 
-    def test_a_schedule_fires_and_each_run_has_its_own_folder_and_rollouts(self, served):
-        def scheduled(state):
-            query = {"flow_runs": {"state": {"type": {"any_": [state]}}}}
-            found = served.post("/flow_runs/filter", **query, sort="EXPECTED_START_TIME_ASC")
-            return [each["id"] for each in found if each["auto_scheduled"]]
 
-        eventually(lambda: scheduled("COMPLETED"), patience=180)
-        if len(scheduled("COMPLETED")) == 1:
-            # One has fired by the clock. The test does not wait another minute for the next.
-            now = {"scheduled_time": datetime.now(UTC).isoformat()}
-            state = {"type": "SCHEDULED", "state_details": now}
-            served.post(
-                f"/flow_runs/{scheduled('SCHEDULED')[-1]}/set_state", state=state, force=True
-            )
-        eventually(lambda: len(scheduled("COMPLETED")) > 1)
-        folders = {served.folder_of(each) for each in scheduled("COMPLETED")}
-        assert len(folders) > 1
-        assert all(each.name.startswith("minutely-") for each in folders)
-        assert all(statuses(each) == {"a": "resolved"} for each in folders)
-        assert len((served.folder / "paid").read_text()) >= len(folders)
+def test_a_schedule_fires_and_each_run_has_its_own_folder_and_rollouts(served):
+    def scheduled(state):
+        query = {"flow_runs": {"state": {"type": {"any_": [state]}}}}
+        found = served.post("/flow_runs/filter", **query, sort="EXPECTED_START_TIME_ASC")
+        return [each["id"] for each in found if each["auto_scheduled"]]
 
-    def test_with_no_password_it_answers_only_its_own_pages(self, served):
-        def status(**headers):
-            return served.api.post("/deployments/filter", headers=headers).status_code
+    eventually(lambda: scheduled("COMPLETED"), patience=180)
+    if len(scheduled("COMPLETED")) == 1:
+        # One has fired by the clock. The test does not wait another minute for the next.
+        now = {"scheduled_time": datetime.now(UTC).isoformat()}
+        state = {"type": "SCHEDULED", "state_details": now}
+        served.post(f"/flow_runs/{scheduled('SCHEDULED')[-1]}/set_state", state=state, force=True)
+    eventually(lambda: len(scheduled("COMPLETED")) > 1)
+    folders = {served.folder_of(each) for each in scheduled("COMPLETED")}
+    assert len(folders) > 1
+    assert all(each.name.startswith("minutely-") for each in folders)
+    assert all(statuses(each) == {"a": "resolved"} for each in folders)
+    assert len((served.folder / "paid").read_text()) >= len(folders)
 
-        assert status() == status(origin=served.url) == 200
-        assert status(origin="http://site.example") == status(host="site.example") == 403
 
-    def test_a_second_one_in_the_same_folder_is_refused(self, served):
-        from evoshard.flows.server import lasting_server
+def test_with_no_password_it_answers_only_its_own_pages(served):
+    def status(**headers):
+        return served.api.post("/deployments/filter", headers=headers).status_code
 
-        with pytest.raises(evoshard.Refused, match="Another `evoshard serve`"):
-            lasting_server("127.0.0.1", 0, served.folder / "runs/.prefect", None).__enter__()
+    assert status() == status(origin=served.url) == 200
+    assert status(origin="http://site.example") == status(host="site.example") == 403
+
+
+def test_a_second_one_in_the_same_folder_is_refused(served):
+    from evoshard.flows.server import lasting_server
+
+    with pytest.raises(evoshard.Refused, match="Another `evoshard serve`"):
+        lasting_server("127.0.0.1", 0, served.folder / "runs/.prefect", None).__enter__()
 
 
 def test_kill_9_and_then_ctrl_c_leave_nothing_and_the_run_can_go_on(
-    workdir, project, rebuilt, engine
+    served, project, rebuilt, engine
 ):
-    yearly = {"cron": "0 2 1 1 *", "benchmark": {"tasks": project.tasks(), "agent": "gold"}}
-    config = write_yaml(workdir / "yearly.yaml", {"schedules": {"yearly": yearly}})
-    with serving(workdir, config) as served:
-        stuck = Stuck(served, project, engine)
-        processes = served.descendants()
-        served.process.kill()
-        eventually(lambda: gone(processes))
-        stuck.check_stopped()
+    stuck = Stuck(served, project, engine)
+    processes = served.descendants()
+    served.process.kill()
+    eventually(lambda: gone(processes))
+    stuck.check_stopped()
 
-    with serving(workdir, login=("me", "a password")) as served:
+    with serving(served.folder, login=("me", "a password")) as served:
         assert served.api.post("/deployments/filter", auth=None).status_code == 401
         assert not any(each["schedules"] for each in served.post("/deployments/filter"))
         assert served.state(stuck.id)["type"] in ("CRASHED", "CANCELLED")
