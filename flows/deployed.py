@@ -264,8 +264,7 @@ def _open(kind: type[SomePage], out: str, label: str) -> SomePage:
 
 def _unfinished() -> Path | None:
     """The latest run that has no result, and no process at work on it."""
-    for manifest in sorted(RUNS.glob("*/run.json"), key=lambda p: p.stat().st_mtime, reverse=True):
-        folder = RunFolder(manifest.parent)
+    for folder in sorted(RunFolder.inside(RUNS), key=lambda run: -run.manifest_file.modified()):
         if not folder.is_finished() and not any(map(folder.is_busy, folder.started_shards())):
             return folder.path
     return None

@@ -1,15 +1,13 @@
 """The two steps of a trial as Prefect tasks, for both flows."""
 
-import contextlib
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
-from prefect.transactions import Transaction
 
 from evoshard.faults import RetryPolicy
+from evoshard.tasks.prefect_internals import outside_transaction
 from evoshard.trial.config import TrialConfig, TrialResult
 from evoshard.trial.lifecycle import TrialRunner, run_trial
 from evoshard.trial.records import Record
@@ -32,16 +30,6 @@ def score(trial: TrialRunner, instance_id: str, repeat: int) -> Record:
 def remote_trial(config: TrialConfig, name: str) -> TrialResult:
     """Run and score one trial on a Dask worker."""
     return run_remote_trial(config, execute)
-
-
-@contextlib.contextmanager
-def outside_transaction() -> Iterator[None]:
-    """Else Prefect holds finished tasks in their shard's transaction, to roll back with it."""
-    token = Transaction.__var__.set(None)  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        Transaction.__var__.reset(token)
 
 
 def execute(config: TrialConfig) -> TrialResult:
