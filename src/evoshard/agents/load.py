@@ -63,15 +63,15 @@ def single_agent(given: Settings, folder: Path, place: str) -> Agent:
     values = _spelled_out(given, place) if isinstance(given, str) else plain_keys(given, place)
     kind = str(values.pop("type", "")).strip()
     if (ours := kind.lower().replace("_", "-")) in _TYPES:
-        agent: Agent = validated(plugins.load_class("agents", ours), values | {"type": ours}, place)
-        return agent.located(folder)
+        built_in: type[Agent] = plugins.load_class("agents", ours)
+        return validated(built_in, values | {"type": ours}, place).located(folder)
     if ours in BASELINES or not plugins.class_path("agents", kind):
         hint = suggestion(kind, _TYPES)
         told = f"the type {kind}{hint} is unknown" if kind else "type is missing"
         raise Refused(f"{place}: {told}. Set it to one of {', '.join(_TYPES)}, or module:Class.")
     home = anchored(folder, values.pop("folder", ".")).resolve()
-    agent = validated(plugins.load_class("agents", kind, home), values, place)
-    agent = agent.located(folder)
+    own: type[Agent] = plugins.load_class("agents", kind, home)
+    agent = validated(own, values, place).located(folder)
     agent._origin = {"type": kind, "folder": str(home)}
     return agent
 
