@@ -253,6 +253,10 @@ class Sandbox(ABC):
         """Kill whatever earlier commands left running."""
         self.run(_END_PROCESSES, timeout=CHORE_SECONDS)
 
+    def ran_out_of_memory(self) -> bool:
+        """Whether the system is known to have killed a process in it for its memory."""
+        return False
+
     def check_room(self) -> None:  # noqa: B027
         """Raise DiskFull if its disk is full."""
 

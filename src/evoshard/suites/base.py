@@ -38,6 +38,10 @@ class Verdict(Stored):
     """From 0 to 1, if the benchmark gives partial credit."""
     forged_reward: bool = False
     """Whether the agent wrote a reward of its own, which was not counted."""
+    tests_ran: bool = True
+    """False if there is no evidence that the tests ran to their end. It is then never cached."""
+    out_of_memory: bool = False
+    """Whether the system killed a process of the tests for its memory."""
     failed_tests: tuple[str, ...] = ()
     broken_tests: int | None = None
     """How many of the failed tests passed before the patch, if the benchmark tells."""
