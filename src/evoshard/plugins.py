@@ -93,7 +93,7 @@ def import_function(path: str, folder: Path) -> Callable[..., Any]:
 def source_digest(code: object) -> str | None:
     """Of the file in which a class or function is defined."""
     source = getattr(inspect.getmodule(code), "__file__", None)
-    return digest(Path(source).read_bytes()) if source else None
+    return digest(Path(source).read_bytes()) if source and Path(source).is_file() else None
 
 
 def version_of(kind: type) -> str:

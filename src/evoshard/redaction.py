@@ -1,15 +1,33 @@
 """Keeps the keys in our environment out of all that is stored or shown."""
 
+import json
 import os
 import re
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
+from evoshard.files.stored import digest
+
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|AUTH_STRING)S?(_|$)", re.I)
+_TYPED_KEY = re.compile(
+    r"""(?P<name>[\w-]*(?:key|token|secret|password)s?)(?:=|(?<=key) |(?<=token) )\\?["']?"""
+    r"(?=[\w+.-]*\d)[\w+.-]{16,}|(?P<form>\bsk-|Bearer )(?=[\w-]*\d)[\w-]{20,}",
+    re.I,
+)
 _LEAST_LENGTH = 8
 # A patch is scored as it is stored, so a word that merely equals a weak password is left alone.
 _LEAST_LENGTH_IN_PATCH = 16
+
+
+def is_secret(name: str) -> bool:
+    """Whether a variable is named like a key. MAX_TOKENS is a setting."""
+    return bool(_SECRET_NAME.search(name)) and not name.upper().endswith("_TOKENS")
+
+
+def typed_keys(text: str) -> list[str]:
+    """Names each key that is written out in a command or a setting, without quoting it."""
+    return [f"{match['name'] or match['form']}..." for match in _TYPED_KEY.finditer(text)]
 
 
 class Secrets:
@@ -19,11 +37,12 @@ class Secrets:
         """Unless `all_in_reach`, an agent can know only the named ones."""
         chosen = set(names)
         found = {
-            value: name
+            part: name
             for name, value in os.environ.items()
             if (name in chosen or _SECRET_NAME.search(name))
             and len(value) >= _LEAST_LENGTH
             and not os.path.exists(value)  # noqa: PTH110 (Path.exists raises on a long value.)
+            for part in _forms(value)
         }
         self._names = dict(sorted(found.items(), key=lambda item: -len(item[0])))
         self._known = {
@@ -47,6 +66,20 @@ class Secrets:
             log = log.replace(os.fsencode(value), f"[{name}]".encode())
         return log
 
+    def sealed(self, content: bytes) -> bytes:
+        """As `hidden_in_log`, with marks that `unsealed` can undo and that no agent can forge."""
+        for secret, mark in self._marks():
+            content = content.replace(secret, mark)
+        return content
+
+    def unsealed(self, content: bytes) -> bytes:
+        for secret, mark in reversed(self._marks()):
+            content = content.replace(mark, secret)
+        return content
+
+    def _marks(self) -> list[tuple[bytes, bytes]]:
+        return [(os.fsencode(v), f"[{digest(k, v)[:24]}]".encode()) for v, k in self._names.items()]
+
     def hidden_in_bytes(self, content: bytes) -> bytes:
         for secret, name in self._known.items():
             content = content.replace(secret, name)
@@ -58,6 +91,12 @@ class Secrets:
             return patch
         lines = patch.split(b"\n")
         return b"\n".join(self.hidden_in_bytes(e) if e[:1] == b"+" else e for e in lines)
+
+
+def _forms(value: str) -> list[str]:
+    """A key of several lines is also met line by line, as in a patch, and escaped as in JSON."""
+    lines = [line.strip() for line in value.splitlines() if not line.startswith("-----")]
+    return [value, json.dumps(value)[1:-1], *(e for e in lines if len(e) >= _LEAST_LENGTH_IN_PATCH)]
 
 
 def raised(error: BaseException) -> str:

@@ -12,8 +12,8 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from evoshard import plugins
 from evoshard.agents.job import AgentResult, Job, in_background
+from evoshard.agents.snapshot import Code, Keep
 from evoshard.errors import EvoshardError, Refused, Stopped, listing
 from evoshard.files.stored import Stored, digest
 from evoshard.redaction import Secrets
@@ -45,6 +45,8 @@ class Identity(BaseModel):
     name: str
     behaviour: str | None = None
     """A digest of all that shapes its work; None if unknown."""
+    facts: dict[str, str] | None = None
+    """What else it depends on, by name: versions, files and variables. None if not recorded."""
     answers: dict[str, str] = {}
     """For predictions, a digest of each instance's patch."""
 
@@ -69,8 +71,10 @@ class Agent(BaseModel, ABC):
 
     _name: str | None = None
     """What the user calls it, if not by its label."""
-    _origin: dict[str, str] = {}
-    """For a user's class, the `type` and the `folder` that it was loaded by."""
+    _type: str | None = None
+    """For a user's class, the name that it was loaded by."""
+    _code: Code | None = None
+    """The user's Python code that it runs."""
 
     @abstractmethod
     def run(self, job: Job) -> AgentResult | str | None:
@@ -93,7 +97,7 @@ class Agent(BaseModel, ABC):
     @property
     def label(self) -> str:
         """Its name in records."""
-        return self._origin.get("type") or type(self).__name__
+        return self._type or type(self).__name__
 
     @property
     def on_host(self) -> bool:
@@ -126,17 +130,46 @@ class Agent(BaseModel, ABC):
     def behaviour(self) -> object:
         """All that shapes its work, as JSON values."""
         own = self.model_dump(mode="json", exclude=set(self.not_behaviour), exclude_defaults=True)
-        return (own, plugins.source_digest(type(self))) if self._origin else own
+        return (
+            (own, self._code.digest_of(type(self).__module__)) if self._type and self._code else own
+        )
 
-    def settings(self) -> dict[str, Any]:
-        """The content of an agent file that gives this agent, from any folder."""
-        kind = self._origin or {"type": self.model_dump()["type"]}
-        return kind | self.model_dump(mode="json", exclude_defaults=True)
+    def versions(self) -> dict[str, str]:
+        """Those of its model and its programs, by name. They are part of its identity."""
+        return {}
+
+    def unpriced(self) -> str | None:
+        """Why its calls could go uncharged, with the remedy. A cap in dollars is then refused."""
+        return None
+
+    def facts(self) -> dict[str, str]:
+        return self.versions() | (self._code.facts() if self._code else {})
+
+    def check_unchanged(self) -> None:
+        """Before each rollout: raise Refused if a file that could not be frozen has been edited."""
+        if self._code:
+            self._code.check_unchanged()
+
+    def settings(self, keep: Keep | None = None) -> dict[str, Any]:
+        """The content of an agent file that gives this agent, from any folder.
+
+        With `keep`, which stores a snapshot, it gives the agent as it is now, whatever is edited.
+        """
+        own = {"type": self._type or self.model_dump()["type"]}
+        own |= self.model_dump(mode="json", exclude_defaults=True)
+        return own | (self._code.settings(keep) if self._code else {})
+
+    def frozen(self, keep: Keep | None) -> dict[str, Any] | None:
+        """Its settings with its name. None for an agent that has no settings."""
+        return {"name": self.identity.name} | self.settings(keep)
+
+    def as_in_format_1(self) -> Self:
+        """The agent that the same settings gave when runs were not frozen."""
+        return self
 
     @functools.cached_property
     def definition(self) -> dict[str, Any] | None:
-        """Its settings with its name. None for an agent that has no settings."""
-        return {"name": self.identity.name} | self.settings()
+        return self.frozen(None)
 
     @property
     def source(self) -> str | dict[str, Any]:
@@ -153,9 +186,11 @@ class Agent(BaseModel, ABC):
         shape = {"start_node": "agent", "nodes": {"agent": whole}, "edges": []}
         own = {"agent": (self.label, self.behaviour())}
         behaviour = digest(shape, [GATE_PROMPT, PROMPTS["builder"]], own)
-        return Identity(name=self._name or short_name(self), behaviour=behaviour)
+        return Identity(
+            name=self._name or short_name(self), behaviour=behaviour, facts=self.facts()
+        )
 
-    def secrets(self, *more: str) -> Secrets:
+    def redactor(self, *more: str) -> Secrets:
         return Secrets([*self.secret_names, *more], all_in_reach=self.has_our_variables)
 
     def statement(self, instance: Instance) -> str:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from evoshard.agents.base import Agent, Identity, Rollout
 from evoshard.agents.job import AgentResult, Job
+from evoshard.agents.snapshot import Keep
 from evoshard.errors import Refused, listing
 from evoshard.suites.base import Instance, Suite
 
@@ -21,8 +22,7 @@ class Baseline(Agent):
         name = type(self).__name__.lower()
         return Identity(name=name, behaviour=name)
 
-    @functools.cached_property
-    def definition(self) -> dict[str, Any] | None:
+    def frozen(self, keep: Keep | None) -> dict[str, Any] | None:
         return None
 
     def check_tasks(self, suite: Suite, instances: Sequence[Instance]) -> list[str]:

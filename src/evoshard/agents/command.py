@@ -1,19 +1,22 @@
 """Any program as an agent, in the sandbox or on this machine."""
 
-import dataclasses
 import functools
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from evoshard.agents.base import Agent
 from evoshard.agents.job import AgentResult, Job
+from evoshard.agents.snapshot import Keep, Snapshot
+from evoshard.agents.sources import Sources, file_digest, variable_facts
 from evoshard.data import REPAIR
 from evoshard.errors import Refused, TransientFault, listing
 from evoshard.files.text import anchored
+from evoshard.redaction import is_secret
 from evoshard.sandboxes.base import Completed, Sandbox
 from evoshard.suites.tree import Tree
 
@@ -22,6 +25,9 @@ export EVOSHARD_STATEMENT=$EVOSHARD_SCRATCH/statement.md EVOSHARD_USAGE=$EVOSHAR
 export EVOSHARD_FILES=$EVOSHARD_SCRATCH/files/$EVOSHARD_FILES
 cat >"$EVOSHARD_STATEMENT" && : >"$EVOSHARD_USAGE" && exec bash -c "$EVOSHARD_RUN" </dev/null
 """
+
+
+Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 
 
 class _Usage(BaseModel):
@@ -42,19 +48,17 @@ def run_command(job: Job, command: str, env: dict[str, str]) -> Completed:
     if job.max_steps:
         described["EVOSHARD_MAX_STEPS"] = str(job.max_steps)
     job.log("user", job.statement)
-    done = job.sandbox.run(
+    return job.sandbox.run(
         _SET_UP,
         timeout=job.deadline.left,
         stdin=job.statement.encode(errors="replace"),
         env=env | described,
         activate=True,
     )
-    # Before any of it is cut, which could leave most of a key behind.
-    return dataclasses.replace(done, output=job.secrets.hidden(done.text).encode())
 
 
 class Command(Agent):
-    not_behaviour = frozenset({"files"})
+    not_behaviour = frozenset({"files", "gitignore", "secrets"})
     is_user_code = False
     signals: ClassVar[bool] = True
     """Whether it can tell by its exit status that a failure is not its own."""
@@ -65,14 +69,21 @@ class Command(Agent):
     where: Literal["sandbox", "host"] = "sandbox"
     files: Path | None = None
     """A folder that is copied to `$EVOSHARD_FILES`."""
-    env: tuple[str, ...] = ()
-    """The names of our own variables that it is given. On the host it has them all."""
+    gitignore: bool = False
+    """Whether to leave out of `files` what the checkout around them ignores."""
+    env: tuple[str, ...] | dict[Annotated[str, Field(pattern=r"^\w+$")], Text] = ()
+    """Its plain settings: values by name, or the names of our own variables."""
+    secrets: tuple[str, ...] = ()
+    """The names of our own variables that hold keys. On the host it has them all."""
     network: bool = False
 
     @model_validator(mode="after")
-    def _network_is_for_sandboxes(self) -> Self:
+    def _is_sound(self) -> Self:
         if self.on_host and self.network:
             raise ValueError("network is for where: sandbox. The host has its own; remove it.")
+        for name, value in self._values.items():
+            if is_secret(name) and len(value) >= 8:
+                raise ValueError(f"env would store {name}. Export it, and list it under secrets.")
         return self
 
     @property
@@ -89,7 +100,7 @@ class Command(Agent):
 
     @property
     def secret_names(self) -> tuple[str, ...]:
-        return self.env
+        return (*self.secrets, *(() if self._values else self.env))
 
     @property
     def carried_folder(self) -> Path | None:
@@ -97,29 +108,53 @@ class Command(Agent):
 
     def located(self, folder: Path) -> Self:
         files = anchored(folder, self.files).resolve() if self.files else None
-        if files and not os.path.isdir(files):  # noqa: PTH112 (Path.is_dir raises on a long name.)
+        if files and files.suffix != ".tar" and not os.path.isdir(files):  # noqa: PTH112
             raise Refused(f"The agent's files, {files}, are not a folder. Correct the path.")
         return self.model_copy(update={"files": files})
 
     def behaviour(self) -> object:
-        return super().behaviour(), self._tree.digest if self._tree else None
+        return super().behaviour(), self._snapshot.digest if self._snapshot else None
+
+    def facts(self) -> dict[str, str]:
+        code = {f"file {name}": file_digest(path) for name, path in self._sources.code.items()}
+        passed = variable_facts(() if self._values else self.env)
+        return super().facts() | code | self._sources.facts() | passed
+
+    def check_unchanged(self) -> None:
+        self._check_sources()
+
+    def settings(self, keep: Keep | None = None) -> dict[str, Any]:
+        frozen = {"files": keep(self._snapshot)} if keep and self.files and self._snapshot else {}
+        return super().settings(keep) | frozen
+
+    def as_in_format_1(self) -> Self:
+        old = self.model_validate(self.settings() | {"gitignore": True})
+        old._name = self._name
+        return old
 
     def check(self) -> list[str]:
-        if unset := [name for name in self.env if name not in os.environ]:
-            raise Refused(f"The agent's env names {listing(unset)}, which is not set. Export it.")
-        return []
+        if unset := [name for name in self.secret_names if name not in os.environ]:
+            raise Refused(f"The agent is given {listing(unset)}, which is not set. Export it.")
+        self.check_unchanged()
+        if not self._left_out:
+            return []
+        return [
+            f"Left out of the agent's files: {listing(self._left_out)}. Pass keys under `secrets`, "
+            "and packages under `install`."
+        ]
 
     def install(self, sandbox: Sandbox) -> None:
-        if self._tree:
-            sandbox.upload(self._tree.archive(), f"{sandbox.scratch}/files/{self._files_name}")
+        if self._snapshot:
+            sandbox.upload(self._snapshot.archive, f"{sandbox.scratch}/files/{self._files_name}")
 
     def run(self, job: Job) -> AgentResult:
-        env = {name: os.environ[name] for name in self.env}
+        env = {name: os.environ[name] for name in self.secret_names} | self._values
         env["EVOSHARD_FILES"] = self._files_name
         done = run_command(job, self.command, env)
         job.log("assistant", done.text)
         _charge(job)
-        last_words = done.text.strip()[-300:]
+        # Keys go before the cut, which could leave most of one behind.
+        last_words = job.secrets.hidden(done.text).strip()[-300:]
         if self.signals and done.exit_code == os.EX_TEMPFAIL:
             raise TransientFault(f"The agent asked to be tried again (status 75): {last_words}")
         if self.signals and done.exit_code == os.EX_NOPERM:
@@ -136,11 +171,41 @@ class Command(Agent):
 
     @property
     def _files_name(self) -> str:
-        return f"{self._tree.digest[:12]}/{self._tree.root.name}" if self._tree else ""
+        return f"{self._snapshot.digest[:12]}/{self._snapshot.name}" if self._snapshot else ""
+
+    @property
+    def _values(self) -> dict[str, str]:
+        return self.env if isinstance(self.env, dict) else {}
 
     @functools.cached_property
-    def _tree(self) -> Tree | None:
-        return Tree(self.files) if self.files else None
+    def _left_out(self) -> list[Path]:
+        """Files of keys, and virtual environments, which work only where they were made."""
+        if not self.files or self.gitignore or not self.files.is_dir():
+            return []
+        environments = [each.parent for each in self.files.glob("*/pyvenv.cfg")]
+        keys = [each for each in self.files.rglob(".env*") if not each.name.endswith(".example")]
+        ignored = Tree(self.files)._ignored()
+        return sorted([*environments, *(k for k in keys if k in ignored and k.is_file())])
+
+    @functools.cached_property
+    def _snapshot(self) -> Snapshot | None:
+        if not self.files or not self.files.is_dir():
+            return Snapshot.read(self.files) if self.files else None
+        caches = (self.files / name for name in (".mypy_cache", ".pytest_cache", ".ruff_cache"))
+        withheld = frozenset(() if self.gitignore else (*self._left_out, *caches))
+        tree = Tree(self.files, withheld, ignoring=self.gitignore)
+        return Snapshot(self.files.name, tree.archive())
+
+    @functools.cached_property
+    def _sources(self) -> Sources:
+        """What it names on this machine. That cannot be frozen, so it is watched."""
+        sources = Sources()
+        sources.add_command(self.command, on_host=self.on_host)
+        return sources
+
+    @functools.cached_property
+    def _check_sources(self) -> Callable[[], None]:
+        return self._sources.watch(with_code=True)
 
 
 class Step(Command):
@@ -160,8 +225,8 @@ class Repair(Command):
         return "repair"
 
     @functools.cached_property
-    def _tree(self) -> Tree | None:
-        return Tree(REPAIR, ignoring=False)
+    def _snapshot(self) -> Snapshot | None:
+        return Snapshot(REPAIR.name, Tree(REPAIR, ignoring=False).archive())
 
 
 def _charge(job: Job) -> None:

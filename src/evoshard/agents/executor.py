@@ -120,7 +120,8 @@ class Executor:
                 answer, feedback = "reloop", feedback.strip() or turn.detail or "It timed out."
             answer = answer or "proceed"
         if answer:
-            turn.outcome, turn.detail = answer, None if answer == "proceed" else feedback[:500]
+            shown = self._turns.secrets.hidden(feedback)[:500]
+            turn.outcome, turn.detail = answer, None if answer == "proceed" else shown
         elif turn.outcome == "finished":
             turn.outcome = "no_answer"
         # A gate that could not judge does not stand in the way of the work.

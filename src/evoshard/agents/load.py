@@ -11,10 +11,12 @@ from evoshard.agents.base import Agent
 from evoshard.agents.baselines import Baseline
 from evoshard.agents.names import BASELINES, CHOICES, NAMES, SOLVERS, is_class, is_file, short_form
 from evoshard.agents.predictions import Predictions
+from evoshard.agents.snapshot import Code
 from evoshard.data import SEED_WORKFLOW
 from evoshard.errors import Refused, listing, suggestion
 from evoshard.files.settings import plain_keys, read_yaml, unstamped, validated
 from evoshard.files.text import anchored, read_text
+from evoshard.redaction import typed_keys
 from evoshard.suites.base import Suite
 
 Settings = str | Mapping[str, Any]
@@ -62,29 +64,52 @@ def single_agent(given: Settings, folder: Path, place: str) -> Agent:
     """Paths start at `folder`. Text that is no short form is taken for the name of a model."""
     values = _spelled_out(given, place) if isinstance(given, str) else plain_keys(given, place)
     kind = str(values.pop("type", "")).strip()
-    if (ours := kind.lower().replace("_", "-")) in _TYPES:
-        built_in: type[Agent] = plugins.load_class("agents", ours)
-        return validated(built_in, values | {"type": ours}, place).located(folder)
-    if ours in BASELINES or not plugins.class_path("agents", kind):
+    ours = kind.lower().replace("_", "-")
+    if ours in BASELINES or not (path := plugins.class_path("agents", kind)):
         hint = suggestion(kind, _TYPES)
         told = f"the type {kind}{hint} is unknown" if kind else "type is missing"
         raise Refused(f"{place}: {told}. Set it to one of {', '.join(_TYPES)}, or module:Class.")
-    home = anchored(folder, values.pop("folder", ".")).resolve()
-    own: type[Agent] = plugins.load_class("agents", kind, home)
+    code = None
+    if ours == "python" or ours not in _TYPES:
+        home, frozen = values.pop("folder", "."), values.pop("frozen", None)
+        code = Code(
+            str(values.get("function", "")) if ours == "python" else path,
+            anchored(folder, str(home)).resolve(),
+            anchored(folder, str(frozen)).resolve() if frozen else None,
+        )
+    if ours in _TYPES:
+        values["type"] = ours
+    elif code:
+        code.load()
+    own: type[Agent] = plugins.load_class("agents", kind, code.folder if code else folder)
     agent = validated(own, values, place).located(folder)
-    agent._origin = {"type": kind, "folder": str(home)}
+    agent._type, agent._code = None if ours in _TYPES else kind, code
     return agent
 
 
 def named(agent: SomeAgent, name: str | None) -> SomeAgent:
     """The last step of loading. Raises Refused if the settings, which are stored, hold a key."""
     agent._name = name
-    if written := agent.secrets().found_in(str(agent.definition)):
+    if written := agent.redactor().found_in(str(agent.definition)):
         raise Refused(
             f"The agent's settings hold the value of {listing(written)}, and they are stored "
-            "with the run. Pass the variable by its name: see `env` in docs/agents.md."
+            "with the run. Pass the variable by its name: see `secrets` in docs/agents.md."
         )
     return agent
+
+
+def refuse_typed_keys(agent: Agent) -> None:
+    """For a new run or study, which would store them."""
+    if keys := typed_keys(str(agent.definition)):
+        raise Refused(
+            f"The agent's settings have a key written out ({listing(keys)}), and they are stored "
+            "with the run. Export it instead, and name it under `secrets`: see docs/agents.md."
+        )
+
+
+def refuse_unpriced(agent: Agent, cap: str) -> None:
+    if cause := agent.unpriced():
+        raise Refused(f"With this agent, {cap} could not hold. {cause}")
 
 
 def _spelled_out(text: str, place: str) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -38,6 +38,15 @@ class Entry(Stored):
     """Those of its `writes` and of its post checks that exist."""
     patch: bytes | None = None
     """For a node that edits, all changes to the repository so far."""
+
+    def converted(self, change: Callable[[bytes], bytes]) -> "Entry":
+        """With a change to all that later nodes read, which is stored with its keys sealed."""
+        changed = {
+            "answer": change(self.answer.encode()).decode(errors="replace"),
+            "files": {path: change(content) for path, content in self.files.items()},
+            "patch": self.patch and change(self.patch),
+        }
+        return self.model_copy(update=changed)
 
 
 @dataclass
@@ -87,7 +96,8 @@ class Turns:
             kept = self._journal_file(node.id, workspace.current, notes, told)
             if node.edits_code and not isinstance(workspace, GitWorkspace):
                 kept = None  # No patch could bring its work back.
-            if kept and (work := kept.find(Entry)):
+            if kept and (stored := kept.find(Entry)):
+                work = stored.converted(self.secrets.unsealed)
                 if work.patch is not None and isinstance(workspace, GitWorkspace):
                     workspace.restore(work.patch)
                 self.deadline.catch_up(work.deadline_left)
@@ -95,7 +105,7 @@ class Turns:
                 work = self._attempt(node, workspace, notes, told)
                 with contextlib.suppress(OSError):  # It is safe in memory while the rollout lasts.
                     if kept:
-                        kept.save(work)
+                        kept.save(work.converted(self.secrets.sealed))
             turn = Turn(node, work, work.exit, work.detail)
             if work.exit == "finished" and (failed := _failed(_checks(node), work.files)):
                 turn.outcome, turn.detail = "check_failed", " ".join(failed)
@@ -135,14 +145,13 @@ class Turns:
         for path in set(node.writes) & set(self.note_paths):
             if work.answer.strip() and files.get(path) in (None, notes.get(path)):
                 files[path] = work.answer.encode()
-        files = {path: self.secrets.hidden_in_bytes(content) for path, content in files.items()}
-        patch = self.secrets.hidden_in_patch(workspace.patch) if node.edits_code else None
+        patch = workspace.patch if node.edits_code else None
         return work.model_copy(update={"files": files, "patch": patch})
 
     def _entry(self, job: Job, result: AgentResult, seconds: float) -> Entry:
         return Entry(
             exit=result.exit,
-            answer=self.secrets.hidden(result.answer),
+            answer=result.answer.encode(errors="replace").decode(),
             detail=result.detail and self.secrets.hidden(result.detail),
             seconds=seconds,
             deadline_left=self.deadline.left,

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from evoshard.agents.base import Agent, Identity, refuse_without_patch, short_name
 from evoshard.agents.command import Step
@@ -11,6 +11,7 @@ from evoshard.agents.executor import Executor, in_project
 from evoshard.agents.job import AgentResult, Job, added
 from evoshard.agents.load import named, single_agent
 from evoshard.agents.names import is_model_file
+from evoshard.agents.snapshot import Keep
 from evoshard.agents.turns import Turn, Turns
 from evoshard.agents.workspace import BrokenWorkspace
 from evoshard.errors import Refused, listing
@@ -50,10 +51,27 @@ class WorkflowAgent(Agent):
     def secret_names(self) -> tuple[str, ...]:
         return tuple(name for each in self.agents.values() for name in each.secret_names)
 
-    @functools.cached_property
-    def definition(self) -> dict[str, Any]:
-        models = {key: agent.settings() for key, agent in self.models.items()}
+    def frozen(self, keep: Keep | None) -> dict[str, Any]:
+        models = {key: agent.settings(keep) for key, agent in self.models.items()}
         return self.workflow.to_dict() | {"models": models}
+
+    def facts(self) -> dict[str, str]:
+        pairs = sorted({pair for each in self.agents.values() for pair in each.facts().items()})
+        return {name: ", ".join(v for k, v in pairs if k == name) for name, _ in pairs}
+
+    def unpriced(self) -> str | None:
+        return next(filter(None, (each.unpriced() for each in self.models.values())), None)
+
+    def check_unchanged(self) -> None:
+        for agent in self.agents.values():
+            agent.check_unchanged()
+
+    def as_in_format_1(self) -> Self:
+        agents, models = (
+            {k: each.as_in_format_1() for k, each in own.items()}
+            for own in (self.agents, self.models)
+        )
+        return named(type(self)(workflow=self.workflow, agents=agents, models=models), self._name)
 
     @functools.cached_property
     def identity(self) -> Identity:
@@ -63,7 +81,9 @@ class WorkflowAgent(Agent):
         prompts = [GATE_PROMPT, *map(PROMPTS.get, roles)]
         behaviours = {node: (each.label, each.behaviour()) for node, each in self.agents.items()}
         return Identity(
-            name=self._name or workflow.name, behaviour=digest(shape, prompts, behaviours)
+            name=self._name or workflow.name,
+            behaviour=digest(shape, prompts, behaviours),
+            facts=self.facts(),
         )
 
     def check_tasks(self, suite: Suite, instances: Sequence[Instance]) -> list[str]:
@@ -121,9 +141,16 @@ def _total(turns: Sequence[Turn], field: str) -> Any:
 
 
 def workflow_agent(
-    workflow: Workflow, model: str | None = None, folder: Path = Path(), place: str = ""
+    workflow: Workflow,
+    model: str | None = None,
+    folder: Path = Path(),
+    place: str = "",
+    known: dict[str, Agent] | None = None,
 ) -> WorkflowAgent:
-    """Raises Refused unless the workflow is valid and each of its nodes has an agent."""
+    """Raises Refused unless the workflow is valid and each of its nodes has an agent.
+
+    `known` keeps the agents that are loaded, so that a study's candidates get the same files.
+    """
     place = place or f"workflow {workflow.name}"
     validation.check(workflow, place)
     keys = {name: key for name, node in workflow.nodes.items() if (key := _model_key(node))}
@@ -133,13 +160,18 @@ def workflow_agent(
             f"{place}: {unnamed[0]} names no model. Give --model, such as mini:MODEL or repair, "
             "or set `default` under the workflow's `models`."
         )
-    loaded = {
-        key: single_agent(workflow.models.get(key, key), folder, f"{place}, model {key}")
-        for key in dict.fromkeys(keys.values())
-        if not (model and key == DEFAULT_MODEL)
-    }
-    if model and unnamed:
-        loaded[DEFAULT_MODEL] = _given_model(model, workflow, folder)
+    known = {} if known is None else known
+    loaded = {}
+    for key in dict.fromkeys(keys.values()):
+        is_given = bool(model) and key == DEFAULT_MODEL
+        settings = workflow.models.get(key, key)
+        if (mark := digest(key, None if is_given else settings)) not in known:
+            known[mark] = (
+                _given_model(model, workflow, folder)
+                if model and is_given
+                else single_agent(settings, folder, f"{place}, model {key}")
+            )
+        loaded[key] = known[mark]
     agents = {name: loaded[key] for name, key in keys.items()}
     for name, node in workflow.nodes.items():
         if command := _command(node):

@@ -12,7 +12,7 @@ from evoshard.errors import Refused
 from evoshard.files.settings import plain_keys, read_yaml, validated
 from evoshard.files.text import anchored, anchored_text
 from evoshard.suites.load import is_path
-from evoshard.trial.config import TrialSettings
+from evoshard.trial.config import TrialSettings, overlaid
 
 MAX_SHARDS = 1000
 
@@ -71,7 +71,7 @@ def load_config(base: RunConfig | Path | None, flags: Mapping[str, Any]) -> RunC
         values = _anchored({k: v for k, v in written.items() if v is not None}, base.parent)
     elif base:
         values = dict(base)
-    values |= {name: value for name, value in flags.items() if value is not None}
+    values = overlaid(values, flags)
     if not base and (missing := [key for key in ("tasks", "agent", "out") if key not in values]):
         raise Refused(*(f"--{key} is missing. Give it, or a YAML file with it." for key in missing))
     return validated(RunConfig, values, str(base) if isinstance(base, Path) else "")

@@ -5,8 +5,10 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from evoshard.agents.base import Agent
+from evoshard.agents.snapshot import Snapshot
 from evoshard.errors import Refused, listing, suggestion
 from evoshard.files.settings import yaml_bytes
 from evoshard.files.stored import Damaged
@@ -49,10 +51,27 @@ class RunFolder(RunStore):
             copy.writelines(lines)
         return f"./{kept.name}"
 
-    def keep_agent(self, definition: dict[str, Any]) -> str:
-        """As `keep_input`, for an agent's settings."""
-        (kept := self.inputs / "agent.yaml").write(yaml_bytes(definition))
-        return f"./{kept.name}"
+    def keep_agent(self, agent: Agent) -> str:
+        """As `keep_input`, for an agent's settings with its files and its code."""
+
+        def keep(snapshot: Snapshot) -> str:
+            if not (file := self.inputs / snapshot.file_name).exists():
+                file.write(snapshot.archive)
+            return snapshot.file_name
+
+        self.agent_file.write(yaml_bytes(agent.frozen(keep) or {}))
+        return f"./{self.agent_file.name}"
+
+    def restore_records(self) -> None:
+        """Where the trials' own files were pruned from a finished run, take them from its table."""
+        if not self.records_file.exists():
+            return
+        trials = (trial for shard in self.started_shards() for trial in self.manifest.trials(shard))
+        if all(self.trial(*trial).record.exists() for trial in trials):
+            return
+        for record in self.all_records():
+            if not (file := self.trial(record.instance_id, record.repeat).record).exists():
+                file.save(record)
 
     def records(self, shards: Iterable[Shard]) -> Iterator[Record]:
         """These shards' records so far. A damaged or outdated one counts as not there."""

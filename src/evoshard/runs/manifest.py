@@ -45,7 +45,10 @@ class Manifest(Stored):
             return values
         conditions = dict(given) if isinstance(given := values.get("conditions"), dict) else {}
         repeats = conditions.pop("repeats", values["imported_repeats"])
-        return values | {"repeats": repeats, "conditions": conditions or None}
+        return values | {
+            "repeats": repeats,
+            "conditions": conditions | {"limits_given": ()} if conditions else None,
+        }
 
     def trials(self, shard: Shard) -> list[Trial]:
         return [Trial(each, repeat) for each in shard.ids for repeat in range(self.repeats)]
@@ -81,10 +84,16 @@ def identity(manifest: Manifest) -> dict[str, Fact]:
         known["agent"] = Fact(agent.name.replace("/", "__"), agent.name)
         if agent.behaviour:
             known["agent configuration"] = Fact(agent.behaviour, agent.behaviour[:12])
+        known |= {f"agent's {name}": Fact(v, v) for name, v in (agent.facts or {}).items()}
     if manifest.harness:
         known["harness version"] = Fact(manifest.harness, manifest.harness)
     for name, value in manifest.conditions or ():
         shown = f"{value:g}" if isinstance(value, float) else str(value).lower()
+        if name == "limits_given":
+            known["whether the default limits cap a task's own"] = Fact(
+                value, listing(value) or "no"
+            )
+            continue
         known[f"--{name.replace('_', '-')}"] = Fact(value, shown)
     return known
 
@@ -110,8 +119,12 @@ def differences(
         for label, fact in of(manifest).items():
             holders[label].setdefault(fact.key, (fact.shown, []))[1].append(name)
     other_agent = len(holders["agent"]) > 1
+    for label in [label for label in holders if label.startswith("agent's")]:
+        for name, manifest in manifests.items():
+            if manifest.agent and manifest.agent.facts is not None and label not in of(manifest):
+                holders[label].setdefault(None, ("none", []))[1].append(name)
     for label, sides in holders.items():
-        if len(sides) > 1 and not (other_agent and label == "agent configuration"):
+        if len(sides) > 1 and not (other_agent and label.startswith(("agent ", "agent's"))):
             told = (f"{shown} in {listing(names, 3)}" for shown, names in sides.values())
             yield f"{label} differs: {'; '.join(told)}."
 

@@ -11,14 +11,19 @@ from typing import TYPE_CHECKING
 from evoshard.errors import Refused, counted, listing
 from evoshard.files import atomic
 from evoshard.files.stored import Damaged
+from evoshard.progress import listener
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.manifest import Manifest, differences, unknowns
 from evoshard.runs.plan import Plan
+from evoshard.runs.run import UNLIKE_ENVIRONMENTS
 from evoshard.runs.summary import Summary, Tally
+from evoshard.store.files import File
 from evoshard.trial.records import Record, Trial, parquet_writer, to_batches, values
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_LOCAL = ""
 
 
 def merge_folders(paths: Sequence[Path], out: Path, expected: Sequence[str] | None) -> Summary:
@@ -53,6 +58,9 @@ def merge_folders(paths: Sequence[Path], out: Path, expected: Sequence[str] | No
             with merged.records_file.replacing() as file:
                 spool.seek(0)
                 shutil.copyfileobj(spool, file)
+            for part in [each for each in inputs if each.agent_file.exists()][:1]:
+                for kept in (part.agent_file, *part.snapshots()):
+                    File(merged.path, kept.name).write(kept.read())
             merged.save_manifest(manifest)
             merged.save_summary(summary)
     return summary
@@ -77,8 +85,8 @@ class _Ledger:
                     self._holders[trial].append(name)
                 images = zip(values(batch, "image"), values(batch, "image_digest"), strict=True)
                 for image, digest in images:
-                    if image and digest:
-                        self._digests[image].setdefault(digest, name)
+                    if digest:
+                        self._digests[image or _LOCAL].setdefault(digest, name)
                 yield batch
         except Refused as refusal:
             self.problems.append(str(refusal))
@@ -128,7 +136,7 @@ class _Ledger:
             raise Refused(*dict.fromkeys(problems))
 
         agents = [each.agent for each in manifests if each.agent]
-        agent = next((each for each in agents if each.behaviour), agents[0] if agents else None)
+        agent = max(agents, key=lambda a: (bool(a.behaviour), a.facts is not None), default=None)
         answers = {key: answer for each in agents for key, answer in each.answers.items()}
         return Manifest(
             kind="merge",
@@ -143,7 +151,10 @@ class _Ledger:
 
     def _image_problems(self) -> Iterator[str]:
         for image, sides in self._digests.items():
-            if len(sides) > 1:
+            if len(sides) > 1 and image == _LOCAL:
+                parts = listing(dict.fromkeys(sides.values()))
+                listener().notice(f"The trials of {parts} {UNLIKE_ENVIRONMENTS}")
+            elif len(sides) > 1:
                 told = "; ".join(f"{digest[:19]} in {name}" for digest, name in sides.items())
                 yield (
                     f"image digest of {image} differs: {told}. "

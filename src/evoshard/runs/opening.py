@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from evoshard.agents.base import Agent
-from evoshard.agents.load import load_agent
+from evoshard.agents.load import load_agent, refuse_typed_keys, refuse_unpriced
 from evoshard.agents.predictions import Predictions
 from evoshard.errors import Refused, listing
 from evoshard.files import atomic
@@ -40,6 +40,14 @@ def open_run(config: RunConfig, *, retry: bool = False) -> Run:
         history = read_history(config.history) if config.history else None
         plan = make_plan(instances, config.shards, history)
     agent = load_agent(config.agent, config.model, suite)
+    stored = folder.manifest if begun else None
+    if not stored:
+        refuse_typed_keys(agent)
+    elif stored.agent and stored.agent.facts is None and agent.definition:
+        agent = agent.as_in_format_1()
+        config = config.model_copy(update={"limits_given": ()})
+    if config.max_cost is not None:
+        refuse_unpriced(agent, "--max-cost")
     notices = agent.check_tasks(suite, instances)
     runtime = Runtime(config, suite, instances, config.out, config.max_cost)
     notices += runtime.notices
@@ -63,10 +71,12 @@ def open_run(config: RunConfig, *, retry: bool = False) -> Run:
             new.save_manifest(manifest.model_copy(update={"settings": settings}))
             new.start_shards(shards)
     except atomic.FolderTaken:
-        _check_resume(folder, manifest, retry=retry, in_place=instances[0].in_place)
+        notices += _check_resume(folder, manifest, retry=retry, in_place=instances[0].in_place)
         if agent.definition and not retry:  # Its address or its prices may have been corrected.
-            folder.keep_agent(agent.definition)
-    run = Run(config, folder, runtime, agent, shards, notices)
+            folder.keep_agent(agent)
+    if agent.definition and config.scheduler:  # The workers load the run's own copy.
+        agent = load_agent(str(folder.agent_file))
+    run = Run(config, folder, runtime, agent, shards, notices, retry)
     notices += _check_images(run)
     return run
 
@@ -99,13 +109,13 @@ def _settings(config: RunConfig, agent: Agent, folder: RunFolder) -> dict[str, A
     if is_table(config.tasks):
         settings["tasks"] = folder.keep_input(Path(config.tasks), "tasks")
     if agent.definition:
-        settings["agent"] = folder.keep_agent(agent.definition)
+        settings["agent"] = folder.keep_agent(agent)
     elif isinstance(agent, Predictions):
         settings["agent"] = folder.keep_predictions(agent.lines())
     return settings
 
 
-def _check_resume(folder: RunFolder, wanted: Manifest, *, retry: bool, in_place: bool) -> None:
+def _check_resume(folder: RunFolder, wanted: Manifest, *, retry: bool, in_place: bool) -> list[str]:
     if not folder.exists() or folder.manifest.kind != "run":
         raise Refused(f"{folder.path} exists, and is not a run's folder. Choose another --out.")
     stored = folder.manifest
@@ -114,6 +124,15 @@ def _check_resume(folder: RunFolder, wanted: Manifest, *, retry: bool, in_place:
     if raised and retry and not in_place:
         conditions = stored.conditions.model_copy(update={"timeout": wanted.conditions.timeout})
         stored = stored.model_copy(update={"conditions": conditions})
+    notices = []
+    graders = {str(each.harness).rpartition(" scoring ")[0] for each in (stored, wanted)}
+    if stored.harness != wanted.harness and len(graders) == 1:
+        notices.append(
+            f"{folder.path} was begun by an earlier evoshard, whose scoring had faults that are "
+            "now mended. Its finished verdicts stand. To score them anew, `evoshard export` it "
+            "and run its predictions."
+        )
+        wanted = wanted.model_copy(update={"harness": stored.harness})
     found = list(differences({str(folder.path): stored, "this command": wanted}, identity))
     found += _extent_differences(stored, wanted)
     if stored.agent and wanted.agent and stored.agent.name == wanted.agent.name:
@@ -126,7 +145,10 @@ def _check_resume(folder: RunFolder, wanted: Manifest, *, retry: bool, in_place:
             remedy += " A Harbor trial's tests cannot be run again, since its container is gone."
         elif raised and not retry:
             remedy += f" To raise the limit alone: `evoshard retry {folder.path} --timeout S`."
+        elif not retry and stored.agent != wanted.agent and folder.agent_file.exists():
+            remedy += f" `evoshard retry {folder.path}` finishes it with its own copy of the agent."
         raise Refused(*found, f"{folder.path} holds another run. {remedy}")
+    return notices
 
 
 def _extent_differences(before: Manifest, now: Manifest) -> list[str]:

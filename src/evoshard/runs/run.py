@@ -17,6 +17,11 @@ from evoshard.trial.lifecycle import Execute, run_trial, run_trials, spent
 from evoshard.trial.records import Record, Trial
 from evoshard.trial.runtime import Runtime
 
+UNLIKE_ENVIRONMENTS = (
+    "were scored in different local environments: another Python, PATH or set of packages. "
+    "That can change verdicts. For one environment everywhere, use --sandbox docker."
+)
+
 
 class Run:
     """Made by `open_run`."""
@@ -29,9 +34,11 @@ class Run:
         agent: Agent,
         shards: Sequence[Shard],
         notices: list[str],
+        is_retry: bool = False,
     ) -> None:
         self.config, self.folder, self.runtime = config, folder, runtime
         self.agent, self.shards, self.notices = agent, shards, notices
+        self._is_retry = is_retry
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -42,6 +49,7 @@ class Run:
             held.enter_context(
                 self.runtime.working(self.runtime.owner(s.index) for s in self.shards)
             )
+            self.folder.restore_records()
             done = Counter(r.resolved for r in self.folder.records(self.shards) if self._stands(r))
             total = sum(len(shard.ids) for shard in self.shards) * self.config.repeats
             with self.folder.result_lock.lock():
@@ -120,6 +128,7 @@ class Run:
 
     def _all_records(self, shards: Sequence[Shard]) -> Iterator[Record]:
         digests: dict[str, str] = {}
+        local = set()
         for shard in shards:
             for trial in self.folder.manifest.trials(shard):
                 record = self.folder.trial(*trial).record.load(Record)
@@ -129,7 +138,11 @@ class Run:
                         f"The image digest of {image} differs among the trials of "
                         f"{self.folder.path}. Run it again, with one image and another --out."
                     )
+                if used and not image:
+                    local.add(used)
                 yield record
+        if len(local) > 1:
+            listener().notice(f"The trials of {self.folder.path} {UNLIKE_ENVIRONMENTS}")
 
     def _is_complete(self, shard: Shard) -> bool:
         settled = sum(record.status != "error" for record in self.folder.records([shard]))
@@ -138,6 +151,8 @@ class Run:
     def _stands(self, record: Record) -> bool:
         """Whether the record is final."""
         in_place = self.runtime.suite.instances[record.instance_id].in_place
+        if record.tests_ran is False and self._is_retry and not in_place:
+            return False
         if record.status == "timeout" and not in_place:  # Else there is nothing to test again.
             reached = record.test_seconds or 0
             return reached >= self.config.timeout and not self.config.rescore_timeouts

@@ -58,6 +58,7 @@ class RunStore(Store):
         self.records_file = File(path, "records.parquet")
         self.summary_file = File(path, "summary.json")
         self.inputs = File(path, "inputs")
+        self.agent_file = self.inputs / "agent.yaml"
         self.result_lock = File(path, "shards/result.lock")
         """Held while the result is written or withdrawn, since processes may share a folder."""
 
@@ -74,6 +75,10 @@ class RunStore(Store):
 
     def exists(self) -> bool:
         return self.manifest_file.exists()
+
+    def snapshots(self) -> list[File]:
+        """The archives of the agent's files and code."""
+        return sorted(self.inputs.glob("*/*.tar"), key=str)
 
     def shard_ids(self, index: int) -> File:
         return File(self.path, f"shards/{shard_name(index)}.txt")

@@ -20,7 +20,7 @@ from evoshard.studies.budget import Budget, caps_from_text
 from evoshard.suites.base import MAX_ID_BYTES
 from evoshard.suites.ids import read_ids
 from evoshard.suites.load import is_path
-from evoshard.trial.config import TrialSettings
+from evoshard.trial.config import TrialSettings, overlaid
 from evoshard.workflows.nodes import Words
 from evoshard.workflows.workflow import MAX_NODES
 
@@ -126,7 +126,7 @@ def load_study(base: StudyConfig | Path | None, flags: Mapping[str, Any]) -> Stu
         given["budget"] = values["budget"] | given["budget"]
     if given.keys() & _HOLDOUT:
         values = {name: value for name, value in values.items() if name not in _HOLDOUT}
-    values |= given
+    values = overlaid(values, given)
     try:
         return validated(StudyConfig, values, "", strict=False)
     except Refused as refusal:

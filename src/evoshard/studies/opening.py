@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from evoshard.agents.load import refuse_typed_keys, refuse_unpriced
 from evoshard.bugs import logging_bugs
 from evoshard.data import SEED_WORKFLOW
 from evoshard.errors import Refused, listing
@@ -111,17 +112,32 @@ class StudySetup:
         instances = suite.select(ids)
         self.runtime = runtime = Runtime(config, suite, instances, config.out)
         evaluator = TrialEvaluator(runtime, self.folder, config.model, self._place.parent)
-        agents = [evaluator.agent(self._seed, str(self._place))]
+        tried = {str(self._place): self._seed}
         # Whatever model a mutation may choose has to work too.
         has_agent = any(isinstance(node, AgentNode) for node in self._seed.nodes.values())
         for model in (*config.space.models, *[""] * (not has_agent)):
             node = AgentNode(id="new_agent", role="builder", model=model)
             alone = self._seed.changed(start_node=node.id, nodes={node.id: node}, edges=())
-            agents.append(evaluator.agent(alone, "models"))
+            tried[f"models ({model})"] = alone
+        agents = [evaluator.agent(workflow, place) for place, workflow in tried.items()]
+        stored = self.folder.manifest().settings if self.folder.exists() else None
+        if stored is None or "agent_facts" in stored:
+            self._inputs["agent_facts"] = {k: v for each in agents for k, v in each.facts().items()}
+        else:
+            evaluator.use_agents_of_format_1()
+            agents = [evaluator.agent(workflow, place) for place, workflow in tried.items()]
+        for agent in agents if stored is None else ():
+            refuse_typed_keys(agent)
+        for agent in agents if config.budget.usd else ():
+            refuse_unpriced(agent, "a budget in dollars")
         notices = [notice for agent in agents for notice in agent.check_tasks(suite, instances)]
         self.notices += dict.fromkeys([*runtime.notices, *notices])
         self._inputs["agents"] = [agent.identity.behaviour for agent in agents]
-        self._inputs["conditions"] = runtime.conditions.model_dump(mode="json")
+        self._inputs["conditions"] = runtime.conditions.model_dump(
+            mode="json", exclude={"limits_given"}
+        )
+        if runtime.conditions.limits_given and "agent_facts" in self._inputs:
+            self._inputs["limits_given"] = list(runtime.conditions.limits_given)
         return evaluator
 
     def _function_evaluator(self, suite: Suite | None) -> FunctionEvaluator:

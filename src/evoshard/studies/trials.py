@@ -29,13 +29,17 @@ class TrialEvaluator(Evaluator):
         """`source` is where the paths in the seed workflow start."""
         self.execute: Execute = run_trial
         self._runtime, self._folder, self._model, self._source = runtime, folder, model, source
+        self._loaded: dict[str, Agent] = {}
         self._agents: dict[str, Agent] = {_UNTOUCHED: NoOp()}
 
     def agent(self, workflow: Workflow, place: str = "") -> WorkflowAgent:
-        return workflow_agent(workflow, self._model, self._source, place)
+        return workflow_agent(workflow, self._model, self._source, place, self._loaded)
+
+    def use_agents_of_format_1(self) -> None:
+        self._loaded = {key: agent.as_in_format_1() for key, agent in self._loaded.items()}
 
     def standalone(self, workflow: Workflow) -> Workflow:
-        return workflow.changed(models=self.agent(workflow).definition["models"])
+        return workflow.changed(models=self.agent(workflow).frozen(None)["models"])
 
     def run(self, jobs: Sequence[WorkflowRequest]) -> list[Outcome]:
         for workflow, (key, _, _) in jobs:

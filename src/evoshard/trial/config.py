@@ -1,11 +1,12 @@
 """What goes into a trial, and what comes out. All of it is plain data, and none of it is a key."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, model_validator
 
 from evoshard.errors import EvoshardError
 from evoshard.trial.records import Record, Trial
@@ -28,6 +29,7 @@ def _sandbox(value: object) -> object:
     return value.lower() if isinstance(value, str) and ":" not in value else value
 
 
+Limit = Literal["agent_timeout", "timeout"]
 Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
 
 
@@ -49,6 +51,29 @@ class Conditions(BaseModel):
         None, description="Memory for each container, such as 4g."
     )
     network: bool = Field(True, description="Whether tests in a container can reach the network.")
+    limits_given: Annotated[tuple[Limit, ...], Strict(False)] = ()
+    """No flag. It names the limits that were set to just their default, and so cap a task's own."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _noting_limits(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or "limits_given" in values:
+            return values
+        return values | {"limits_given": limits_in(values)}
+
+
+def limits_in(values: Mapping[str, Any]) -> tuple[Limit, ...]:
+    """The time limits that these settings set to their default."""
+    defaults = {name: Conditions.model_fields[name].default for name in get_args(Limit)}
+    return tuple(k for k, v in defaults.items() if str(values.get(k)).removesuffix(".0") == str(v))
+
+
+def overlaid(values: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings, with the flags that are not None in place of theirs."""
+    merged = {**values, **{name: value for name, value in flags.items() if value is not None}}
+    if "limits_given" in values and "limits_given" not in flags:
+        merged["limits_given"] = tuple(sorted({*values["limits_given"], *limits_in(flags)}))
+    return merged
 
 
 class TrialSettings(Conditions):

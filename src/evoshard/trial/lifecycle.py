@@ -107,7 +107,15 @@ class TrialRunner:
         self._require_image()
         if given := self.agent.prediction(self.instance, self.config.trial.repeat):
             return StoredRollout(**dict(given) | {"patch": mended(given.patch)})
+        record = self.files.record.find(Record)
+        if record and record.patch is not None:  # Its rollout was pruned, but all of it is here.
+            return StoredRollout(
+                **record.model_dump(
+                    include=set(Rollout.model_fields) - {"detail"}, exclude_none=True
+                )
+            )
         try:
+            self.agent.check_unchanged()
             with self._open() as workspace:
                 rollout = self._run(workspace)
                 return self._collect(workspace, rollout)
@@ -154,6 +162,8 @@ class TrialRunner:
                     result = result._replace(exit="timeout", detail=told)
                 if job.workspace and not agent.is_workflow:
                     job.workspace.end_processes()
+                if job.in_place and not job.deadline.left:  # Else it could work on past its limit.
+                    job.sandbox.end_processes()
         except BrokenWorkspace as damage:
             result = result._replace(exit="crashed", detail=str(damage))
         detail = result.detail and self._secrets.hidden(result.detail)
@@ -234,7 +244,7 @@ class TrialRunner:
 
     @functools.cached_property
     def _secrets(self) -> Secrets:
-        return self.agent.secrets(*self.instance.secret_names)
+        return self.agent.redactor(*self.instance.secret_names)
 
     def _charge(self, usd: float) -> None:
         """Store dollars as they are spent, so that they count even if the attempt is lost."""

@@ -62,6 +62,7 @@ class Record(Stored):
     image_digest: str | None = None
     failed_tests: tuple[str, ...] | None = None
     broken_tests: int | None = None
+    tests_ran: bool | None = None
     output_truncated: bool | None = None
     detail: str | None = None
     log_path: str | None = None

@@ -10,7 +10,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal, Self, TypeVar, get_args
+from typing import Self, TypeVar, get_args
 
 from evoshard import plugins
 from evoshard.agents.base import Agent
@@ -25,11 +25,10 @@ from evoshard.scoring.scorer import Scorer, VerdictCache, harness_version
 from evoshard.store.layout import Store
 from evoshard.suites.base import Instance, Suite
 from evoshard.suites.load import is_path, load_suite
-from evoshard.trial.config import Conditions, RuntimeConfig, TrialConfig, TrialSettings
+from evoshard.trial.config import Conditions, Limit, RuntimeConfig, TrialConfig, TrialSettings
 from evoshard.trial.records import Trial
 
 Item = TypeVar("Item")
-Limit = Literal["timeout", "agent_timeout"]
 
 _DEFAULTS = {name: field.default for name, field in TrialSettings.model_fields.items()}
 _runtimes: "dict[str, Runtime | None]" = {}
@@ -55,6 +54,12 @@ class Runtime:
                 "No task names an image, so they run on this machine, with no isolation."
             )
         own = {key: getattr(settings, key) for key in TrialSettings.model_fields}
+        # Where no task has a higher limit of its own, giving the default changes nothing.
+        own["limits_given"] = tuple(
+            limit
+            for limit in settings.limits_given
+            if any((_own_limit(limit, i) or 0) > own[limit] for i in suite.instances.values())
+        )
         self.settings = settings = TrialSettings(**own | {"sandbox": name})
         self.suite, self.folder, self.max_cost = suite, folder.resolve(), max_cost
         self.spent_usd = 0.0
@@ -187,11 +192,11 @@ class Runtime:
         return self.suite.sandbox_spec(instance, spec)
 
     def limit(self, setting: Limit, instance: Instance) -> float:
-        """In seconds. An instance's own limit holds, and a setting that was changed caps it."""
+        """In seconds. An instance's own limit holds, and a setting that was given caps it."""
         given: float = getattr(self.settings, setting)
         if not (own := _own_limit(setting, instance)):
             return given
-        return own if given == _DEFAULTS[setting] else min(own, given)
+        return min(own, given) if _is_given(setting, self.settings) else own
 
     def count_spending(self, usd: float) -> None:
         with self._lock:
@@ -260,6 +265,10 @@ class Pool:
             raise Stopped
 
 
+def _is_given(setting: Limit, settings: TrialSettings) -> bool:
+    return setting in settings.limits_given or getattr(settings, setting) != _DEFAULTS[setting]
+
+
 def _own_limit(setting: Limit, instance: Instance) -> float | None:
     return instance.test_timeout if setting == "timeout" else instance.agent_timeout
 
@@ -271,9 +280,9 @@ def _remarks(config: TrialSettings, suite: Suite, instances: Sequence[Instance])
         for setting in get_args(Limit):
             flag, given = f"--{setting.replace('_', '-')}", getattr(config, setting)
             own = _own_limit(setting, instance)
-            if given == _DEFAULTS[setting] and own and own > given:
+            if not _is_given(setting, config) and own and own > given:
                 remarks.append(f"its own limit holds, which is above the default {flag}.")
-            elif given != _DEFAULTS[setting] and own and own < given:
+            elif _is_given(setting, config) and own and own < given:
                 remarks.append(f"its own limit holds, which is below this {flag}.")
         if config.rescore_timeouts and instance.in_place:
             remarks.append("a timeout cannot be scored again, since its container is gone.")

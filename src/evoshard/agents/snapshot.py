@@ -1,0 +1,162 @@
+"""An agent's files or code at one moment. A run stores this, and runs from it."""
+
+import functools
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+import psutil
+
+from evoshard import plugins
+from evoshard.agents.sources import Sources, locate
+from evoshard.errors import Refused
+from evoshard.files.archives import Entry, pack, unpack
+from evoshard.files.stored import digest
+from evoshard.files.text import read_bytes
+
+_SOURCES = ".sources.json"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    name: str
+    """Of the folder that it was taken from."""
+    archive: bytes
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return digest(self.archive)
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.digest[:16]}/{self.name}.tar"
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """From a file that has its `file_name`."""
+        snapshot = cls(path.name.removesuffix(".tar"), read_bytes(path))
+        if path.parent.name != snapshot.digest[:16]:
+            raise Refused(f"{path}, the run's copy of its agent, is damaged. Copy it again.")
+        return snapshot
+
+    def files(self) -> dict[str, bytes]:
+        return {
+            entry.name: entry.content
+            for entry in unpack(self.archive)
+            if entry.content or entry.name.endswith(".py")
+        }
+
+
+Keep = Callable[[Snapshot], str]
+"""Stores a snapshot, and returns its path for an agent file."""
+
+
+class Code:
+    """A user's Python module with all that it imports, as it was when it was loaded."""
+
+    def __init__(self, path: str, folder: Path, frozen: Path | None = None) -> None:
+        """`path` is `module:name`. `frozen` is a stored snapshot to run in place of the files."""
+        self.path, self.folder, self._frozen = path, folder, frozen
+        self._module = path.rpartition(":" if ":" in path else ".")[0]
+        self.sources = Sources()
+        if frozen:
+            self.snapshot = Snapshot.read(frozen)
+            self.sources = Sources.from_json(self.snapshot.files()[_SOURCES], folder)
+        else:
+            importlib.invalidate_caches()
+            self.sources.add_module(self._module, folder, even_installed=True)
+            found = sorted((self.sources.code | self.sources.files).items())
+            entries = [Entry(name, file.read_bytes(), 0o644) for name, file in found]
+            self.snapshot = Snapshot(
+                "code", pack([*entries, Entry(_SOURCES, self.sources.to_json(folder))])
+            )
+        self._code = {k: v for k, v in self.snapshot.files().items() if k.endswith(".py")}
+        self.check_unchanged = self.sources.watch()
+
+    def load(self) -> Any:
+        """The function or class."""
+        _importer.serve(self._code, self.folder)
+        return plugins.import_function(self.path, self.folder)
+
+    def digest_of(self, module: str) -> str | None:
+        stem = module.replace(".", "/")
+        source = self._code.get(f"{stem}.py", self._code.get(f"{stem}/__init__.py"))
+        return plugins.source_digest(sys.modules[module]) if source is None else digest(source)
+
+    def facts(self) -> dict[str, str]:
+        code = {f"file {name}": digest(source)[:12] for name, source in self._code.items()}
+        return code | self.sources.facts()
+
+    def settings(self, keep: Keep | None) -> dict[str, str]:
+        frozen = keep(self.snapshot) if keep else self._frozen
+        return {"folder": str(self.folder)} | ({"frozen": str(frozen)} if frozen else {})
+
+
+class _Importer(importlib.abc.SourceLoader):  # type: ignore[misc]
+    """Imports modules from snapshots, and never from bytecode or from a file that was edited since.
+
+    A module's `__file__` stays that of its original, so that it finds the files beside it.
+    """
+
+    def __init__(self) -> None:
+        self._paths: dict[str, Path] = {}
+        self._sources: dict[str, bytes] = {}
+        self._lock = threading.Lock()
+
+    def serve(self, code: Mapping[str, bytes], folder: Path) -> None:
+        """From now on, imports give this code. Modules that hold other code are forgotten."""
+        with self._lock:
+            if self not in sys.meta_path:
+                sys.meta_path.insert(0, self)
+            if str(folder) not in sys.path:
+                sys.path.append(str(folder))
+            importlib.invalidate_caches()
+            tops = {key.split("/")[0].removesuffix(".py") for key in code}
+            roots = {top: (locate(top, folder) or [folder / top])[0].parent for top in tops}
+            paths, sources = {}, {}
+            for key, source in code.items():
+                name = key.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+                paths[name] = roots[name.partition(".")[0]] / key
+                sources[str(paths[name])] = source
+            if not all(
+                self._is_current(name, path, sources[str(path)]) for name, path in paths.items()
+            ):
+                for name in [name for name in sys.modules if name.partition(".")[0] in tops]:
+                    del sys.modules[name]
+            self._paths |= paths
+            self._sources |= sources
+
+    def _is_current(self, name: str, path: Path, source: bytes) -> bool:
+        if not (module := sys.modules.get(name)):
+            return True
+        if getattr(module, "__file__", None) != str(path):
+            return False
+        if module.__loader__ is self:
+            return self._sources.get(str(path)) == source
+        # The user imported it. That was this very file if it is older than the process.
+        is_old = path.is_file() and path.stat().st_mtime < psutil.Process().create_time()
+        return is_old and path.read_bytes() == source
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        # A reload is the user's own wish to see the file as it is now.
+        if target or not (origin := self._paths.get(fullname)):
+            return None
+        return importlib.util.spec_from_file_location(fullname, origin, loader=self)
+
+    def get_filename(self, fullname: str) -> str:
+        return str(self._paths[fullname])
+
+    def get_data(self, path: str) -> bytes:
+        return self._sources[path] if path in self._sources else Path(path).read_bytes()
+
+
+_importer = _Importer()
