@@ -23,12 +23,20 @@ class Fail:
     headers: dict = field(default_factory=lambda: {"retry-after": "0.05"})
 
 
+@dataclass
+class Changed:
+    """A chat completion with some of its top-level fields replaced."""
+
+    reply: object
+    fields: dict
+
+
 def submit(report="done"):
     return Run(f"printf '%s\\n' COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT '{report}'")
 
 
 class ModelServer(ThreadingHTTPServer):
-    """`script` holds replies: text, Run, Fail or a function of the request. The last repeats."""
+    """`script` holds replies: text, Run, Fail, Changed or a function. The last repeats."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -56,7 +64,10 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(reply, Fail):
             error = {"message": reply.message, "type": reply.code or "error", "code": reply.code}
             return self._send(reply.status, {"type": "error", "error": error}, reply.headers)
-        return self._send(200, form(reply, f"call_{len(self.server.requests)}", request), {})
+        call = f"call_{len(self.server.requests)}"
+        if isinstance(reply, Changed):
+            return self._send(200, form(reply.reply, call, request) | reply.fields, {})
+        return self._send(200, form(reply, call, request), {})
 
     def _send(self, status, content, headers):
         kind, body = "application/json", json.dumps(content)

@@ -21,6 +21,7 @@ BUILT_IN: dict[Group, dict[str, str]] = {
         "empty": "evoshard.agents.baselines:Empty",
         "noop": "evoshard.agents.baselines:NoOp",
         "mini": "evoshard.agents.mini:Mini",
+        "mini-swebench": "evoshard.agents.mini:MiniSweBench",
         "command": "evoshard.agents.command:Command",
         "python": "evoshard.agents.function:Function",
         "claude-code": "evoshard.agents.presets:ClaudeCode",

@@ -25,10 +25,11 @@ AGENTS = {
     "predictions": "p.jsonl",
     "workflow": "solo.yaml",
     "mini": "mini:openai/some-model",
+    "mini-swebench": "mini-swebench:openai/some-model",
     "claude-code": "claude-code",
     "codex": "codex",
 }
-NEED_A_MODEL = ("mini", "claude-code", "codex")
+NEED_A_MODEL = ("mini", "mini-swebench", "claude-code", "codex")
 """They take their turns in test_mini.py and test_presets.py."""
 
 

@@ -1,4 +1,5 @@
 import csv
+import gzip
 import json
 import shutil
 import subprocess
@@ -16,7 +17,7 @@ from evoshard.api.exchange import export
 from evoshard.exchange.patches import is_utf8, portable
 from evoshard.runs.folder import RunFolder
 from evoshard.trial.records import Record
-from tests.exchange.support import logs, report, row
+from tests.exchange.support import logs, output, report, row
 from tests.support import (
     BROKEN,
     FIX,
@@ -67,7 +68,9 @@ def test_an_export_imports_to_the_same_records(every_status, caplog):
     Path("out/evoshard.json").unlink()
     export("run", "entry", leaderboard=True)
     assert {path.name for path in Path("entry").iterdir()} == {"all_preds.jsonl", "logs"}
-    assert json.loads(Path("entry/logs/a/report.json").read_text())["resolved"]
+    assert json.loads(Path("entry/logs/a/report.json").read_text())["a"]["resolved"]
+    names = {path.name for path in Path("entry/logs/b").iterdir()}
+    assert names == {"patch.diff", "report.json", "test_output.txt.gz"}
     for source in ("out", "entry"):
         evoshard.import_results(source, every_status, f"{source}-back")
         for ours, read in zip(records("run"), records(f"{source}-back"), strict=True):
@@ -140,6 +143,28 @@ def test_the_official_tools_read_an_export_as_we_do(tasks, monkeypatch):
         theirs = get_eval_report(make_test_spec(row(each)), given[each], log, True)[each]
         del theirs["infra_failure"]
         assert json.loads((folder / "report.json").read_text()) == {each: theirs}
+
+
+def test_a_submission_regrades_to_our_verdicts_as_the_leaderboard_does_it(tasks):
+    from swebench.harness.grading import get_eval_report
+    from swebench.harness.utils import make_test_spec
+
+    new_file = b"diff --git a/n b/n\nnew file mode 100644\n--- /dev/null\n+++ b/n\n@@ -0,0 +1 @@\n"
+    logs("in/a", new_file + b"+caf\xe9\n" + FIX.encode(), True)
+    logs("in/b", WRONG, False)
+    logs("in/c", FIX, test_output=output(True), harness_log="Test timed out after 9 seconds.")
+    evoshard.import_results("in", tasks, "old", name="m")
+    export("old", "entry", leaderboard=True)
+    for record in records("old"):
+        name = record["instance_id"]
+        folder = Path("entry/logs", name)
+        log = write("log", gzip.decompress((folder / "test_output.txt.gz").read_bytes()))
+        given = {"instance_id": name, "model_patch": (folder / "patch.diff").read_text("utf-8")}
+        theirs = get_eval_report(make_test_spec(row(name)), given, log, False)
+        assert theirs[name]["resolved"] == record["resolved"] == (name == "a")
+    export("old", "out")
+    evoshard.import_results("out", tasks, "back")
+    assert records("back") == records("old")
 
 
 def test_a_bare_report_exports_as_a_report_and_invents_no_predictions(tasks, cli):

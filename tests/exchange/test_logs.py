@@ -1,3 +1,4 @@
+import gzip
 import json
 from collections import Counter
 from pathlib import Path
@@ -148,3 +149,38 @@ def test_a_model_has_one_name_in_folders_and_in_predictions(tasks):
     evoshard.import_results("logs", tasks, "x")
     evoshard.import_results(report("r.json", {"b": "resolved"}), tasks, "y", name="org/model")
     assert evoshard.merge(["x", "y"], "merged").total == 2
+
+
+def gzipped(path):
+    packed = Path(f"{path}.gz")
+    packed.write_bytes(gzip.compress(Path(path).read_bytes()))
+    Path(path).unlink()
+    return packed
+
+
+def test_gzipped_logs_are_regraded_as_plain_ones_are(tasks):
+    folder = "logs/evaluation/run/model"
+    logs(f"{folder}/a", FIX, True, test_output=output(False))
+    logs(f"{folder}/b", FIX, harness_log=">>>>> Patch Apply Failed")
+    evoshard.import_results("logs", tasks, "plain")
+    gzipped(f"{folder}/a/test_output.txt")
+    gzipped(f"{folder}/b/run_instance.log")
+    assert evoshard.import_results("logs", tasks, "packed").agent == "model"
+    assert [each["status"] for each in records("packed")] == ["unresolved", "patch_failed"]
+    assert records("packed") == records("plain")
+
+
+def test_a_gzipped_log_that_is_damaged_or_too_large_is_refused(tasks, monkeypatch):
+    monkeypatch.setattr("evoshard.exchange.logs.MAX_FILE_BYTES", 1 << 20)
+    logs("in/a", FIX, True)
+    packed = gzipped("in/a/test_output.txt")
+    whole = packed.read_bytes()
+    for content, cause in [
+        (whole[:-10], "cannot be read"),
+        (whole[:10] + b"\xff" * 50, "cannot be read"),
+        (b"plain text", "cannot be read"),
+        (gzip.compress(bytes(2 << 20)), "unpacks to more than"),
+    ]:
+        packed.write_bytes(content)
+        with pytest.raises(Refused, match=f"test_output.txt.gz {cause}"):
+            evoshard.import_results("in", tasks, "out")

@@ -190,6 +190,11 @@ class Agent(BaseModel, ABC):
             name=self._name or short_name(self), behaviour=behaviour, facts=self.facts()
         )
 
+    @functools.cached_property
+    def full_identity(self) -> Identity:
+        """With its facts, for which its programs may have to be started."""
+        return self.identity.model_copy(update={"facts": self.facts() if self.definition else None})
+
     def redactor(self, *more: str) -> Secrets:
         return Secrets([*self.secret_names, *more], all_in_reach=self.has_our_variables)
 

@@ -1,13 +1,10 @@
-"""Calls to a language model through litellm, with their cost, and with outages waited out."""
+"""Calls to a language model through litellm. Each is charged, and outages are waited out."""
 
 import functools
-import importlib.util
 import json
-import logging
 import os
 import random
 import re
-import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, NamedTuple, Self
@@ -15,9 +12,15 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
 
 from evoshard.agents.job import Deadline
-from evoshard.errors import EvoshardError, Fault, Refused, Stopped, TransientFault
+from evoshard.agents.prices import PRICES_REMEDY, Prices, Tokens, litellm
+from evoshard.agents.provider_errors import ProviderError, classify
+from evoshard.errors import EvoshardError, Refused, TransientFault
+from evoshard.faults import StopToken, retry
 from evoshard.files.settings import typed
 from evoshard.redaction import Secrets
+
+PROBE = "Reply with OK."
+"""A harmless request, which tells a rejected conversation from a provider that rejects all."""
 
 _REQUEST_SECONDS = 600.0
 _LONGEST_WAIT = 60.0
@@ -26,20 +29,27 @@ _CREDENTIAL = re.compile(
     r'"([\w-]*(api.?key|access.?key|secret\w*|authorization|password|credentials|[_-]token))":',
     re.I,
 )
-_PROBE = [{"role": "user", "content": "Reply with OK."}]
-_IMPORTING = threading.Lock()
-REFUSING_STATUSES = (401, 402, 403, 404)
-# Providers give these for one conversation's content, but also for a bad setting or an empty
-# account. A harmless request tells which.
-_DOUBTFUL_STATUSES = (400, 403, 422)
+_LITELLM_PREFIX = re.compile(r"^(litellm\.\w+: |\w+Error: |\w+Exception( -|:) )+")
+_PROBE_MESSAGES = [{"role": "user", "content": PROBE}]
+
+Charge = Callable[[float | None, int | None, int | None], None]
+"""Takes a call's dollars, input tokens and output tokens, as `Job.charge` does."""
+
+
+class Unavailable(Exception):
+    """A reply that waiting may cure."""
+
+    def __init__(self, model: str, reply: ProviderError) -> None:
+        super().__init__(f"{model} stayed unavailable: {reply.message}")
+        self.reply = reply
 
 
 class Rejected(EvoshardError):
     """The provider takes other requests, but not this conversation."""
 
 
-class ContextFull(Rejected):
-    """The conversation no longer fits the model."""
+class TooLarge(Rejected):
+    """The conversation no longer fits the model's context, or the account's limit on a request."""
 
 
 class OutOfTime(EvoshardError):
@@ -55,49 +65,15 @@ class Completion(NamedTuple):
     """As litellm gives it."""
 
 
-@functools.cache
-def litellm() -> Any:
-    """The module, which takes seconds to import, set to fetch nothing and print nothing."""
-    if not importlib.util.find_spec("litellm"):
-        raise Refused("Models need litellm and mini-swe-agent. Install evoshard[mini].")
-    with _IMPORTING:
-        os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
-        module: Any = importlib.import_module("litellm")
-    module.suppress_debug_info = True
-    logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)
-    return module
-
-
-class Prices(BaseModel):
-    """Dollars for a million tokens, where litellm's list lacks the model or is wrong."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    input: float = Field(ge=0)
-    output: float = Field(ge=0)
-    cached_input: float | None = Field(None, ge=0)
-
-    def cost(self, input_tokens: int, output_tokens: int, cached_tokens: int) -> float:
-        """`input_tokens` includes the cached ones."""
-        cached = self.input if self.cached_input is None else self.cached_input
-        fresh = (input_tokens - cached_tokens) * self.input
-        return (fresh + cached_tokens * cached + output_tokens * self.output) / 1e6
-
-    @classmethod
-    def listed(cls, model: str) -> Self | None:
-        table = litellm().model_cost
-        entry = table.get(model) or table.get(model.partition("/")[2]) or {}
-        if not entry.get("input_cost_per_token") and not entry.get("output_cost_per_token"):
-            return None
-        cached = entry.get("cache_read_input_token_cost")
-        return cls(
-            input=entry.get("input_cost_per_token", 0) * 1e6,
-            output=entry.get("output_cost_per_token", 0) * 1e6,
-            cached_input=cached and cached * 1e6,
-        )
+def pause_after(error: ProviderError, tries: int) -> float:
+    """The seconds to wait after a temporary error, when `tries` calls in a row have failed."""
+    seconds = error.retry_after or min(2.0 ** min(tries - 1, 10), _LONGEST_WAIT)
+    return seconds * random.uniform(1, 1.25)
 
 
 class ChatModel(BaseModel):
+    """A model, how to reach it, and what it costs."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     model: str = Field(min_length=1)
@@ -108,6 +84,7 @@ class ChatModel(BaseModel):
     parameters: Annotated[dict[str, Any], BeforeValidator(typed)] = Field(default_factory=dict)
     """Passed to `litellm.completion`, such as temperature."""
     prices: Prices | None = None
+    """For a model that litellm's list lacks, or has wrong."""
     patience: float = Field(900, ge=0)
     """Seconds for which one call waits out an outage or a rate limit."""
 
@@ -122,9 +99,9 @@ class ChatModel(BaseModel):
             )
         return self
 
-    @property
-    def is_priced(self) -> bool:
-        return bool(self.prices or Prices.listed(self.model))
+    def unpriced(self) -> str | None:
+        """Why its calls could go uncharged, with the remedy; None if all are charged."""
+        return None if self._prices else f"No price is known for {self.model}. {PRICES_REMEDY}"
 
     def check_access(self) -> None:
         """Raise Refused for a model that litellm does not know, or a key that is not set."""
@@ -145,45 +122,102 @@ class ChatModel(BaseModel):
         messages: list[dict[str, Any]],
         *,
         deadline: Deadline | None = None,
-        stopped: threading.Event | None = None,
-        notice: Callable[[str], None] | None = None,
+        stopped: StopToken | None = None,
+        notice: Callable[[str], None] = lambda _: None,
+        charge: Charge = lambda *_: None,
         **extra: object,
     ) -> Completion:
         """Ask the model. Time lost to an outage is given back to the deadline.
 
+        `charge` is told of every call that used tokens, even a failed one or a probe.
         Raises Refused for a bad key, model or setting, TransientFault once patience runs out,
         Rejected if only this conversation is turned down, and OutOfTime.
         """
-        deadline, stopped = deadline or Deadline(None), stopped or threading.Event()
-        first_try, tries = time.monotonic(), 0
-        while True:
-            if not (seconds := min(deadline.left, _REQUEST_SECONDS)):
-                raise OutOfTime
+        clock, stop = deadline or Deadline(None), stopped or StopToken()
+        first_try = tried = time.monotonic()
+        tries = 0
+
+        def call() -> Completion:
+            nonlocal tries, tried
+            if tries:
+                clock.excuse(tried)
             tries, tried = tries + 1, time.monotonic()
-            try:
-                response = litellm().completion(
-                    messages=messages, timeout=seconds, **self._arguments() | extra
+            result = self._call(messages, extra, clock, tries, notice, charge)
+            if isinstance(result, Completion):
+                return result
+            if result.kind == "temporary":
+                raise Unavailable(self.model, result)
+            if result.kind == "too_large":
+                raise TooLarge(result.message)
+            if result.kind == "rejected" and messages is not _PROBE_MESSAGES:
+                self.complete(
+                    _PROBE_MESSAGES,
+                    deadline=clock,
+                    stopped=stop,
+                    notice=notice,
+                    charge=charge,
+                    **extra,
                 )
-            except Exception as error:  # Providers' own errors get through litellm at times.
-                if isinstance(error, litellm().Timeout) and not deadline.left:
-                    raise OutOfTime from None
-                cause = self._passing_cause(error, tries, is_probe=messages is _PROBE)
-                if getattr(error, "status_code", None) in _DOUBTFUL_STATUSES:
-                    self.complete(
-                        _PROBE, deadline=deadline, stopped=stopped, notice=notice, **extra
-                    )
-                    raise Rejected(cause) from None
-                delay = _asked_delay(error) or min(2 ** min(tries - 1, 10), _LONGEST_WAIT)
-            else:
-                self._has_answered = True
-                return self._reply(response)
-            if time.monotonic() + delay > first_try + self.patience:
-                raise TransientFault(f"{self.model} stayed unavailable: {cause}")
-            if notice and tries == 3:
+                raise Rejected(result.message)
+            raise Refused(
+                f"{self.model} cannot be used: {result.message}. Check the key, the credit, the "
+                "address and the model. Then run it again, with a new --out if the model changes."
+            )
+
+        def pause(error: Exception, failures: int) -> float | None:
+            if not isinstance(error, Unavailable):
+                return None
+            seconds = pause_after(error.reply, failures)
+            if time.monotonic() + seconds > first_try + self.patience:
+                raise TransientFault(*error.args)
+            if failures == 3:
                 notice(f"{self.model} is unavailable or rate-limited, so its calls are waiting.")
-            if stopped.wait(delay * random.uniform(1, 1.25)):
-                raise Stopped
-            deadline.excuse(tried)
+            return seconds
+
+        return retry(call, pause, stop.sleep)
+
+    def _call(
+        self,
+        messages: list[dict[str, Any]],
+        extra: dict[str, object],
+        deadline: Deadline,
+        tries: int,
+        notice: Callable[[str], None],
+        charge: Charge,
+    ) -> Completion | ProviderError:
+        """Send one request, and charge it."""
+        if not (seconds := min(deadline.left, _REQUEST_SECONDS)):
+            raise OutOfTime
+        try:
+            response = litellm().completion(
+                messages=messages, timeout=seconds, **self._arguments() | extra
+            )
+        except Exception as error:  # Providers' own errors get through litellm at times.
+            if isinstance(error, litellm().Timeout) and not deadline.left:
+                raise OutOfTime from None
+            return self._classify_exception(error, tries)
+        self._has_answered = True
+        tokens, failure = _tokens(response), _error_in_reply(response)
+        if failure and not tokens:
+            return self._classify(200, failure)
+        if tokens:
+            # litellm's own figure knows of long-context rates.
+            cost = None if self.prices else response._hidden_params.get("response_cost")
+            cost = cost or (self._prices.cost(tokens) if self._prices else None)
+        elif self._prices:
+            notice(f"{self.model} does not report its tokens, so its cost is estimated.")
+            cost = self._prices.cost(_estimated_tokens([messages, extra], response))
+        else:
+            cost = None
+        read, written = (tokens.input, tokens.output) if tokens else (None, None)
+        charge(cost, read, written)
+        if failure:
+            return self._classify(200, failure)
+        return Completion(response.choices[0].message.content or "", cost, read, written, response)
+
+    @functools.cached_property
+    def _prices(self) -> Prices | None:
+        return self.prices or Prices.listed(self.model)
 
     @functools.cached_property
     def _provider(self) -> str | None:
@@ -202,45 +236,64 @@ class ChatModel(BaseModel):
             arguments["api_key"] = os.environ[self.api_key_env]
         return arguments
 
-    def _passing_cause(self, error: Exception, tries: int, *, is_probe: bool) -> str:
-        """Describe an error that may pass or that a probe has to settle; raise for any other."""
-        status = getattr(error, "status_code", None)
+    def _classify(self, status: int | None, body: object, headers: Any = None) -> ProviderError:
         secrets = Secrets(filter(None, [self.api_key_env]))
-        cause = " ".join(secrets.hidden(str(error)).split())[:400].rstrip(".")
-        if isinstance(error, litellm().ContextWindowExceededError) or status == 413:
-            raise ContextFull(cause) from None
-        chain = list(_chain(error))
-        is_out_of_credit = any(getattr(e, "code", "") == "insufficient_quota" for e in chain)
-        is_silent = any(isinstance(each, OSError) for each in chain) and not self._has_answered
-        if status in _DOUBTFUL_STATUSES and not is_probe:
-            return cause
-        if (
-            status in (*REFUSING_STATUSES, *_DOUBTFUL_STATUSES)
-            or is_out_of_credit
-            or (is_silent and tries >= _TRIES_AT_A_SILENT_ADDRESS)
-        ):
-            raise Refused(
-                f"{self.model} cannot be used: {cause}. Check the key, the credit, the address "
-                "and the model. Then run it again, with a new --out if the model changes."
-            ) from None
-        if isinstance(status, int) and (status in (408, 409, 429) or status >= 500):
-            return cause
-        raise Fault(f"{self.model} rejected a request: {cause}") from None
+        text = body if isinstance(body, str) else json.dumps(body, default=str)
+        return classify(status, secrets.hidden(text), headers)
 
-    def _reply(self, response: Any) -> Completion:
-        usage = getattr(response, "usage", None)
-        text = (response.choices[0].message.content if response.choices else "") or ""
-        if not usage or not usage.total_tokens:
-            return Completion(text, None, None, None, response)
-        tokens = usage.prompt_tokens, usage.completion_tokens
-        cost = None
-        if self.prices:
-            cached = getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0
-            cost = self.prices.cost(*tokens, cached)
-        else:
-            # litellm's own figure knows of cache writes and long-context rates.
-            cost = response._hidden_params.get("response_cost") or None
-        return Completion(text, cost, *tokens, response)
+    def _classify_exception(self, error: Exception, tries: int) -> ProviderError:
+        """Recover the provider's reply from the exceptions that litellm has wrapped it in."""
+        chain: list[Any] = list(_chain(error))
+        status, message = getattr(error, "status_code", None), _LITELLM_PREFIX.sub("", str(error))
+        code = next((e.code for e in reversed(chain) if getattr(e, "code", None)), None)
+        # For an error inside an HTTP 200, litellm raises a bare Exception, by default with 422.
+        if inner := next((vars(e) for e in chain if type(e) is Exception and vars(e)), None):
+            status, message = 200, str(inner.get("message"))
+            code = None if inner.get("status_code") == 422 else inner.get("status_code")
+        body = message if message.startswith("{") else {"message": message, "code": code}
+        headers = getattr(error, "litellm_response_headers", None)
+        found = self._classify(status if isinstance(status, int) else None, body, headers)
+        if isinstance(error, litellm().ContextWindowExceededError):
+            return found._replace(kind="too_large")
+        is_silent = any(isinstance(each, OSError) for each in chain) and not self._has_answered
+        if is_silent and tries >= _TRIES_AT_A_SILENT_ADDRESS:
+            return found._replace(kind="fatal")
+        return found
+
+
+def _tokens(response: Any) -> Tokens | None:
+    usage = getattr(response, "usage", None)
+    if not usage or not (usage.prompt_tokens or usage.completion_tokens):
+        return None
+    details = usage.prompt_tokens_details
+    writes = (getattr(details, name, 0) for name in ("cache_creation_tokens", "cache_write_tokens"))
+    return Tokens(
+        input=usage.prompt_tokens or 0,
+        output=usage.completion_tokens or 0,
+        cache_read=getattr(details, "cached_tokens", 0) or 0,
+        cache_write=next(filter(None, writes), 0),
+    )
+
+
+def _estimated_tokens(request: object, response: Any) -> Tokens:
+    """Counted in the request's and the reply's JSON, with the tokenizer that litellm ships."""
+    texts = json.dumps(request, default=str), response.choices[0].message.model_dump_json()
+    return Tokens(*(litellm().token_counter(text=text) for text in texts))
+
+
+def _error_in_reply(response: Any) -> object:
+    """The failure that an HTTP 200 holds in place of an answer, if any."""
+    if not response.choices:
+        return "The reply had no choices"
+    choice = response.choices[0]
+    fields = getattr(choice, "provider_specific_fields", None) or {}
+    if error := fields.get("error"):
+        return {"error": error}
+    if "error" in (choice.finish_reason, fields.get("native_finish_reason")):
+        return "The reply ended with an error"
+    # A model that read the request and said nothing has made its own mistake.
+    is_empty = not (choice.message.content or choice.message.tool_calls or _tokens(response))
+    return "The reply was empty" if is_empty and choice.finish_reason == "stop" else None
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
@@ -249,9 +302,3 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
             return
         yield error
         error = error.__cause__ or error.__context__
-
-
-def _asked_delay(error: Exception) -> float | None:
-    headers = getattr(error, "litellm_response_headers", None) or {}
-    value = str(headers.get("retry-after", ""))
-    return float(value) if value.replace(".", "", 1).isdecimal() else None

@@ -1,4 +1,4 @@
-"""The words that `--agent` and `--model` know, told apart from paths without loading anything."""
+"""The built-in names for `--agent` and `--model`, and how to tell them from paths."""
 
 import os
 import re
@@ -8,6 +8,7 @@ from evoshard import plugins
 BASELINES = ("gold", "empty", "noop")
 SOLVERS = {
     "mini": "model",
+    "mini-swebench": "model",
     "cmd": "command",
     "host": "command",
     "python": "function",
@@ -18,15 +19,15 @@ SOLVERS = {
 """Each short form, with the setting that follows its colon."""
 
 CHOICES = (
-    "gold, empty, a predictions file or mini-swe-agent's output folder, mini:MODEL, cmd:COMMAND, "
-    "host:COMMAND, claude-code, codex, python:MODULE:FUNCTION, repair, seed, "
-    "module:Class, or an agent or workflow file"
+    "gold, empty, a predictions file or mini-swe-agent's output folder, mini:MODEL, "
+    "mini-swebench:MODEL, cmd:COMMAND, host:COMMAND, claude-code, codex, python:MODULE:FUNCTION, "
+    "repair, seed, module:Class, or an agent or workflow file"
 )
 NAMES = (*BASELINES, *SOLVERS, "seed")
 
 
 def short_form(text: str) -> tuple[str, str] | None:
-    """The solver that the text names, and what follows its colon."""
+    """The built-in agent that the text names, and what follows its colon."""
     match = re.fullmatch(r"\s*([\w-]+)\s*(?::(.*))?", text, re.S)
     if not match or match[1].lower() not in SOLVERS:
         return None

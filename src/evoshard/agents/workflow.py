@@ -81,9 +81,7 @@ class WorkflowAgent(Agent):
         prompts = [GATE_PROMPT, *map(PROMPTS.get, roles)]
         behaviours = {node: (each.label, each.behaviour()) for node, each in self.agents.items()}
         return Identity(
-            name=self._name or workflow.name,
-            behaviour=digest(shape, prompts, behaviours),
-            facts=self.facts(),
+            name=self._name or workflow.name, behaviour=digest(shape, prompts, behaviours)
         )
 
     def check_tasks(self, suite: Suite, instances: Sequence[Instance]) -> list[str]:
@@ -130,7 +128,7 @@ def _ending(turns: Turns, executor: Executor) -> tuple[AgentExit, str | None]:
         return last.work.exit, last.work.detail or f"{last.node.id} ran out of time."
     if executor.exhausted:
         return "limit", f"{executor.exhausted} was not satisfied after its last reloop."
-    return "finished", None
+    return "finished", last.work.detail if last else None
 
 
 def _total(turns: Sequence[Turn], field: str) -> Any:

@@ -1,4 +1,4 @@
-"""A folder of records, as the files that SWE-bench's tools and a spreadsheet read."""
+"""`evoshard export`: writes a run as the files that SWE-bench's tools and a spreadsheet read."""
 
 import re
 from collections import defaultdict
@@ -24,7 +24,7 @@ _NO_PATCH = "There is no prediction for {}, since the patch is not known: {}."
 _NO_LOG = "The test output of {} is not at hand, and the leaderboard needs it: {}."
 _NOT_TEXT = (
     "In {}, the patch edits text that is not UTF-8. evoshard reads such a prediction back exactly, "
-    "but the official harness will call it an error: {}."
+    "but `swebench submit package` stops at it, and the harness will call it an error: {}."
 )
 _FLAGGED = "{} resolved with a flag, which the official files do not show: {}."
 _FAULTS = "{} ended in an error, and will count as not resolved: {}."
@@ -60,7 +60,7 @@ def export_folder(
         )
     suite = suite or _tasks_at_hand(folder)
     model = _model_name(name or (manifest.agent.name if manifest.agent else ""))
-    remarks: defaultdict[str, list[Trial]] = defaultdict(list)
+    warnings: defaultdict[str, list[Trial]] = defaultdict(list)
     writers: dict[int, Writer] = {}
     trials = patched = graded = 0
 
@@ -77,8 +77,8 @@ def export_folder(
             trials += 1
             patched += bool(record.patch)
             graded += _could_list_tests(record, log)
-            for remark in _remarks(record, log):
-                remarks[remark].append(trial)
+            for warning in _warnings(record, log):
+                warnings[warning].append(trial)
         if leaderboard and not patched:
             remedy = "Import the report together with its logs."
             if manifest.conditions:
@@ -100,14 +100,14 @@ def export_folder(
             logs=written("logs"),
             table=None if leaderboard else out / "records.csv",
         )
-    for remark, some in remarks.items():
-        listener().notice(remark.format(counted(len(some), "trial"), listing(some, 5)))
+    for warning, some in warnings.items():
+        listener().notice(warning.format(counted(len(some), "trial"), listing(some, 5)))
     if graded and not suite:
         listener().notice("With --tasks, each report.json would list the tests of its task too.")
     return exported
 
 
-def _remarks(record: Record, log: bytes | None) -> Iterator[str]:
+def _warnings(record: Record, log: bytes | None) -> Iterator[str]:
     was_silent = record.attempts is not None and not record.log_path
     if record.status != "empty_patch" and not (record.patch or b"").strip():
         yield _NO_PATCH

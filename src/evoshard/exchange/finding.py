@@ -1,4 +1,4 @@
-"""Find the results in the files and folders that a user names, and sort them by instance."""
+"""Finds the results in the files and folders that a user names, and indexes them by instance."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from evoshard.agents.predictions import Prediction, read_predictions
 from evoshard.errors import Refused, counted, listing
 from evoshard.exchange import extras, logs, official, reports
 from evoshard.exchange.extras import Extra, Extras
-from evoshard.exchange.reports import Stated
+from evoshard.exchange.reports import Reported
 from evoshard.files.rows import read_json
 from evoshard.files.text import read_text
 from evoshard.runs.folder import RunFolder
@@ -36,7 +36,7 @@ _COMMON_NAMES = {official.PATCH, official.REPORT}
 Value = TypeVar("Value")
 
 
-class Shelf(dict[str, Value], Generic[Value]):
+class SourceIndex(dict[str, Value], Generic[Value]):
     """What sources of one kind say, by instance id. Two of them may not speak of one instance."""
 
     def __init__(self, noun: str) -> None:
@@ -64,37 +64,37 @@ class Shelf(dict[str, Value], Generic[Value]):
                 )
 
 
-class Found:
-    """All that some files and folders tell of one repeat."""
+class Sources:
+    """The reports, logs, predictions and trajectories that were found for one repeat."""
 
     def __init__(self, paths: Sequence[Path], suite: Suite, due: Sequence[str]) -> None:
         self._suite, self._due = suite, due
-        self.reports: Shelf[Stated] = Shelf("run report")
-        self.results: Shelf[Stated] = Shelf("leaderboard result")
-        self.details: Shelf[Stated] = Shelf("leaderboard table")
-        self.logs: Shelf[dict[str, Path]] = Shelf("log folder")
-        self.predictions: Shelf[Prediction] = Shelf("predictions file")
-        self.attempts: Shelf[Path] = Shelf("mini-swe-agent trajectory file")
-        self.extras: Shelf[Extra] = Shelf("export")
+        self.reports: SourceIndex[Reported] = SourceIndex("run report")
+        self.results: SourceIndex[Reported] = SourceIndex("leaderboard result")
+        self.details: SourceIndex[Reported] = SourceIndex("leaderboard table")
+        self.logs: SourceIndex[dict[str, Path]] = SourceIndex("log folder")
+        self.predictions: SourceIndex[Prediction] = SourceIndex("predictions file")
+        self.trajectories: SourceIndex[Path] = SourceIndex("mini-swe-agent trajectory file")
+        self.extras: SourceIndex[Extra] = SourceIndex("export")
         self.manifests: dict[str, Manifest] = {}
         """Those of the exports."""
         self._seen: set[Path] = set()
         for path in paths:
-            before = self._sources()
+            before = self._count()
             is_new = not any(path.resolve().is_relative_to(each) for each in self._seen)
-            self._take(path)
-            if is_new and self._sources() == before:
+            self._add(path)
+            if is_new and self._count() == before:
                 raise Refused(f"{path} holds no results. Give {CHOICES}.")
 
     @property
-    def verdicts(self) -> "list[Shelf[Any]]":
+    def verdicts(self) -> "list[SourceIndex[Any]]":
         return [self.reports, self.results, self.details, self.logs]
 
     @property
-    def shelves(self) -> "list[Shelf[Any]]":
-        return [*self.verdicts, self.predictions, self.attempts, self.extras]
+    def indexes(self) -> "list[SourceIndex[Any]]":
+        return [*self.verdicts, self.predictions, self.trajectories, self.extras]
 
-    def stating(self, instance_id: str) -> list[Shelf[Stated]]:
+    def reports_of(self, instance_id: str) -> list[SourceIndex[Reported]]:
         """The kinds of report that have this instance, the most exact first."""
         return [each for each in (self.reports, self.results, self.details) if instance_id in each]
 
@@ -102,25 +102,25 @@ class Found:
         """The names that the sources give the agent of these instances."""
         names = {self.predictions[each].model for each in ids if each in self.predictions} - {""}
         folders = (self.logs.origins[each].resolve() for each in ids if each in self.logs)
-        return names or {f.name for f in folders if f.parent.parent.name == official.RUNS}
+        return names or {f.name for f in folders if f.parent.parent.name in official.RUNS_NAMES}
 
-    def _sources(self) -> int:
-        return sum(shelf.sources for shelf in self.shelves)
+    def _count(self) -> int:
+        return sum(index.sources for index in self.indexes)
 
-    def _take(self, path: Path) -> None:
+    def _add(self, path: Path) -> None:
         if path.is_dir():
-            if _is_ours(path):
+            if _is_evoshard_run(path):
                 raise Refused(f"{path} holds evoshard's own records. Give it to `merge` as it is.")
-            self._folder(path, 0)
+            self._add_folder(path, 0)
         elif path.name.lower() in logs.FILES and path.exists() and not _is_run_report(path):
-            self._folder(path.parent, MAX_DEPTH)
+            self._add_folder(path.parent, MAX_DEPTH)
         elif path.name.lower().endswith(mini_output.TRAJECTORY):
-            self._trajectory(path)
-        elif path.suffix.lower() == ".parquet" or not self._report(path, read_text(path)):
-            self._predictions(path)
+            self._add_trajectory(path)
+        elif path.suffix.lower() == ".parquet" or not self._add_report(path, read_text(path)):
+            self._add_predictions(path)
 
-    def _folder(self, folder: Path, depth: int) -> None:
-        if not self._is_new(folder) or (depth and _is_ours(folder)):
+    def _add_folder(self, folder: Path, depth: int) -> None:
+        if not self._is_new(folder) or (depth and _is_evoshard_run(folder)):
             return
         try:
             entries = sorted(each for each in folder.iterdir() if not each.name.startswith("."))
@@ -140,16 +140,16 @@ class Found:
             self.logs.add({instance_id: own}, place)
         for name, path in files.items():
             if name.endswith(mini_output.TRAJECTORY):
-                self._trajectory(path)
+                self._add_trajectory(path)
             elif not own:
-                self._file(name, path)
+                self._add_file(name, path)
         if depth < MAX_DEPTH and not own:
             for each in filter(Path.is_dir, entries):
-                self._folder(each, depth + 1)
+                self._add_folder(each, depth + 1)
 
-    def _file(self, name: str, path: Path) -> None:
+    def _add_file(self, name: str, path: Path) -> None:
         if name in _PREDICTIONS:
-            self._predictions(path)
+            self._add_predictions(path)
         elif name == extras.NAME:
             kept = Extras.load(path)
             self.manifests[str(path.parent)] = kept.manifest
@@ -157,10 +157,10 @@ class Found:
         elif name.endswith(".json") and path.parent.name != extras.TRAJECTORIES:
             text = _text_if_small(path)
             if '"resolved_ids"' in text or (name in _LEADERBOARD and '"resolved"' in text):
-                self._report(path, text)
+                self._add_report(path, text)
 
-    def _report(self, path: Path, text: str) -> bool:
-        """Take a report of any kind. False if the file holds predictions instead."""
+    def _add_report(self, path: Path, text: str) -> bool:
+        """Add a report of any kind. False if the file holds predictions instead."""
         # Inside a patch these quotes would be escaped.
         if _PATCH_KEY.search(text):
             return False
@@ -168,30 +168,30 @@ class Found:
             return True
         content = read_json(path) if '"resolved' in text else None
         if content and reports.is_run_report(content):
-            self.reports.add(reports.run_report(content, path), path)
+            self.reports.add(reports.read_run_report(content, path), path)
         elif content and reports.is_results(content):
-            self.results.add(reports.results(content, path, self._due), path)
+            self.results.add(reports.read_results(content, path, self._due), path)
         elif content and reports.is_details(content):
-            self.details.add(reports.details(content, path), path)
+            self.details.add(reports.read_details(content, path), path)
         else:
             raise Refused(
                 f"{path} is not a whole run report: it has no resolved_ids. Give {CHOICES}."
             )
         return True
 
-    def _predictions(self, path: Path) -> None:
+    def _add_predictions(self, path: Path) -> None:
         if not self._is_new(path):
             return
         self.predictions.add(read_predictions(path), path, may_agree=True)
         if path.name == mini_output.PREDICTIONS:
             for trajectory in mini_output.trajectory_paths(path.parent).values():
-                self._trajectory(trajectory)
+                self._add_trajectory(trajectory)
 
-    def _trajectory(self, path: Path) -> None:
+    def _add_trajectory(self, path: Path) -> None:
         if self._is_new(path):
             place = path.parent
             instance_id = path.name[: -len(mini_output.TRAJECTORY)]
-            self.attempts.add(
+            self.trajectories.add(
                 {instance_id: path}, place.parent if place.name == instance_id else place
             )
 
@@ -205,7 +205,7 @@ class Found:
         return len(self._seen) > count
 
 
-def _is_ours(folder: Path) -> bool:
+def _is_evoshard_run(folder: Path) -> bool:
     """The harness writes a run.json too."""
     return '"evoshard_version"' in _text_if_small(RunFolder(folder).manifest_file.path)
 

@@ -1,4 +1,4 @@
-"""A folder of records from the results of other tools."""
+"""`evoshard import`: makes a folder of records from the results of other tools."""
 
 import re
 import shlex
@@ -8,8 +8,8 @@ from pathlib import Path
 
 from evoshard.agents.base import Identity
 from evoshard.errors import Refused, counted, listing
-from evoshard.exchange.finding import Found
-from evoshard.exchange.joining import Joined, Remarks, join
+from evoshard.exchange.finding import Sources
+from evoshard.exchange.joining import ImportNotes, Joined, join
 from evoshard.files import atomic
 from evoshard.progress import listener
 from evoshard.runs.folder import RunFolder
@@ -37,8 +37,8 @@ def import_into(
     if atomic.is_taken(out):
         raise atomic.FolderTaken(out)
     wanted = list(suite.instances if due is None else due)
-    groups = _repeats(paths, as_repeats)
-    repeats = [Found(group, suite, wanted) for group in groups]
+    groups = _paths_by_repeat(paths, as_repeats)
+    repeats = [Sources(group, suite, wanted) for group in groups]
     for group, found in zip(groups, repeats, strict=True):
         _check(found, group, suite, due)
     covered = [_covered(found, wanted) for found in repeats]
@@ -52,27 +52,27 @@ def import_into(
                 "Add --count-missing, or narrow the set with --ids."
             )
     ids = sorted(ids)
-    exported = _exported(repeats, ids, suite)
+    exported = _exported_manifest(repeats, ids, suite)
     agent = _agent(name, exported, repeats, ids)
 
-    remarks = Remarks()
+    notes = ImportNotes()
     with RunFolder(out).creating() as folder:
         records = [
-            _stored(join(suite.instances[each], found, remarks), folder, repeat, agent)
+            _store(join(suite.instances[each], found, notes), folder, repeat, agent)
             for each in ids
             for repeat, found in enumerate(repeats)
         ]
-        if problems := remarks.problems():
+        if problems := notes.problems():
             raise Refused(*problems[:20])
         manifest = Manifest(
             kind="import",
             source=suite.source,
             agent=agent,
             repeats=len(repeats),
-            unchecked=(UNKNOWN_CAUSES,) if remarks.unexplained or remarks.unscored else (),
+            unchecked=(UNKNOWN_CAUSES,) if notes.unexplained or notes.unscored else (),
             plan=Plan.whole(ids),
         )
-        if exported and not remarks.changed:
+        if exported and not notes.changed:
             manifest = _with_conditions(manifest, exported)
         if any(len({*s.origins.values()}) > 1 for found in repeats for s in found.verdicts):
             # Batches were joined, so this was a merge too.
@@ -82,12 +82,12 @@ def import_into(
         summary = folder.save_result(records)
     # An export is of a finished folder, so the tasks that it lacks were never due.
     expected = ids if exported and due is None else wanted
-    for notice in (*_coverage(repeats, ids, expected, summary), *remarks.notices()):
+    for notice in (*_coverage_notices(repeats, ids, expected, summary), *notes.notices()):
         listener().notice(notice)
     return summary
 
 
-def _repeats(paths: Sequence[Path], as_repeats: bool) -> list[list[Path]]:
+def _paths_by_repeat(paths: Sequence[Path], as_repeats: bool) -> list[list[Path]]:
     """The paths of each repeat. An export of several has a folder for each."""
     if not paths:
         raise Refused("There is nothing to import. Name a report or a folder of logs.")
@@ -102,7 +102,7 @@ def _repeats(paths: Sequence[Path], as_repeats: bool) -> list[list[Path]]:
     return [groups[key] for key in sorted(groups)]
 
 
-def _check(found: Found, paths: Sequence[Path], suite: Suite, due: Sequence[str] | None) -> None:
+def _check(found: Sources, paths: Sequence[Path], suite: Suite, due: Sequence[str] | None) -> None:
     if not any(found.verdicts):
         source = next(iter(found.predictions.origins.values()), paths[0])
         command = ["--tasks", suite.name, "--agent", str(source)]
@@ -110,25 +110,27 @@ def _check(found: Found, paths: Sequence[Path], suite: Suite, due: Sequence[str]
             f"{listing(paths)} has patches, but no verdicts. Name the harness's report or logs as "
             f"well, or score them with `evoshard run {shlex.join(command)} --out DIR`."
             + " Either way the costs in its trajectories are kept."
-            * bool(found.attempts)
+            * bool(found.trajectories)
         )
     if due is None:
-        for shelf in found.verdicts:
-            if strangers := [each for each in shelf if each not in suite.instances]:
-                suite.select(strangers, listing({shelf.origins[i]: 0 for i in strangers}, 3))
+        for index in found.verdicts:
+            if unknown_ids := [each for each in index if each not in suite.instances]:
+                suite.select(unknown_ids, listing({index.origins[i]: 0 for i in unknown_ids}, 3))
     ids = set(suite.instances if due is None else due)
-    if problems := [each for shelf in found.shelves for each in shelf.problems(ids)]:
+    if problems := [each for index in found.indexes for each in index.problems(ids)]:
         raise Refused(*problems[:20])
 
 
-def _covered(found: Found, wanted: Sequence[str]) -> set[str]:
+def _covered(found: Sources, wanted: Sequence[str]) -> set[str]:
     """A report says which trials there were. Logs do not: an empty patch leaves none."""
     has_report = found.reports or found.results or found.details
-    shelves = found.verdicts if has_report else found.shelves
-    return {each for each in wanted if any(each in shelf for shelf in shelves)}
+    indexes = found.verdicts if has_report else found.indexes
+    return {each for each in wanted if any(each in index for index in indexes)}
 
 
-def _exported(repeats: Sequence[Found], ids: Sequence[str], suite: Suite) -> Manifest | None:
+def _exported_manifest(
+    repeats: Sequence[Sources], ids: Sequence[str], suite: Suite
+) -> Manifest | None:
     """The manifest behind the exports, if all trials come from exports of these very tasks."""
     manifests = {place: each for found in repeats for place, each in found.manifests.items()}
     if problems := [f"{each} Import only parts of one run." for each in differences(manifests)]:
@@ -156,7 +158,7 @@ def _with_conditions(manifest: Manifest, exported: Manifest) -> Manifest:
 
 
 def _agent(
-    name: str | None, exported: Manifest | None, repeats: Sequence[Found], ids: Sequence[str]
+    name: str | None, exported: Manifest | None, repeats: Sequence[Sources], ids: Sequence[str]
 ) -> Identity | None:
     if exported and exported.agent:
         return exported.agent.model_copy(update={"name": name or exported.agent.name})
@@ -171,7 +173,7 @@ def _agent(
     return Identity(name=models.popitem()[1]) if models else None
 
 
-def _stored(joined: Joined, folder: RunFolder, repeat: int, agent: Identity | None) -> Record:
+def _store(joined: Joined, folder: RunFolder, repeat: int, agent: Identity | None) -> Record:
     """Copy the log and the trajectory in, so that the folder needs nothing outside."""
     files = folder.trial(joined.record.instance_id, repeat)
     known: dict[str, object] = {"repeat": repeat, "agent": agent.name if agent else None}
@@ -184,11 +186,11 @@ def _stored(joined: Joined, folder: RunFolder, repeat: int, agent: Identity | No
     return joined.record.model_copy(update=known)
 
 
-def _coverage(
-    repeats: Sequence[Found], ids: Sequence[str], wanted: Sequence[str], summary: Summary
+def _coverage_notices(
+    repeats: Sequence[Sources], ids: Sequence[str], wanted: Sequence[str], summary: Summary
 ) -> Iterator[str]:
-    kinds = zip(*(found.shelves for found in repeats), strict=True)
-    sources = {shelves[0].noun: sum(each.sources for each in shelves) for shelves in kinds}
+    kinds = zip(*(found.indexes for found in repeats), strict=True)
+    sources = {indexes[0].noun: sum(each.sources for each in indexes) for indexes in kinds}
     yield f"Read {listing(counted(count, noun) for noun, count in sources.items() if count)}."
     if any(found.results for found in repeats):
         yield "The leaderboard lists no failures, so each task that it does not name is unresolved."

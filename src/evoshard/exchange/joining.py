@@ -11,8 +11,8 @@ from evoshard.agents import mini_output
 from evoshard.agents.base import Rollout
 from evoshard.errors import Refused, counted, listing
 from evoshard.exchange import extras, official, patches
-from evoshard.exchange.finding import Found
-from evoshard.exchange.logs import Logged, read_logs
+from evoshard.exchange.finding import Sources
+from evoshard.exchange.logs import LogFolder, read_logs
 from evoshard.exchange.reports import UNEXPLAINED
 from evoshard.scoring.flags import flags_of
 from evoshard.suites.base import Instance, Verdict
@@ -24,14 +24,16 @@ _UNSCORED = "There is a patch, but no verdict on it."
 
 
 class Joined(NamedTuple):
+    """A trial's record, with the test output and the trajectory that are stored beside it."""
+
     record: Record
     log: bytes
     messages: tuple[Message, ...]
 
 
 @dataclass
-class Remarks:
-    """What came up while trials were joined. The lists hold instance ids."""
+class ImportNotes:
+    """Conflicts and notices that came up while trials were joined. The lists hold instance ids."""
 
     conflicts: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     regraded: list[str] = field(default_factory=list)
@@ -85,13 +87,13 @@ class Remarks:
         yield from mini_output.notices_of(self.exceptions, self.unread)
 
 
-def join(instance: Instance, found: Found, remarks: Remarks) -> Joined:
-    """Logs come before reports. Sources that contradict each other are noted in `remarks`."""
+def join(instance: Instance, found: Sources, notes: ImportNotes) -> Joined:
+    """Logs come before reports. Sources that contradict each other are noted in `notes`."""
     key = instance.id
     logged = read_logs(found.logs[key], instance) if key in found.logs else None
-    rollout = _rollout(key, found, remarks)
-    patch = _patch(key, found, logged, rollout, remarks)
-    verdict = _verdict(key, found, logged, patch, remarks)
+    rollout = _rollout(key, found, notes)
+    patch = _patch(key, found, logged, rollout, notes)
+    verdict = _verdict(key, found, logged, patch, notes)
     resolved = verdict.status == "resolved"
     if patch is None and verdict.status == "empty_patch" and logged:
         patch = b""
@@ -122,36 +124,36 @@ def join(instance: Instance, found: Found, remarks: Remarks) -> Joined:
     log, messages = verdict.log, rollout.messages if rollout else ()
     if extra := found.extras.get(key):
         if not extra.fits(record):
-            remarks.changed.append(key)
+            notes.changed.append(key)
         elif not extra.has_log:
             log = b""
         record = extra.added_to(record)
         messages = messages or _exported_messages(found.extras.origins[key].parent, key)
     if record.status == "error" and UNEXPLAINED in (record.detail or ""):
-        remarks.unexplained.append(key)
+        notes.unexplained.append(key)
     return Joined(record, log, messages)
 
 
-def _rollout(key: str, found: Found, remarks: Remarks) -> Rollout | None:
+def _rollout(key: str, found: Sources, notes: ImportNotes) -> Rollout | None:
     rollout = None
-    if key in found.attempts:
+    if key in found.trajectories:
         with contextlib.suppress(Refused):  # The verdict is worth having without it.
-            rollout = mini_output.read_trajectory(found.attempts[key])
+            rollout = mini_output.read_trajectory(found.trajectories[key])
     if rollout:
-        remarks.exceptions.append(mini_output.exception_of(rollout))
-    elif key in found.attempts or (found.attempts and key in found.predictions):
-        remarks.unread.append(key)
+        notes.exceptions.append(mini_output.exception_of(rollout))
+    elif key in found.trajectories or (found.trajectories and key in found.predictions):
+        notes.unread.append(key)
     return rollout
 
 
 def _patch(
-    key: str, found: Found, logged: Logged | None, rollout: Rollout | None, remarks: Remarks
+    key: str, found: Sources, logged: LogFolder | None, rollout: Rollout | None, notes: ImportNotes
 ) -> bytes | None:
     scored = logged.patch if logged else None
     if key in found.predictions:
         predicted, origin = found.predictions[key].patch, found.predictions.origins[key]
     elif rollout:
-        predicted, origin = rollout.patch, found.attempts.origins[key]
+        predicted, origin = rollout.patch, found.trajectories.origins[key]
     else:
         return scored
     if scored is None:
@@ -159,53 +161,57 @@ def _patch(
     # The harness answers a changed patch from its old report if the run id is the same.
     if not patches.is_same(scored, predicted):
         told = f"{origin} and {found.logs.origins[key]} have different patches"
-        remarks.conflicts[told].append(key)
+        notes.conflicts[told].append(key)
     return scored
 
 
-def _stored(
-    key: str, found: Found, logged: Logged | None, patch: bytes | None, remarks: Remarks
+def _stored_verdicts(
+    key: str, found: Sources, logged: LogFolder | None, patch: bytes | None, notes: ImportNotes
 ) -> set[bool]:
     """Whether the sources took the trial for resolved. They have to agree."""
-    stored = {each[key].status == "resolved": each.origins[key] for each in found.stating(key)}
+    stored = {each[key].status == "resolved": each.origins[key] for each in found.reports_of(key)}
     if logged and logged.stored is not None:
         stored[logged.stored] = found.logs.origins[key]
     if len(stored) > 1:
-        remarks.conflicts[f"{stored[True]} says resolved and {stored[False]} does not"].append(key)
+        notes.conflicts[f"{stored[True]} says resolved and {stored[False]} does not"].append(key)
     if patch is not None and key in found.reports:
         status, origin = found.reports[key].status, found.reports.origins[key]
         if status == "empty_patch" and patch.strip():
-            remarks.conflicts[f"{origin} says empty_patch, but there is a patch"].append(key)
+            notes.conflicts[f"{origin} says empty_patch, but there is a patch"].append(key)
         elif status == "resolved" and not patch.strip() and not logged:
-            remarks.conflicts[f"{origin} says resolved, but there is no patch"].append(key)
+            notes.conflicts[f"{origin} says resolved, but there is no patch"].append(key)
     return set(stored)
 
 
 def _verdict(
-    key: str, found: Found, logged: Logged | None, patch: bytes | None, remarks: Remarks
+    key: str, found: Sources, logged: LogFolder | None, patch: bytes | None, notes: ImportNotes
 ) -> Verdict:
-    stored = _stored(key, found, logged, patch, remarks)
-    stated = next((each[key] for each in found.stating(key)), None)
+    stored = _stored_verdicts(key, found, logged, patch, notes)
+    reported = next((each[key] for each in found.reports_of(key)), None)
     verdict = logged.verdict if logged else Verdict(status="error")
     if logged and logged.regraded:
-        remarks.regraded.append(key)
+        notes.regraded.append(key)
         resolved = verdict.status == "resolved"
         if stored and resolved not in stored:
-            (remarks.raised if resolved else remarks.lowered).append(key)
+            (notes.raised if resolved else notes.lowered).append(key)
             was = f"Regraded: it was stored as {'not ' * resolved}resolved."
             return verdict.model_copy(update={"detail": f"{was} {verdict.detail or ''}".strip()})
     elif logged and verdict.status in ("resolved", "unresolved") and key not in found.extras:
-        remarks.kept[logged.obstacle or "the test output lacks today's markers"].append(key)
-    elif verdict.status == "error" and stated and not (verdict.detail and stated.status == "error"):
-        verdict = verdict.model_copy(update={"status": stated.status, "detail": stated.detail})
+        notes.kept[logged.obstacle or "the test output lacks today's markers"].append(key)
+    elif (
+        verdict.status == "error"
+        and reported
+        and not (verdict.detail and reported.status == "error")
+    ):
+        verdict = verdict.model_copy(update={"status": reported.status, "detail": reported.detail})
 
     if patch is not None and not patch.strip() and verdict.status != "resolved":
         return verdict.model_copy(update={"status": "empty_patch", "detail": None})
-    if not (logged or stated) and patch is None and key not in found.attempts:
+    if not (logged or reported) and patch is None and key not in found.trajectories:
         return Verdict(status="empty_patch", detail="Nothing was submitted for this task.")
     is_unscored = verdict.status == "error" and not verdict.detail
     if is_unscored or (verdict.status == "empty_patch" and patch):
-        remarks.unscored.append(key)
+        notes.unscored.append(key)
         return verdict.model_copy(update={"status": "error", "detail": _UNSCORED})
     return verdict
 

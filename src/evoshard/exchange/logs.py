@@ -1,7 +1,9 @@
 """One instance's log folder of the official harness, or of a leaderboard submission."""
 
 import contextlib
+import gzip
 import re
+import zlib
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 
 from evoshard.errors import Fault, Refused
 from evoshard.exchange import official
+from evoshard.files.limits import MAX_FILE_BYTES, size
 from evoshard.files.rows import read_json
 from evoshard.files.text import read_patch
 from evoshard.sandboxes.base import Completed
@@ -16,7 +19,8 @@ from evoshard.sandboxes.output import BoundedOutput
 from evoshard.suites.base import Instance, Verdict
 from evoshard.suites.swebench import NO_RESULTS, TEST_LISTS, SweBenchInstance
 
-FILES = (official.REPORT, official.PATCH, official.TEST_OUTPUT, official.HARNESS_LOG)
+_LOGS = (official.TEST_OUTPUT, official.HARNESS_LOG)
+FILES = (official.REPORT, official.PATCH, *_LOGS, *(f"{name}.gz" for name in _LOGS))
 
 # The harness's log quotes the agent's diff, so only what starts a line is the harness's own word.
 _TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3}"
@@ -34,7 +38,9 @@ _OTHER_TASKS = "the tasks are not SWE-bench's"
 
 
 @dataclass(frozen=True)
-class Logged:
+class LogFolder:
+    """What an instance's log folder says of its trial."""
+
     patch: bytes | None
     verdict: Verdict
     """Its status is `error` if the folder does not tell how the trial ended."""
@@ -45,33 +51,36 @@ class Logged:
     """Why it could not be regraded, other than for a lack of markers."""
 
 
-def read_logs(files: dict[str, Path], instance: Instance) -> Logged:
+def read_logs(files: dict[str, Path], instance: Instance) -> LogFolder:
     """`files` has those of `FILES` that the folder holds."""
     patch = read_patch(files[official.PATCH]) if official.PATCH in files else None
-    output, truncated = _bounded(files.get(official.TEST_OUTPUT))
-    harness_log, _ = _bounded(files.get(official.HARNESS_LOG))
-    story = harness_log.decode("utf-8-sig", errors="replace")
-    verdict = _stored(files.get(official.REPORT), instance.id) or _ending(story, output, patch)
+    (output, truncated), (harness_log, _) = (
+        _read_log(files.get(name) or files.get(f"{name}.gz")) for name in _LOGS
+    )
+    harness_text = harness_log.decode("utf-8-sig", errors="replace")
+    verdict = _read_report(files.get(official.REPORT), instance.id) or _verdict_without_report(
+        harness_text, output, patch
+    )
     stored = None if verdict.status == "error" else verdict.status == "resolved"
 
     regraded, obstacle = False, None if isinstance(instance, SweBenchInstance) else _OTHER_TASKS
     # Logs from before the markers cannot be regraded: today's grader fails them all.
     if official.START in output and official.END in output and verdict.status != "timeout":
         try:
-            verdict, regraded = _regraded(instance, output, truncated), True
+            verdict, regraded = _regrade(instance, output, truncated), True
         except Fault as fault:
             obstacle = str(fault)
-    runtime = _RUNTIME.search(story)
+    runtime = _RUNTIME.search(harness_text)
     measured = {
         "log": output or harness_log.removeprefix(f"{official.APPLY_FAILED}:\n".encode()),
         "output_truncated": truncated,
-        "score_seconds": _container_seconds(story),
+        "score_seconds": _container_seconds(harness_text),
         "test_seconds": verdict.test_seconds or (float(runtime[1]) if runtime else None),
     }
-    return Logged(patch, verdict.model_copy(update=measured), stored, regraded, obstacle)
+    return LogFolder(patch, verdict.model_copy(update=measured), stored, regraded, obstacle)
 
 
-def _regraded(instance: Instance, output: bytes, truncated: bool) -> Verdict:
+def _regrade(instance: Instance, output: bytes, truncated: bool) -> Verdict:
     if not isinstance(instance, SweBenchInstance):
         raise Fault(_OTHER_TASKS)
     if instance.flaw():
@@ -85,8 +94,8 @@ def _regraded(instance: Instance, output: bytes, truncated: bool) -> Verdict:
     )
 
 
-def _stored(path: Path | None, instance_id: str) -> Verdict | None:
-    """The harness keys its report by id, and the leaderboard does not."""
+def _read_report(path: Path | None, instance_id: str) -> Verdict | None:
+    """The harness keys its report by id. Older leaderboard entries do not."""
     try:
         content = read_json(path) if path else None
     except Refused:  # The harness was stopped as it wrote, and itself counts that as an error.
@@ -117,39 +126,49 @@ def _failures(tests: Any, name: str) -> list[str] | None:
         return None
 
 
-def _ending(story: str, output: bytes, patch: bytes | None) -> Verdict:
+def _verdict_without_report(harness_text: str, output: bytes, patch: bytes | None) -> Verdict:
     """Tell apart what the harness's report calls an error."""
-    if limit := _TIMED_OUT.search(story) or _CUT_OFF.search(output[-200:]):
+    if limit := _TIMED_OUT.search(harness_text) or _CUT_OFF.search(output[-200:]):
         seconds = float(limit[1])
         detail = f"The tests were stopped after {seconds:g} s."
         return Verdict(status="timeout", detail=detail, test_seconds=seconds)
-    if _APPLY_FAILED.search(story):
+    if _APPLY_FAILED.search(harness_text):
         detail = "The patch does not apply."
         if patch and not patch.endswith(b"\n"):
             detail += " It lacks its last newline, which `evoshard run` would add."
         return Verdict(status="patch_failed", detail=detail)
-    if exceptions := _EXCEPTION.findall(story):
+    if exceptions := _EXCEPTION.findall(harness_text):
         return Verdict(status="error", detail=f"The harness failed: {exceptions[-1].strip():.300}")
     return Verdict(status="error")
 
 
-def _container_seconds(story: str) -> float | None:
-    if started := _STARTED.search(story):
+def _container_seconds(harness_text: str) -> float | None:
+    if started := _STARTED.search(harness_text):
         with contextlib.suppress(ValueError):
-            first, last = map(datetime.fromisoformat, (started[1], _STAMP.findall(story)[-1]))
+            first, last = map(
+                datetime.fromisoformat, (started[1], _STAMP.findall(harness_text)[-1])
+            )
             # The stamps are in local time, which may have been put back.
             return (last - first).total_seconds() if last > first else None
     return None
 
 
-def _bounded(path: Path | None) -> tuple[bytes, bool]:
+def _read_log(path: Path | None) -> tuple[bytes, bool]:
     """As much of a log as a run of ours would keep, and whether that is not all."""
     output = BoundedOutput()
-    if path:
-        try:
-            with path.open("rb") as file:
-                while chunk := file.read(1 << 16):
-                    output.write(chunk)
-        except OSError as error:
-            raise Refused(f"{path} cannot be read: {error.strerror}. Copy it again.") from None
+    if not path:
+        return b"", False
+    is_gzipped = path.suffix.lower() == ".gz"
+    try:
+        with gzip.open(path) if is_gzipped else path.open("rb") as file:
+            while chunk := file.read(1 << 16):
+                output.write(chunk)
+                if is_gzipped and file.tell() > MAX_FILE_BYTES:
+                    raise Refused(
+                        f"{path} unpacks to more than {size(MAX_FILE_BYTES)}. If you trust it, "
+                        "unpack it with gunzip."
+                    )
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise Refused(f"{path} cannot be read: {cause}. Copy it again.") from None
     return output.value(), output.truncated

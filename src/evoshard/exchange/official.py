@@ -7,13 +7,17 @@ from evoshard.suites.base import Status
 REPORT = "report.json"
 PATCH = "patch.diff"
 TEST_OUTPUT = "test_output.txt"
+GZIPPED_TEST_OUTPUT = "test_output.txt.gz"
 HARNESS_LOG = "run_instance.log"
 RUNS = "run_evaluation"
 """The folder in `logs/run_evaluation/RUN/MODEL/ID`."""
+RUNS_NAMES = (RUNS, "evaluation")
+"""After release 5.0.2, the harness shortens it."""
 
 START = b">>>>> Start Test Output"
 END = b">>>>> End Test Output"
 APPLY_FAILED = ">>>>> Patch Apply Failed"
+TIMED_OUT = ">>>>> Tests Timed Out"
 SCHEMA_VERSION = 2
 
 OUTCOMES: tuple[Status, ...] = ("resolved", "unresolved", "empty_patch", "error")

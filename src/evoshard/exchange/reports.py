@@ -15,7 +15,7 @@ UNEXPLAINED = (
 )
 
 
-class Stated(NamedTuple):
+class Reported(NamedTuple):
     """What a report says of an instance."""
 
     status: Status
@@ -24,24 +24,24 @@ class Stated(NamedTuple):
 
 
 _RUN_LISTS = {
-    "resolved": Stated("resolved"),
-    "unresolved": Stated("unresolved"),
-    "empty_patch": Stated("empty_patch"),
-    "error": Stated("error", UNEXPLAINED),
+    "resolved": Reported("resolved"),
+    "unresolved": Reported("unresolved"),
+    "empty_patch": Reported("empty_patch"),
+    "error": Reported("error", UNEXPLAINED),
     # sb-cli's own.
-    "failed": Stated("error", UNEXPLAINED),
-    "pending": Stated("error", "It was still being scored. Fetch the report again."),
+    "failed": Reported("error", UNEXPLAINED),
+    "pending": Reported("error", "It was still being scored. Fetch the report again."),
 }
 # The first list that has an id decides. Only old results have more than three of them.
 _LEADERBOARD_LISTS = {
-    "resolved": Stated("resolved"),
-    "no_generation": Stated("empty_patch"),
-    "no_apply": Stated("patch_failed", "The patch does not apply."),
-    "test_timeout": Stated("timeout"),
-    "no_logs": Stated("error", UNEXPLAINED),
-    "install_fail": Stated("error", UNEXPLAINED),
-    "reset_failed": Stated("error", UNEXPLAINED),
-    "generated": Stated("unresolved"),
+    "resolved": Reported("resolved"),
+    "no_generation": Reported("empty_patch"),
+    "no_apply": Reported("patch_failed", "The patch does not apply."),
+    "test_timeout": Reported("timeout"),
+    "no_logs": Reported("error", UNEXPLAINED),
+    "install_fail": Reported("error", UNEXPLAINED),
+    "reset_failed": Reported("error", UNEXPLAINED),
+    "generated": Reported("unresolved"),
 }
 
 
@@ -63,7 +63,7 @@ def is_details(content: object) -> bool:
     )
 
 
-def run_report(report: dict[str, Any], path: Path) -> dict[str, Stated]:
+def read_run_report(report: dict[str, Any], path: Path) -> dict[str, Reported]:
     """Refuses a report that contradicts itself."""
     version = report.get("schema_version")
     if isinstance(version, int) and version > official.SCHEMA_VERSION:
@@ -73,21 +73,23 @@ def run_report(report: dict[str, Any], path: Path) -> dict[str, Stated]:
         )
     names = (*_RUN_LISTS, "completed", "submitted", "incomplete")
     lists = {name: _ids(report, f"{name}_ids", path) for name in names}
-    stated: dict[str, Stated] = {}
+    reported: dict[str, Reported] = {}
     problems = list(_miscounts(report, lists))
-    for name, said in _RUN_LISTS.items():
-        if clashing := [i for i in lists[name] if stated.setdefault(i, said).status != said.status]:
+    for name, outcome in _RUN_LISTS.items():
+        if clashing := [
+            i for i in lists[name] if reported.setdefault(i, outcome).status != outcome.status
+        ]:
             problems.append(
-                f"{listing(clashing)} cannot be both {name} and {stated[clashing[0]].status}"
+                f"{listing(clashing)} cannot be both {name} and {reported[clashing[0]].status}"
             )
-    if lost := [each for each in lists["completed"] if each not in stated]:
+    if lost := [each for each in lists["completed"] if each not in reported]:
         problems.append(f"completed_ids has ids with no outcome: {listing(lost)}")
     if both := sorted({*lists["resolved"], *lists["unresolved"]} & {*lists["incomplete"]}):
         problems.append(f"{listing(both)} cannot be both graded and incomplete")
     for name in ("total_instances", "submitted_instances"):
-        if isinstance(most := report.get(name), int) and most < len(stated):
-            problems.append(f"{name} is {most}, but {len(stated)} ids have an outcome")
-    if not stated and not problems:
+        if isinstance(most := report.get(name), int) and most < len(reported):
+            problems.append(f"{name} is {most}, but {len(reported)} ids have an outcome")
+    if not reported and not problems:
         problems.append("no instance has an outcome")
     if problems:
         raise Refused(
@@ -95,10 +97,10 @@ def run_report(report: dict[str, Any], path: Path) -> dict[str, Stated]:
         )
     reasons = report.get("failure_reasons")
     for instance_id, reason in reasons.items() if isinstance(reasons, dict) else ():
-        if known := stated.get(instance_id):
+        if known := reported.get(instance_id):
             guess = f"The harness suspects {reason!a:.80}."
-            stated[instance_id] = known._replace(detail=f"{known.detail or ''} {guess}".lstrip())
-    return stated
+            reported[instance_id] = known._replace(detail=f"{known.detail or ''} {guess}".lstrip())
+    return reported
 
 
 def _miscounts(report: dict[str, Any], lists: dict[str, list[str]]) -> Iterator[str]:
@@ -109,24 +111,28 @@ def _miscounts(report: dict[str, Any], lists: dict[str, list[str]]) -> Iterator[
             yield f"{name}_instances is {count!r:.20}, but {name}_ids has {len(ids)}"
 
 
-def results(content: dict[str, Any], path: Path, due: Sequence[str]) -> dict[str, Stated]:
+def read_results(content: dict[str, Any], path: Path, due: Sequence[str]) -> dict[str, Reported]:
     """A submission is for the whole benchmark, and may list nothing but what is not unresolved."""
-    stated: dict[str, Stated] = {}
-    for name, said in _LEADERBOARD_LISTS.items():
-        stated = dict.fromkeys(_ids(content, name, path), said) | stated
-    return stated if "generated" in content else dict.fromkeys(due, Stated("unresolved")) | stated
+    reported: dict[str, Reported] = {}
+    for name, outcome in _LEADERBOARD_LISTS.items():
+        reported = dict.fromkeys(_ids(content, name, path), outcome) | reported
+    return (
+        reported
+        if "generated" in content
+        else dict.fromkeys(due, Reported("unresolved")) | reported
+    )
 
 
-def details(content: dict[str, dict[str, Any]], path: Path) -> dict[str, Stated]:
-    stated = {}
-    for instance_id, told in content.items():
-        if not isinstance(told["resolved"], bool):
+def read_details(content: dict[str, dict[str, Any]], path: Path) -> dict[str, Reported]:
+    reported = {}
+    for instance_id, row in content.items():
+        if not isinstance(row["resolved"], bool):
             raise Refused(f"{path}: resolved is neither true nor false for {instance_id}. Mend it.")
-        cost = told.get("cost")
+        cost = row.get("cost")
         priced = isinstance(cost, int | float) and 0 < cost < math.inf
-        status: Status = "resolved" if told["resolved"] else "unresolved"
-        stated[instance_id] = Stated(status, cost_usd=cost if priced else None)
-    return stated
+        status: Status = "resolved" if row["resolved"] else "unresolved"
+        reported[instance_id] = Reported(status, cost_usd=cost if priced else None)
+    return reported
 
 
 def _ids(content: dict[str, Any], key: str, path: Path) -> list[str]:

@@ -1,5 +1,6 @@
 """One repeat's trials, in the files of the official harness or of a leaderboard submission."""
 
+import gzip
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,13 +38,17 @@ class Writer:
             self._predict(record.instance_id, b"")
             return
         # A null patch would read as an empty one, so an unknown patch gets no prediction.
-        has_patch = bool(record.patch and record.patch.strip())
-        if record.patch and has_patch:
-            self._predict(record.instance_id, patches.portable(record.patch))
-            _write(self.logs / name / official.PATCH, record.patch)
-        if has_patch or log:
-            for file, content in self._scoring(record, log).items():
-                _write(self.logs / name / file, content.encode())
+        patch = patches.portable(record.patch or b"")
+        if patch.strip():
+            self._predict(record.instance_id, patch)
+            _write(self.logs / name / official.PATCH, patch)
+        if patch.strip() or log:
+            for file, text in self._log_files(record, log).items():
+                if self._leaderboard and file == official.TEST_OUTPUT:
+                    packed = gzip.compress(text.encode(), mtime=0)
+                    _write(self.logs / name / official.GZIPPED_TEST_OUTPUT, packed)
+                else:
+                    _write(self.logs / name / file, text.encode())
 
     def finish(self, manifest: Manifest) -> None:
         """A submission is public, so it gets no extras: they name machines and paths."""
@@ -65,27 +70,26 @@ class Writer:
         with self.predictions.open("a") as file:
             print(json.dumps(row), file=file)
 
-    def _scoring(self, record: Record, log: bytes | None) -> dict[str, str]:
+    def _log_files(self, record: Record, log: bytes | None) -> dict[str, str]:
         """As the harness does, this leaves no report of what it calls an error."""
         # The official grader fails on bytes that are not UTF-8.
         output = (log or b"").decode(errors="replace")
         files = {official.TEST_OUTPUT: output} if output else {}
         if record.status == "patch_failed":
-            told = (
-                ""
-                if f" - INFO - {official.APPLY_FAILED}" in output
-                else f"{official.APPLY_FAILED}:\n"
-            )
-            return {official.HARNESS_LOG: told + output}
+            is_marked = f" - INFO - {official.APPLY_FAILED}" in output
+            marker = "" if is_marked else f"{official.APPLY_FAILED}:\n"
+            return {official.HARNESS_LOG: marker + output}
         if record.status == "timeout":
             limit = f"Test timed out after {record.test_seconds or 0:g} seconds.\n"
+            if official.END.decode() in output and official.TIMED_OUT not in output:
+                # `swebench submit package` grades this file alone, and might call it resolved.
+                files = {official.TEST_OUTPUT: f"{output}\n{official.TIMED_OUT}\n"}
             return files | {official.HARNESS_LOG: limit}
         if record.status == "error":
             cause = " ".join((record.detail or "").split())
             return {official.HARNESS_LOG: output or f"Error: {cause}\n"}
         report = self._instance_report(record, log or b"")
-        keyed = report if self._leaderboard else {record.instance_id: report}
-        return files | {official.REPORT: _json(keyed)}
+        return files | {official.REPORT: _json({record.instance_id: report})}
 
     def _instance_report(self, record: Record, log: bytes) -> dict[str, Any]:
         has_results = record.broken_tests is not None

@@ -107,6 +107,8 @@ def _reflection(config: StudyConfig) -> Ask | None:
     settings = {"model": given} if isinstance(given, str) else given
     model = validated(ChatModel, settings, "reflection_model")
     model.check_access()
+    if config.budget.usd and (cause := model.unpriced()):
+        raise Refused(f"With this reflection_model, a budget in dollars could not hold. {cause}")
 
     @functools.cache
     def tell_once() -> None:
@@ -116,11 +118,16 @@ def _reflection(config: StudyConfig) -> Ask | None:
         )
 
     def ask(prompt: str) -> Reply:
+        costs: list[float | None] = []
         try:
-            reply = model.complete([{"role": "user", "content": prompt}], notice=listener().notice)
+            text = model.complete(
+                [{"role": "user", "content": prompt}],
+                notice=listener().notice,
+                charge=lambda cost, *_: costs.append(cost),
+            ).text
         except Rejected:
             tell_once()
-            return Reply("", 0.0)
-        return Reply(reply.text, reply.cost_usd)
+            text = ""
+        return Reply(text, None if None in costs else sum(filter(None, costs)))
 
     return ask

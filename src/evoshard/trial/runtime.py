@@ -160,7 +160,11 @@ class Runtime:
     def trial_configs(
         self, agent: Agent, folder: Path, trials: Iterable[Trial], shard: int | None = None
     ) -> list[TrialConfig]:
-        key, source, owner = digest(agent.identity.model_dump()), agent.source, self.owner(shard)
+        key, source, owner = (
+            digest(agent.full_identity.model_dump()),
+            agent.source,
+            self.owner(shard),
+        )
         self._agents[key], folder = agent, folder.resolve()
         return [TrialConfig(self.config, source, key, folder, t, shard, owner) for t in trials]
 
@@ -169,7 +173,7 @@ class Runtime:
         with self._lock:
             if config.agent_digest not in self._agents:
                 agent = load_agent(config.agent, suite=self.suite)
-                if digest(agent.identity.model_dump()) != config.agent_digest:
+                if digest(agent.full_identity.model_dump()) != config.agent_digest:
                     raise Refused("its copy of the agent's files differs. Give both the same.")
                 if agent.definition:
                     agent.check_tasks(self.suite, [])
