@@ -15,9 +15,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from evoshard.stats.paired import Pair, judge
+from evoshard.stats.paired import FEWEST_TASKS, Pair, judge, judge_differences
 from evoshard.stats.power import MOST_REPEATS, needed
 from evoshard.stats.rates import Score, interval
+from evoshard.stats.selection import Task, chosen_by_outcome
 
 # Tasks, and the repeats of the base and of the new run.
 DESIGNS = [(10, 1, 1), (30, 1, 1), (100, 1, 1), (500, 1, 1), (30, 5, 5), (100, 3, 3), (30, 10, 1)]
@@ -131,6 +132,57 @@ def advice(world: World, rounds: int) -> None:
     print(f"False alarms over both looks, if an agent meets itself: {alarms / rounds:.1%}")
 
 
+def selection(data: Path, random: np.random.Generator) -> None:
+    """How often `compare` gives no verdict, on honest subsets and on those chosen by outcome."""
+    about = pd.read_parquet(data / "verified.parquet").set_index("instance_id").sort_index()
+    table = pd.read_parquet(data / "outcomes.parquet")
+    real = table.pivot(index="submission", columns="instance_id", values="resolved")
+    repos, everything = about.repo.tolist(), np.arange(len(about))
+
+    def is_held(passed: np.ndarray, subset: np.ndarray) -> bool:
+        inside = np.isin(everything, subset).tolist()
+        return bool(chosen_by_outcome(list(map(Task, passed.tolist(), repos, inside))))
+
+    def groups(labels: pd.Series) -> list[np.ndarray]:
+        found = (np.flatnonzero(labels == each) for each in labels.unique())
+        return [each for each in found if len(each) >= FEWEST_TASKS]
+
+    def mixed(passed: np.ndarray, failures: int, passes: int) -> np.ndarray:
+        sides = ((~passed, failures), (passed, passes))
+        return np.concatenate([random.permutation(everything[own])[:n] for own, n in sides])
+
+    honest = {
+        "random samples of 20 to 300": lambda: [
+            random.permutation(everything)[:size] for size in (20, 50, 100, 300) * 5
+        ],
+        "one repository": lambda: groups(about.repo),
+        "the first 50, 100 or 250 ids": lambda: [everything[:size] for size in (50, 100, 250)],
+        "one year": lambda: groups(about.created_at.astype(str).str[:4]),
+        "one difficulty label": lambda: groups(about.difficulty),
+    }
+    rows = real[about.index].to_numpy(bool)
+    print(f"\n{'paired tasks':36}no verdict")
+    for name, subsets in honest.items():
+        held = [is_held(passed, subset) for passed in rows for subset in subsets()]
+        print(f"{name:36}{np.mean(held):.2%} of {len(held)}")
+    for failures, passes in ((500, 0), (0, 500), (20, 0), (90, 10), (40, 10)):
+        held = [is_held(passed, mixed(passed, failures, passes)) for passed in rows]
+        name = f"up to {failures} failures and {passes} passes"
+        print(f"{name:36}{np.mean(held):.2%} of {len(held)}")
+
+    runs = pd.read_parquet(data / "repeats.parquet")
+    runs = runs.pivot(index="run", columns="instance_id", values="resolved")[about.index]
+    print("\nOne real agent against itself: false verdicts unguarded and guarded")
+    for failures, passes in ((344, 0), (100, 0), (90, 10), (80, 20), (50, 50), (0, 100)):
+        wrong = []
+        for first, second in list(itertools.permutations(runs.to_numpy(bool), 2)) * 50:
+            subset = mixed(first, failures, passes)
+            verdict = judge_differences((second[subset] * 1.0 - first[subset]).tolist()).verdict
+            wrong.append([false := verdict != "inconclusive", false and not is_held(first, subset)])
+        before, after = np.mean(wrong, axis=0)
+        print(f"{failures:4} failures, {passes:3} passes {before:7.1%} {after:7.1%}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -141,6 +193,7 @@ def main() -> None:
     print(f"Two runs differ on {world.flips:.1%} of tasks; simulated, {flips(world.agents):.1%}\n")
     calibration(world, options.rounds)
     advice(world, options.rounds)
+    selection(options.data, np.random.default_rng(options.seed))
 
 
 if __name__ == "__main__":

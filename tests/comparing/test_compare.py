@@ -159,3 +159,38 @@ def test_partial_credit_that_an_import_lacks_is_unknown_and_not_0(cli):
     assert "mean reward unknown" in cli("compare", "imported", "new").out
     page = evoshard.report("new", "page.html", baseline="imported")
     assert '<td class="number minor">unknown</td>' in page.read_text()
+
+
+@pytest.mark.parametrize(
+    ("failures", "passes", "favours"),
+    [(344, 0, "failures"), (120, 20, "failures"), (0, 156, "passes"), (40, 60, "passes")],
+)
+def test_a_real_agent_run_again_on_tasks_chosen_by_its_outcomes_gets_no_verdict(
+    shared, cli, failures, passes, favours
+):
+    table = pd.read_parquet(shared / "repeats.parquet")
+    first = real("first", table[table.run == 1]).resolved.sample(frac=1, random_state=0)
+    ids = [*first.index[~first][:failures], *first.index[first][:passes]]
+    real("again", table[(table.run == 2) & table.instance_id.isin(ids)])
+    for order, side in ((("first", "again"), "base"), (("again", "first"), "new")):
+        found = compare(*order)
+        assert (found.verdict, found.chosen_by, found.needed) == ("inconclusive", side, None)
+        assert (found.interval, found.p_value, found.paired) == ((-1, 1), 1, len(ids))
+        assert f"chosen by the {favours} of first" in found.sentence
+        assert f"agent of again on the other {500 - len(ids)} tasks" in found.advice
+        assert "even the same agent" in found.warnings[0]
+    done = cli("compare", "first", "again", "--fail-if-worse")
+    assert done.code == 0 and "No verdict" in done.out and "even the same agent" in done.err
+    assert "No verdict" in evoshard.report("again", "page.html", baseline="first").read_text()
+
+
+def test_a_whole_repository_gets_its_verdict_however_hard_it_is_but_its_failures_do_not():
+    def repo(instance_id):
+        return {"repo": "hard" if instance_id < "t40" else "easy"}
+
+    stored("base", "-" * 26 + "+" * 74, repo)
+    stored("repository", "+" * 40, repo)
+    stored("failures", "+" * 20, repo)
+    found = compare("base", "repository")
+    assert (found.verdict, found.chosen_by, found.warnings) == ("improved", None, ())
+    assert compare("base", "failures").chosen_by == "base"

@@ -9,10 +9,10 @@ from pathlib import Path
 from evoshard.comparing import wording
 from evoshard.comparing.models import Comparison, Flip, RepoChange, Side
 from evoshard.comparing.results import Results
-from evoshard.comparing.warnings import notes, warnings
+from evoshard.comparing.warnings import find_selection, notes, warnings
 from evoshard.errors import Refused, listing
 from evoshard.stats import power
-from evoshard.stats.paired import Pair, judge
+from evoshard.stats.paired import Judgement, Pair, judge
 from evoshard.stats.rates import interval
 
 
@@ -45,9 +45,14 @@ def _compared(base: Results, new: Results) -> Comparison:
     repos = {each: new.by_id[each].repo or base.by_id[each].repo for each in ids}
     alike = Counter(pairs.values())
     judgement = judge(alike)
-    is_open = judgement.verdict == "inconclusive"
-    needed = power.needed(alike) if is_open else None
-    suite_size = max(run.manifest.source.size for run in (base, new))
+    sentence, needed, advice = wording.sentence(judgement, len(ids)), None, None
+    if selection := find_selection(base, new, ids):
+        judgement = Judgement(judgement.difference, (-1.0, 1.0), 1.0, "inconclusive")
+        sentence, advice = selection.sentence(judgement.difference), selection.advice()
+    elif judgement.verdict == "inconclusive":
+        needed = power.needed(alike)
+        suite_size = max(run.manifest.source.size for run in (base, new))
+        advice = wording.advice(needed, len(ids), suite_size)
 
     costed = [each for each in ids if None not in (base.by_id[each].cost, new.by_id[each].cost)]
     before, after = (_side(run, ids, costed) for run in (base, new))
@@ -61,7 +66,8 @@ def _compared(base: Results, new: Results) -> Comparison:
     results = [run.by_id[each] for run in (base, new) for each in ids]
     return Comparison(
         **judgement._asdict(),
-        sentence=wording.sentence(judgement, len(ids)),
+        sentence=sentence,
+        chosen_by=selection.side if selection else None,
         paired=len(ids),
         gained=len(gained),
         lost=len(lost),
@@ -70,8 +76,8 @@ def _compared(base: Results, new: Results) -> Comparison:
         costed=len(costed),
         partial_credit=any(each.reward != each.resolved for each in results),
         needed=needed,
-        advice=wording.advice(needed, len(ids), suite_size) if is_open else None,
-        warnings=tuple(warnings(base, new, ids, judgement.verdict)),
+        advice=advice,
+        warnings=tuple(warnings(base, new, ids, selection or judgement.verdict)),
         notes=tuple(notes(base, new, ids)),
         base=before,
         new=after,

@@ -75,6 +75,9 @@ class Comparison(Stored):
     p_value: float
     """Two-sided. It is 0.05 or more exactly when the verdict is inconclusive."""
     test: Literal["mcnemar", "permutation"]
+    chosen_by: Literal["base", "new"] | None = None
+    """The run whose outcomes seem to have chosen the paired tasks. No test is valid then, so the
+    verdict is inconclusive, the interval is -1 to 1 and p is 1."""
     cost_difference_usd: float | None
     """For a trial, over the instances whose costs both runs know."""
     costed: int

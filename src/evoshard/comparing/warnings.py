@@ -1,19 +1,70 @@
 """The warnings and notes of a comparison: what besides the agents could explain a difference."""
 
+import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 from evoshard.comparing.results import InstanceResult, Results
+from evoshard.comparing.wording import points
 from evoshard.errors import counted, listing
 from evoshard.runs.manifest import facts, unknowns
 from evoshard.stats.paired import Conclusion, Pair, judge
 from evoshard.stats.rates import Score
+from evoshard.stats.selection import Task, chosen_by_outcome
 
 _MAY_DIFFER = ("agent", "agent configuration", "--repeats")
 _NAMES = {"configuration": "limits", "harness version": "grader", "image digests": "images"}
 
 
-def warnings(base: Results, new: Results, ids: Sequence[str], verdict: Conclusion) -> Iterator[str]:
+class Selection(NamedTuple):
+    """The finding that the paired tasks were chosen by the outcomes of `run`, which has more."""
+
+    side: Literal["base", "new"]
+    favours: str
+    run: Results
+    other: Results
+    ids: Sequence[str]
+
+    def sentence(self, difference: float) -> str:
+        return (
+            f"No verdict can be given: the {len(self.ids):,} paired tasks seem chosen by the "
+            f"{self.favours} of {self.run.path}, which could by itself make a difference such as "
+            f"this one of {points(difference)} points."
+        )
+
+    def warning(self) -> str:
+        paired, rest = (
+            statistics.fmean(self.run.by_id[each].score.rate for each in ids)
+            for ids in (self.ids, self.run.by_id.keys() - self.ids)
+        )
+        return (
+            f"{self.run.path} resolved {paired:.1%} of the paired tasks and {rest:.1%} of its "
+            f"others. On tasks chosen for a run's {self.favours}, even the same agent does "
+            f"{'better' if self.favours == 'failures' else 'worse'} the next time."
+        )
+
+    def advice(self) -> str:
+        rest = counted(len(self.run.by_id) - len(self.ids), "task")
+        return (
+            f"Run the agent of {self.other.path} on the other {rest} too, or on a random sample of "
+            f"all. To judge just these tasks, run the agent of {self.run.path} on them again, into "
+            "a new folder, and compare with that."
+        )
+
+
+def find_selection(base: Results, new: Results, ids: Sequence[str]) -> Selection | None:
+    paired = set(ids)
+    for run, other in ((base, new), (new, base)):
+        tasks = [Task(own.score.rate, own.repo, name in paired) for name, own in run.by_id.items()]
+        if favours := chosen_by_outcome(tasks):
+            return Selection("base" if run is base else "new", favours, run, other, ids)
+    return None
+
+
+def warnings(
+    base: Results, new: Results, ids: Sequence[str], verdict: Conclusion | Selection
+) -> Iterator[str]:
     if base.path.samefile(new.path):
         yield f"{new.path} is compared with itself."
     for run in (base, new):
@@ -25,7 +76,10 @@ def warnings(base: Results, new: Results, ids: Sequence[str], verdict: Conclusio
     yield from _conditions(base, new)
     if changed := [each for each in ids if _other_image(base.by_id[each], new.by_id[each])]:
         yield f"The image differs for {counted(len(changed), 'task')}: {listing(changed, 5)}."
-    yield from _other_verdicts(base, new, ids, verdict)
+    if isinstance(verdict, Selection):
+        yield verdict.warning()
+    else:
+        yield from _other_verdicts(base, new, ids, verdict)
 
 
 def notes(base: Results, new: Results, ids: Sequence[str]) -> Iterator[str]:

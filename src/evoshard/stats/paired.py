@@ -112,18 +112,21 @@ def _judged(differences: Mapping[Fraction, int], reassigned: Mapping[_Chances, i
 
 
 def _reassignments(pair: Pair) -> _Chances:
-    """The number of a task's passes that fall to the new run is hypergeometric."""
     base, new = pair.base.trials, pair.new.trials
     passes = pair.base.resolved + pair.new.resolved
-    possible = range(max(0, passes - base), min(passes, new) + 1)
-    logs = [_log_comb(new, own) + _log_comb(base, passes - own) for own in possible]
-    most = max(logs)
-    ways = [math.exp(each - most) for each in logs]
-    total = math.fsum(ways)
     return tuple(
-        (Fraction(own, new) - Fraction(passes - own, base), each / total)
-        for own, each in zip(possible, ways, strict=True)
+        (Fraction(own, new) - Fraction(passes - own, base), chance)
+        for own, chance in hypergeometric(passes, new, base).items()
     )
+
+
+def hypergeometric(passes: int, own: int, others: int) -> dict[int, float]:
+    """The chance of each number of passes among `own` trials, if the passes fall at random."""
+    possible = range(max(0, passes - others), min(passes, own) + 1)
+    every = _log_comb(own + others, passes)
+    return {
+        k: math.exp(_log_comb(own, k) + _log_comb(others, passes - k) - every) for k in possible
+    }
 
 
 def _log_comb(n: int, k: int) -> float:
