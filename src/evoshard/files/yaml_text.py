@@ -1,6 +1,7 @@
-"""YAML, with its scalars left as text and its size checked before anything is built."""
+"""YAML, with its scalars left as text, its size limited, and no part of a value silently lost."""
 
 import re
+import shlex
 from collections.abc import Hashable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,9 @@ MAX_VALUES = 1_000_000
 MAX_EXPANDED_CHARACTERS = 64 << 20
 EXPONENT = re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$")
 
+# Keys whose values are sentences, in which # and & are ordinary characters.
+_PROSE = re.compile(r"statement$|prompt|description|instruction", re.I)
+_MOST_CUTS = 20
 _QUOTE = "Put the value in single quotes."
 _REMEDIES = {
     "mapping values are not allowed": "Check the indentation, and quote a value that has ': '.",
@@ -42,6 +46,12 @@ class Bare(str):
 class _Loader(SafeLoader):
     """Leaves scalars as text for the models to convert, so that `version: 3.10` is not 3.1."""
 
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._text, self._lines = text, re.split("[\n\x85\u2028\u2029]", text)
+        self.cuts: dict[int, str] = {}
+        """By line number, the text that YAML would drop although it looks like part of a value."""
+
     def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> Any:
         if "\0" in node.value:
             raise _error("it holds a NUL character", node)
@@ -52,7 +62,7 @@ class _Loader(SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
-        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key.value, str):
                 if key.value in seen:
                     raise _error(f"{key.value} is set twice", key)
@@ -60,7 +70,73 @@ class _Loader(SafeLoader):
                 if key.value.startswith("\xa0"):
                     raise _error("it starts with a no-break space", key)
                 seen.add(key.value)
+                self._check_pair(key, value, bool(node.flow_style))
         return super().construct_mapping(node, deep)
+
+    def _check_pair(self, key: yaml.Node, value: yaml.Node, in_braces: bool) -> None:
+        if (
+            in_braces
+            and value.value == ""
+            and not self._from(key.end_mark).lstrip().startswith(":")
+        ):
+            self.cuts.setdefault(
+                key.start_mark.line + 1,
+                f"inside {{}} a comma ends a value, so {key.value!r:.60} is read as a key. "
+                "Put the whole value in quotes.",
+            )
+        for each in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+            if isinstance(each, yaml.ScalarNode) and (cut := self._cut(key, each)):
+                self.cuts.setdefault(
+                    (each if each.value else key).end_mark.line + 1,
+                    f"{key.value} would be read as {each.value!r:.60}, because {cut}",
+                )
+
+    def _cut(self, key: yaml.Node, node: yaml.ScalarNode) -> str | None:
+        """Why YAML drops part of this value, with the remedy. None if it looks whole."""
+        start, rest = self._from(node.start_mark), self._from(node.end_mark)
+        is_prose = bool(_PROSE.search(key.value))
+        if start.startswith("!") and not start.startswith(("!!", "!<")):
+            return f"YAML drops a leading !. {_QUOTE}"
+        if node.style:
+            return None
+        anchor = re.match(r"&([\w-]+)", start)
+        if is_prose and anchor and f"*{anchor[1]}" not in self._text:
+            return f"YAML takes {anchor[0]} for an anchor. {_QUOTE}"
+        if not node.value:
+            rest = self._from(key.end_mark).partition(":")[2]
+        if re.match(r",[^(#]*\)", rest) and node.value.count("(") > node.value.count(")"):
+            return f"inside [] or {{}} a comma ends a value. {_QUOTE}"
+        if is_prose and node.value and not rest.strip():
+            below = "".join(self._lines[node.end_mark.line + 1 : node.end_mark.line + 2])
+            if below.find("#") == len(below) - len(below.lstrip()) > key.start_mark.column:
+                return f"the next line starts with #, and so is a comment. {_QUOTE}"
+        if _is_cut_by_comment(node.value, rest, is_prose):
+            return f"# starts a comment. {_QUOTE} If it is a comment, write `  # ` with its spaces."
+        return None
+
+    def _from(self, mark: Any) -> str:
+        """The rest of the line from a mark on."""
+        return "".join(self._lines[mark.line : mark.line + 1])[mark.column :]
+
+
+def _is_cut_by_comment(value: str, rest: str, is_prose: bool) -> bool:
+    """Whether `rest`, which follows a value on its line, looks like more of it and no comment."""
+    if not (comment := re.match(r"(\s+)#+(\S?)", rest)):
+        return False
+    gap, first = comment.groups()
+    if is_prose:
+        return bool(first) or gap == " "
+    # As in `issue #12`, `color: #fff` and `grep 'a # b'`.
+    closes_quote = _has_open_quote(value) and not _has_open_quote(value + rest)
+    return first.isdigit() or bool(first and not value) or closes_quote
+
+
+def _has_open_quote(text: str) -> bool:
+    try:
+        shlex.split(text)
+    except ValueError:
+        return True
+    return False
 
 
 def _error(problem: str, node: yaml.Node) -> yaml.MarkedYAMLError:
@@ -79,7 +155,10 @@ def parse_yaml(text: str, path: Path) -> Any:
     """Parse one document, or refuse with the line and a remedy."""
     try:
         _check_size(text, path)
-        documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
+        loader, documents = _Loader(text), []
+        while loader.check_data():  # type: ignore[no-untyped-call]
+            if (document := loader.get_data()) is not None:
+                documents.append(document)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, so it may be first.
@@ -90,6 +169,8 @@ def parse_yaml(text: str, path: Path) -> Any:
         ) from None
     except yaml.YAMLError:
         raise Refused(f"{path} holds control characters. Save it as plain text.") from None
+    if cuts := sorted(loader.cuts.items())[:_MOST_CUTS]:
+        raise Refused(*(f"{path}, line {line}: {cut}" for line, cut in cuts))
     if len(documents) > 1:
         raise Refused(f"{path} holds several documents. Keep one, with no `---` inside it.")
     return documents[0] if documents else None
@@ -111,7 +192,7 @@ def _check_size(text: str, path: Path) -> None:
     inside: list[tuple[str | None, int, int]] = []
     heights = [0]
     """For the document and each collection that is open, that of its highest member so far."""
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, SafeLoader):
         problem = None
         if isinstance(event, yaml.ScalarEvent):
             values, characters = values + 1, characters + len(event.value)
