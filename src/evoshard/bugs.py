@@ -20,7 +20,8 @@ def logged(error: BaseException, log: File, subject: str) -> str:
     logger.debug("%s", trace)
     version = importlib.metadata.version("evoshard")
     try:
-        log.append(f"{datetime.now(UTC):%F %T} UTC, evoshard {version}, {subject}\n{trace}\n")
+        heading = f"{datetime.now(UTC):%F %T} UTC, evoshard {version}, {subject}"
+        log.append(f"{heading}\n{trace}\n".encode(errors="replace"))
     except OSError:
         return told
     return f"{told} (this was not expected; the traceback is in {log})"

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import evoshard
-from evoshard import Refused, TransientFault
+from evoshard import Refused, WorkRemains
 from evoshard.agents.mini import Mini, MiniSweBench
 from tests.model_server import Changed, Fail, Run, submit
 from tests.suites.harbor_tasks import run_at_once, write_task
@@ -118,7 +118,7 @@ def test_an_outage_is_waited_out_and_takes_none_of_the_agents_time(project, mode
 @pytest.mark.parametrize(
     ("script", "error"),
     [
-        ([Fail(503)], TransientFault),
+        ([Fail(503)], WorkRemains),
         ([Run("true"), Fail(400, "Your credit balance is too low.")], Refused),
         ([Fail(400)], Refused),
         ([Fail(404)], Refused),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from evoshard import Refused, TransientFault
+from evoshard import Refused, WorkRemains
 from evoshard.agents.presets import ClaudeCode, Codex
 from tests.model_server import Fail, Run
 from tests.support import FIXING, attempt, write
@@ -145,7 +145,7 @@ def test_codex_needs_a_price_for_the_model_that_it_will_call():
         (Fail(401), Refused),
         (Fail(400), Refused),
         (Fail(429, "The usage limit has been reached", "usage_limit_reached"), Refused),
-        (Fail(529), TransientFault),
+        (Fail(529), WorkRemains),
     ],
 )
 def test_its_providers_failure_is_never_its_own(project, model, preset, failure, error):

@@ -186,9 +186,7 @@ class Agent(BaseModel, ABC):
         shape = {"start_node": "agent", "nodes": {"agent": whole}, "edges": []}
         own = {"agent": (self.label, self.behaviour())}
         behaviour = digest(shape, [GATE_PROMPT, PROMPTS["builder"]], own)
-        return Identity(
-            name=self._name or short_name(self), behaviour=behaviour, facts=self.facts()
-        )
+        return Identity(name=self._name or short_name(self), behaviour=behaviour)
 
     @functools.cached_property
     def full_identity(self) -> Identity:

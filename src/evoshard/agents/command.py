@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import IO, Annotated, Any, ClassVar, Literal, Self, cast
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
@@ -14,7 +14,8 @@ from evoshard.agents.job import AgentResult, Job
 from evoshard.agents.snapshot import Keep, Snapshot
 from evoshard.agents.sources import Sources, file_digest, variable_facts
 from evoshard.data import REPAIR
-from evoshard.errors import Refused, TransientFault, listing
+from evoshard.errors import Fault, Refused, TransientFault, listing
+from evoshard.files.archives import unpack
 from evoshard.files.text import anchored
 from evoshard.redaction import is_secret
 from evoshard.sandboxes.base import Completed, Sandbox
@@ -22,10 +23,16 @@ from evoshard.suites.tree import Tree
 
 _SET_UP = """\
 export EVOSHARD_STATEMENT=$EVOSHARD_SCRATCH/statement.md EVOSHARD_USAGE=$EVOSHARD_SCRATCH/usage.json
-export EVOSHARD_FILES=$EVOSHARD_SCRATCH/files/$EVOSHARD_FILES
+export EVOSHARD_FILES=$EVOSHARD_SCRATCH/files/$EVOSHARD_FILES EVOSHARD_LOGS=$EVOSHARD_SCRATCH/logs
+rm -rf "$EVOSHARD_LOGS"; mkdir "$EVOSHARD_LOGS"
 cat >"$EVOSHARD_STATEMENT" && : >"$EVOSHARD_USAGE" && exec bash -c "$EVOSHARD_RUN" </dev/null
 """
 
+
+_READ_REPORTS = """\
+[ -z "$(ls -A "$EVOSHARD_SCRATCH/logs" 2>&-)" ] || printf logs
+echo; head -c 1000000 "$EVOSHARD_SCRATCH/usage.json" 2>&- || true
+"""
 
 Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 
@@ -48,12 +55,15 @@ def run_command(job: Job, command: str, env: dict[str, str]) -> Completed:
     if job.max_steps:
         described["EVOSHARD_MAX_STEPS"] = str(job.max_steps)
     job.log("user", job.statement)
+    if job.logs:
+        job.logs.write(f"\n[{job.node} output]\n".encode())
     return job.sandbox.run(
         _SET_UP,
         timeout=job.deadline.left,
         stdin=job.statement.encode(errors="replace"),
         env=env | described,
         activate=True,
+        into=cast(IO[bytes], job.logs),
     )
 
 
@@ -151,8 +161,8 @@ class Command(Agent):
         env = {name: os.environ[name] for name in self.secret_names} | self._values
         env["EVOSHARD_FILES"] = self._files_name
         done = run_command(job, self.command, env)
-        job.log("assistant", done.text)
-        _charge(job)
+        job.log("assistant", done.text, echo=False)
+        _gather_reports(job)
         # Keys go before the cut, which could leave most of one behind.
         last_words = job.secrets.hidden(done.text).strip()[-300:]
         if self.signals and done.exit_code == os.EX_TEMPFAIL:
@@ -229,11 +239,25 @@ class Repair(Command):
         return Snapshot(REPAIR.name, Tree(REPAIR, ignoring=False).archive())
 
 
-def _charge(job: Job) -> None:
-    """Add up the JSON objects that the command wrote to `$EVOSHARD_USAGE`."""
-    read = 'head -c 1000000 "$EVOSHARD_SCRATCH/usage.json" 2>&-'
-    done = job.sandbox.retrying(lambda: job.sandbox.run(read, timeout=60))
-    text = done.text if done.exit_code == 0 else ""
+def _gather_reports(job: Job) -> None:
+    """Take what the command left in `$EVOSHARD_USAGE` and `$EVOSHARD_LOGS`."""
+    sandbox, folder = job.sandbox, f"{job.sandbox.scratch}/logs"
+    done = sandbox.retrying(lambda: sandbox.run(_READ_REPORTS, timeout=60))
+    has_logs, _, usage = done.text.partition("\n") if done.exit_code == 0 else ("", "", "")
+    _charge(job, usage)
+    if job.logs:
+        job.logs.write(b"\n")
+    try:
+        for entry in (
+            unpack(sandbox.retrying(lambda: sandbox.download([folder]))) if has_logs else ()
+        ):
+            job.keep(entry.name.removeprefix(folder), entry.content)
+    except (OverflowError, Fault) as error:  # A paid turn is not given up for its logs.
+        job.notice(f"The agent's $EVOSHARD_LOGS were not kept. {error}")
+
+
+def _charge(job: Job, text: str) -> None:
+    """Add up JSON objects of usage."""
     try:
         while text := text.lstrip(" \t\r\n\ufeff"):
             value, end = json.JSONDecoder().raw_decode(text)

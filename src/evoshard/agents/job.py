@@ -1,5 +1,6 @@
 """What an agent is given for one turn, and what it hands back."""
 
+import contextlib
 import contextvars
 import math
 import shlex
@@ -20,7 +21,7 @@ from evoshard.workflows.trace import AgentExit, Message, NodeRun
 if TYPE_CHECKING:
     from evoshard.agents.workspace import Workspace
 
-_MAX_READ_BYTES = 64 << 20
+_MAX_READ_BYTES, _MAX_LOG_BYTES = 64 << 20, 16 << 20
 
 Result = TypeVar("Result")
 Number = TypeVar("Number", int, float)
@@ -87,6 +88,7 @@ class Job:
     output_tokens: int | None = None
     messages: list[Message] = field(default_factory=list)
     over: bool = False
+    logs: "AgentLogs | None" = field(default=None, repr=False)
     workspace: "Workspace | None" = field(default=None, repr=False)
     journal: File | None = field(default=None, repr=False)
     """Like the last, it is for workflows: a folder for the turns that a retry need not repeat."""
@@ -127,14 +129,51 @@ class Job:
         if cost_usd:
             self.on_charge(cost_usd)
 
-    def log(self, role: str, text: str) -> None:
-        """Add a message to the trajectory."""
+    def log(self, role: str, text: str, *, echo: bool = True) -> None:
+        """Add a message to the trajectory, and with `echo` to the log that users follow."""
         self.messages.append(Message(node=self.node, role=role, text=self.secrets.hidden(text)))
+        if self.logs and echo:
+            self.logs.write(f"\n[{self.node} {role}]\n{text}\n".encode(errors="replace"))
+
+    def keep(self, name: str, content: str | bytes) -> None:
+        """Store a file with the trial, in its `logs` folder."""
+        if self.logs:
+            data = content.encode(errors="replace") if isinstance(content, str) else content
+            self.logs.keep(name if self.node == "agent" else f"{self.node}/{name}", data)
 
     def _seconds_left(self) -> float:
         if self.over:
             raise Stopped
         return self.deadline.left
+
+
+class AgentLogs:
+    """What an agent prints and leaves, written as it comes and with no key in it.
+
+    They are for reading, so a failure to write them never ends a turn.
+    """
+
+    def __init__(self, output: File, folder: File, secrets: Secrets) -> None:
+        self._output, self._folder, self._secrets = output, folder, secrets
+        self._room, self._open_line = _MAX_LOG_BYTES, b""
+        self._lock = threading.Lock()
+
+    def write(self, chunk: bytes) -> None:
+        """Whole lines only, so that a key cannot slip through in two halves."""
+        with self._lock, contextlib.suppress(OSError):
+            if self._room <= 0:
+                return
+            self._room -= len(chunk)
+            lines, end, self._open_line = (self._open_line + chunk).rpartition(b"\n")
+            if self._room <= 0:
+                end += b"[The rest is left out.]\n"
+            if end:
+                self._output.append(self._secrets.hidden_in_log(lines + end))
+
+    def keep(self, name: str, content: bytes) -> None:
+        inside = "/".join(part for part in name.split("/") if part not in ("", ".", ".."))
+        with contextlib.suppress(OSError, ValueError):
+            (self._folder / inside).write(self._secrets.hidden_in_log(content))
 
 
 def added(total: Number | None, more: Number | None) -> Number | None:

@@ -71,10 +71,10 @@ class File:
         """As `write`, for content that is written a piece at a time."""
         return atomic.replacing(self.path)
 
-    def append(self, text: str) -> None:
+    def append(self, data: bytes) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("a", errors="replace") as file:
-            file.write(text)
+        with self.path.open("ab") as file:
+            file.write(data)
 
     def remove(self) -> None:
         if self.path.is_dir():

@@ -22,6 +22,8 @@ class TrialFiles:
         self.trajectory = folder / _TRAJECTORY
         self.spent = folder / "spent.json"
         self.journal = folder / "turns"
+        self.agent_output = folder / "agent.log"
+        self.agent_logs = folder / "logs"
         self.log = folder / _LOG
         self.record = folder / "record.json"
         self.outcome = folder / "outcome.json"

@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 
 from evoshard import bugs
 from evoshard.agents.base import Rollout, take_turn
-from evoshard.agents.job import AgentResult, Deadline, Job
+from evoshard.agents.job import AgentLogs, AgentResult, Deadline, Job
 from evoshard.agents.workspace import BrokenWorkspace, GitWorkspace, Workspace
 from evoshard.errors import EvoshardError, Fault, Refused, Stopped, WorkRemains
 from evoshard.faults import Result, check_room, full_disk
@@ -236,6 +236,7 @@ class TrialRunner:
             notice=self.runtime.notice,
             on_charge=self._charge,
             in_place=self.instance.collect != "patch",
+            logs=AgentLogs(self.files.agent_output, self.files.agent_logs, self._secrets),
             workspace=workspace,
             journal=self.files.journal,
         )
