@@ -99,7 +99,7 @@ class Code:
         return {"folder": str(self.folder)} | ({"frozen": str(frozen)} if frozen else {})
 
 
-class _Importer(importlib.abc.SourceLoader):  # type: ignore[misc]
+class _Importer(importlib.abc.SourceLoader):
     """Imports modules from snapshots, and never from bytecode or from a file that was edited since.
 
     A module's `__file__` stays that of its original, so that it finds the files beside it.

@@ -11,9 +11,8 @@ from typing import Any
 
 from evoshard.errors import Fault, Refused
 from evoshard.exchange import official
-from evoshard.files.limits import MAX_FILE_BYTES, size
 from evoshard.files.rows import read_json
-from evoshard.files.text import read_patch
+from evoshard.files.text import MAX_FILE_BYTES, read_patch, size
 from evoshard.sandboxes.base import Completed
 from evoshard.sandboxes.output import BoundedOutput
 from evoshard.suites.base import Instance, Verdict
