@@ -97,3 +97,41 @@ def test_a_small_file_that_holds_a_huge_table_is_refused(monkeypatch):
     monkeypatch.setattr(rows, "MAX_ROWS", 2)
     with pytest.raises(Refused, match="limit of 2 rows"):
         read_rows(write("t.jsonl", "{}\n" * 3))
+
+
+TEXT = "x" * 10_000
+
+
+@pytest.mark.parametrize(
+    ("cell", "kind", "options"),
+    [
+        (TEXT, pa.string(), {}),
+        (TEXT, pa.large_string(), {"row_group_size": 7}),
+        (TEXT, pa.string_view(), {}),
+        (TEXT, pa.dictionary(pa.int32(), pa.string()), {}),
+        (TEXT, pa.string(), {"use_dictionary": False}),
+        (TEXT, pa.string(), {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}),
+        (TEXT.encode(), pa.binary(len(TEXT)), {}),
+        ([TEXT[:1000]] * 10, pa.list_(pa.string()), {}),
+        ({"a": [TEXT]}, pa.struct({"a": pa.list_(pa.string())}), {}),
+        ([("a", TEXT)], pa.map_(pa.string(), pa.string()), {}),
+        ([0] * 1250, pa.list_(pa.int64()), {}),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_parquet_table_is_measured_as_it_unpacks(monkeypatch, cell, kind, options):
+    def table(count):
+        pq.write_table(pa.table({"a": pa.array([cell] * count, kind)}), "t.parquet", **options)
+        return Path("t.parquet")
+
+    monkeypatch.setattr(rows, "MAX_UNPACKED_BYTES", 1 << 20)
+    assert [row.fields["a"] for row in read_rows(table(50))] == [cell] * 50
+    with pytest.raises(Refused, match="unpacks to more than the limit of 1 MiB"):
+        read_rows(table(110))
+
+
+def test_a_parquet_bomb_is_refused_without_being_unpacked():
+    column = pa.DictionaryArray.from_arrays([0] * 100_000, ["x" * (1 << 20)])
+    pq.write_table(pa.table({"instance_id": column}), "t.parquet", store_schema=False)
+    with pytest.raises(Refused, match="unpacks to more than the limit of 4 GiB"):
+        read_rows(Path("t.parquet"))

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import itertools
 import json
 import re
 from collections import Counter
@@ -187,8 +188,8 @@ def parquet_rows(data: bytes, path: Path, columns: Collection[str] = ()) -> list
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
         _check_count(file.metadata.num_rows, path)
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        if sum(group.total_byte_size for group in groups) > MAX_UNPACKED_BYTES:
+        totals = itertools.accumulate(_unpacked_sizes(data, file.metadata))
+        if any(total > MAX_UNPACKED_BYTES for total in totals):
             raise Refused(
                 f"{path} unpacks to more than the limit of {size(MAX_UNPACKED_BYTES)}. Split it."
             )
@@ -196,6 +197,50 @@ def parquet_rows(data: bytes, path: Path, columns: Collection[str] = ()) -> list
     except (pa.ArrowException, OSError, ValueError) as error:
         raise Refused(f"{path} is not a whole Parquet file ({error}). Copy it again.") from None
     return [_renamed(Row(f"row {n}", row), columns, path) for n, row in enumerate(rows, 1)]
+
+
+def _unpacked_sizes(data: bytes, metadata: Any) -> Iterator[int]:
+    """Bytes that add up to the table's size in memory, found without unpacking all of it.
+
+    The size that a file declares counts a repeated text, or a shared prefix, only once.
+    """
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    groups = [metadata.row_group(each) for each in range(metadata.num_row_groups)]
+    if (declared := sum(group.total_byte_size for group in groups)) > MAX_UNPACKED_BYTES:
+        yield declared
+    texts, with_prefixes, longest = set(), set(), 1
+    for group in groups:
+        for index, column in enumerate(metadata.schema):
+            chunk = group.column(index)
+            yield chunk.num_values * max(8, column.length)
+            if any(each.startswith("DELTA") for each in chunk.encodings):
+                with_prefixes.add(index)
+                longest = max(longest, chunk.total_uncompressed_size)
+            elif column.physical_type == "BYTE_ARRAY":
+                texts.add(index)
+    # Arrow cannot keep delta-encoded texts packed, so they are read a few rows at a time.
+    packed: Any = sorted(texts - with_prefixes)
+    file = pq.ParquetFile(pa.BufferReader(data), read_dictionary=packed)
+    for batch in file.iter_batches(min(1 << 16, 1 + MAX_UNPACKED_BYTES // 16 // longest)):
+        yield from map(_text_bytes, batch.columns)
+
+
+def _text_bytes(array: Any) -> int:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if pa.types.is_dictionary(array.type):
+        lengths = pc.binary_length(array.dictionary).take(array.indices)
+        return int(pc.sum(lengths).as_py() or 0)
+    if isinstance(array, pa.StructArray):
+        return sum(map(_text_bytes, array.flatten()))
+    if isinstance(array, pa.ExtensionArray):
+        return _text_bytes(array.storage)
+    if pa.types.is_nested(array.type):
+        return _text_bytes(array.values)
+    return 0 if pa.types.is_primitive(array.type) else int(array.nbytes)
 
 
 def json_rows(text: str, path: Path, columns: Collection[str] = ()) -> list[Row]:
