@@ -19,13 +19,14 @@ from evoshard.flows import evolve as evolving
 from evoshard.flows.benchmark import SHARD_THREADS, complete
 from evoshard.flows.service.baseline import Baseline
 from evoshard.flows.service.config import LABEL, RUNS, workdir
-from evoshard.flows.service.pages import FlowPage, RunPage, StudyPage
+from evoshard.flows.service.pages import FlowPage, RunPage, StudyPage, name_flow_run
 from evoshard.flows.service.stopping import STOPPED, stoppable
 from evoshard.redaction import Secrets
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.opening import stored_config
-from evoshard.studies.config import default_study
+from evoshard.runs.wording import agent_failure
+from evoshard.studies.config import default_study, load_study
 from evoshard.tasks.benchmark import shard
 
 _RUN = {name: field.default for name, field in RunConfig.model_fields.items()}
@@ -103,6 +104,7 @@ def benchmark(
     del form["label"], form["baseline"], form["fail_if_worse"]
 
     def work() -> str:
+        name_flow_run(agent, tasks)
         page = _open(RunPage, out, label)
         chosen = {"out": page.folder, "sandbox": None if sandbox == "auto" else sandbox}
         config = load_config(None, form | chosen)
@@ -146,6 +148,7 @@ def retry(
         if not (chosen := _path(folder) if folder.strip() else _unfinished()):
             return f"No run in {RUNS.absolute()} has work left."
         config = stored_config(RunFolder(chosen), changes)
+        name_flow_run(config.agent, config.tasks)
         return _measure(
             RunPage(chosen), config, Baseline.named(baseline, fail_if_worse), retry=True
         )
@@ -189,8 +192,11 @@ def evolve(
     def work() -> str:
         page = _open(StudyPage, out, label)
         file = _path(given) if given else default_study(form)
+        flags = form | {"out": page.folder}
+        suite = load_study(file, flags).tasks or "its evaluator"
+        name_flow_run(file.name if file else "a study", suite)
         with page.live():
-            result = evolving.evolve.fn(file, form | {"out": page.folder})
+            result = evolving.evolve.fn(file, flags)
         return page.conclude(result)
 
     return _outcome(work)
@@ -204,6 +210,8 @@ def _measure(
     with page.live():
         summary = complete(shard(config, retry=retry))
     headline = page.conclude(summary)
+    if agent_failure(summary):
+        raise EvoshardError(headline)
     if not baseline:
         return headline
     try:
@@ -217,8 +225,8 @@ def _measure(
         else:
             told, passed = page.not_compared("No earlier run with this label has finished."), True
     if baseline.fail_if_worse and not passed:
-        raise EvoshardError(f"{headline}. {told}")
-    return f"{headline}. {told}"
+        raise EvoshardError(f"{headline} {told}")
+    return f"{headline} {told}"
 
 
 def _filled(form: dict[str, Any], *unset_at_zero: str) -> dict[str, Any]:
@@ -238,7 +246,7 @@ def _outcome(work: Callable[[], str]) -> State[Any]:
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with contextlib.chdir(folder), stoppable():
-            return Completed(message=work())
+            return Completed(message=Secrets().hidden(work()))
     except EvoshardError as error:
         return Failed(message=Secrets().hidden(str(error)))
     except KeyboardInterrupt:

@@ -9,6 +9,7 @@ import contextlib
 import gc
 import ipaddress
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -30,6 +31,8 @@ from evoshard.tasks.prefect_internals import server_app
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Receive, Scope, Send
 
+REPORTS_ROUTE = "/reports"
+_REPORTS = "EVOSHARD_SERVED_REPORTS"
 _START_SECONDS = 300
 _FLUSH_SECONDS = 0.7
 _LOGIN = "PREFECT_SERVER_API_AUTH_STRING"
@@ -128,8 +131,13 @@ def temporary_server() -> Server:
 
 
 @contextlib.contextmanager
-def lasting_server(host: str, port: int, folder: Path, login: str | None) -> Iterator[Server]:
-    """Start a server with a UI and a scheduler, and with its database in `folder`."""
+def lasting_server(
+    host: str, port: int, folder: Path, reports: Path, login: str | None
+) -> Iterator[Server]:
+    """Start a server with a UI and a scheduler, and with its database in `folder`.
+
+    It also serves the files in `reports`, under REPORTS_ROUTE.
+    """
     if login is not None and not (login.isascii() and login.partition(":")[2]):
         raise Refused(f"{_LOGIN} is not USER:PASSWORD in ASCII. Write it so.")
     if not login and not _is_loopback(host):
@@ -142,6 +150,7 @@ def lasting_server(host: str, port: int, folder: Path, login: str | None) -> Ite
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home().absolute() / "ui"),
         **{k: v for k, v in os.environ.items() if k != "PREFECT_PROFILE"},
         "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
+        _REPORTS: str(reports),
         **({_LOGIN: login} if login else {}),
     }
     # Whoever can write to the database can have commands run.
@@ -203,6 +212,25 @@ def _own_pages_only(app: "ASGIApp") -> "ASGIApp":
     return guarded
 
 
+def _with_reports(app: "ASGIApp", folder: str) -> "ASGIApp":
+    from starlette.responses import FileResponse, PlainTextResponse
+
+    # A report holds agents' text, so it gets no access to the UI's password or to the API.
+    headers = {"Content-Security-Policy": "sandbox allow-scripts allow-downloads"}
+
+    async def routed(scope: "Scope", receive: "Receive", send: "Send") -> None:
+        name = re.fullmatch(rf"{REPORTS_ROUTE}/(\w{{32}}\.html)", scope.get("path", ""))
+        if scope["type"] != "http" or not name:
+            await app(scope, receive, send)
+        elif (file := Path(folder, name[1])).is_file():
+            await FileResponse(file, headers=headers)(scope, receive, send)
+        else:
+            gone = "This report has been moved or removed. `evoshard report` makes it again."
+            await PlainTextResponse(gone, 404)(scope, receive, send)
+
+    return routed
+
+
 async def _serve(listening: socket.socket, temporary: bool) -> None:
     server = None
 
@@ -221,6 +249,8 @@ async def _serve(listening: socket.socket, temporary: bool) -> None:
     import uvicorn
 
     app = await server_app(temporary=temporary)
+    if not temporary:
+        app = _with_reports(app, os.environ[_REPORTS])
     if not os.environ.get(_LOGIN):
         app = _own_pages_only(app)
     gc.freeze()

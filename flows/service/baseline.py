@@ -11,6 +11,7 @@ from evoshard.errors import Refused, listing
 from evoshard.files.text import anchored
 from evoshard.runs.config import RunConfig
 from evoshard.runs.folder import RunFolder
+from evoshard.runs.wording import agent_failure
 from evoshard.suites.ids import chosen
 from evoshard.suites.load import load_suite
 
@@ -64,7 +65,10 @@ class Baseline:
 
 
 def _previous(run: Path) -> Path | None:
-    """The latest finished run beside it that has its label, began no later and shares a task."""
+    """The latest finished run beside it that has its label, began no later and shares a task.
+
+    A run in which the agent never worked is passed over, since any run would beat it.
+    """
     own = _NAME.fullmatch(run.name)
     assert own
     ids = set(RunFolder(run).manifest.plan.ids)
@@ -77,5 +81,7 @@ def _previous(run: Path) -> Path | None:
     for *_, path in sorted(earlier, reverse=True):
         with contextlib.suppress(Refused):  # It is a study, or it is damaged.
             if RunFolder(path).is_finished() and not ids.isdisjoint(Results(path).by_id):
-                return path
+                summary = RunFolder(path).summary()
+                if not (summary and agent_failure(summary)):
+                    return path
     return None

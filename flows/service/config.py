@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -12,13 +13,28 @@ from evoshard.files.settings import plain_keys, read_yaml, validated
 
 WORKDIR = "EVOSHARD_WORKDIR"
 RUNS = Path("runs")
+REPORTS = RUNS / ".reports"
+REPORTS_URL = "EVOSHARD_REPORTS_URL"
 LABEL = re.compile(r"[a-z0-9][a-z0-9-]{0,59}")
-"""What can be both a schedule's slug and the start of a folder's name."""
+"""What can be both a deployment's name and the start of a folder's name."""
 
 
 def workdir(default: Path) -> Path:
     """The folder in which deployed runs look for relative paths, and keep `runs/`."""
     return Path(os.environ.get(WORKDIR) or default).expanduser().absolute()
+
+
+def publish(report: Path) -> str | None:
+    """Link a report into `runs/.reports/`. Returns its URL, or None if nothing serves that folder.
+
+    A browser that follows a link sends no Prefect password, so the name is one that nobody guesses.
+    """
+    if not (url := os.environ.get(REPORTS_URL)):
+        return None
+    REPORTS.mkdir(parents=True, exist_ok=True)
+    link = REPORTS / f"{secrets.token_hex(16)}.html"
+    link.symlink_to(os.path.relpath(report.resolve(), REPORTS.resolve()))
+    return f"{url.rstrip('/')}/{link.name}"
 
 
 class Schedule(BaseModel):

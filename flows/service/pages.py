@@ -8,8 +8,10 @@ import re
 import threading
 import time
 from collections.abc import Iterator
+from datetime import UTC
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import httpx
 from prefect import get_client, get_run_logger
@@ -21,8 +23,10 @@ from prefect.runtime import flow_run
 from evoshard.comparing.models import Comparison
 from evoshard.comparing.wording import cost_change, points, side
 from evoshard.errors import EvoshardError, counted
+from evoshard.flows.service.config import REPORTS_URL, publish
 from evoshard.progress import listening
 from evoshard.redaction import Secrets
+from evoshard.reports.writing import write_report
 from evoshard.runs import wording
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.status import read_status
@@ -30,14 +34,31 @@ from evoshard.runs.summary import Summary
 from evoshard.studies.budget import Reserve
 from evoshard.studies.models import StudyResult
 from evoshard.studies.progress import Progress, StudyListener
+from evoshard.studies.wording import STOPS, VERDICTS
 from evoshard.trial.records import STATUSES
 
 _REFRESH_SECONDS = 3
 _LAST_REFRESH_SECONDS = 60
 _STOPPING_SECONDS = 0.5
 _MOST_ROWS = 500
+_LONGEST_NAME = 40
 # The page is only a view, so no run fails for its sake.
 _VIEW_ERRORS = (httpx.HTTPError, PrefectException, EvoshardError, OSError)
+
+
+def name_flow_run(agent: str, tasks: str) -> None:
+    """Rename the current flow run, as in "gold on lite, 2026-01-31 02:00 UTC"."""
+    started = flow_run.scheduled_start_time.astimezone(UTC)
+    name = f"{_short(agent)} on {_short(tasks)}, {started:%Y-%m-%d %H:%M} UTC"
+    with contextlib.suppress(*_VIEW_ERRORS), get_client(sync_client=True) as client:
+        client.set_flow_run_name(UUID(flow_run.id), name)
+
+
+def _short(name: str) -> str:
+    """Drop the folders of a path, and the end of a long command."""
+    name = " ".join(Secrets().hidden(name).split())
+    name = name if ":" in name else Path(name).name or name
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
 
 
 class FlowPage(StudyListener):
@@ -99,18 +120,26 @@ class FlowPage(StudyListener):
             over.set()
             thread.join(patience)
 
-    def _conclude(self, brief: str, headline: str, facts: dict[str, str]) -> str:
-        """`brief` has to fit on the artifact's card."""
-        return self._tell(
-            "summary", brief, headline, [*facts.items(), ("Folder", str(self.folder))]
-        )
+    def _conclude(self, brief: str, headline: str, lines: list[str]) -> None:
+        """Show the summary and link to the report. `brief` has to fit on the artifact's card."""
+        link, report = "", self.folder.absolute() / "report.html"
+        lines = [*lines, f"Records: {report.parent}"]
+        try:
+            write_report(self.folder, report, None, False)
+            if url := publish(report):
+                link = f"[Open the report]({url})"
+                self._show("report", "link", link, "charts, patches and logs")
+            else:
+                lines.append(f"Report: {report} (set {REPORTS_URL} for a link)")
+        except Exception as error:  # The run has its result, whatever becomes of the report.
+            self.notice(f"There is no link to the report. {error}")
+        self._tell("summary", brief, headline, lines, link)
 
-    def _tell(self, key: str, brief: str, headline: str, facts: list[tuple[str, str]]) -> str:
-        headline = self._secrets.hidden(headline)
-        lines = [f"- **{name}:** {_literal(self._secrets.hidden(value))}" for name, value in facts]
+    def _tell(self, key: str, brief: str, headline: str, lines: list[str], link: str = "") -> None:
+        first, *rest = (_literal(self._secrets.hidden(each)) for each in [headline, *lines])
+        text = "\n".join([f"**{first}**", "", *(f"- {each}" for each in rest), "", link])
         with contextlib.suppress(*_VIEW_ERRORS):
-            self._show(key, "markdown", "\n".join([_literal(headline), "", *lines]), brief)
-        return headline
+            self._show(key, "markdown", text, brief)
 
     def _list(self, key: str, rows: list[dict[str, str]], description: str) -> None:
         if len(rows) > _MOST_ROWS:
@@ -176,43 +205,30 @@ class RunPage(FlowPage):
         self._show("shards", "table", json.dumps(rows), tally)
 
     def conclude(self, summary: Summary) -> str:
-        """Show the summary, and return its headline."""
-        facts: dict[str, str] = {name: f"{n:,}" for name, n in summary.counts.items() if n}
-        if summary.partial_credit:
-            facts["Mean reward, with partial credit"] = f"{summary.mean_reward:.1%}"
-        facts |= wording.attempts(summary)
-        if summary.flagged:
-            kinds = ", ".join(f"{flag} {count:,}" for flag, count in summary.flag_counts.items())
-            facts["Flagged"] = f"{kinds}; {summary.unflagged_rate:.1%} with no flagged pass counted"
-        facts["Tasks"] = f"{summary.instances:,} of {summary.suite_size:,}"
-        facts["Verdicts from the cache"] = f"{summary.cached_verdicts:,}"
-        facts["Cost"] = wording.cost(summary) or "unknown"
-        if summary.lost_cost_usd:
-            facts["Lost to attempts cut short"] = f"${summary.lost_cost_usd:,.2f}"
+        """Show the summary, and return its headline and warnings."""
+        facts = list(wording.facts(summary))
+        seen = [row for row in wording.statuses(summary) if row["trials"] != "0"]
+        counts = ", ".join("{status} {trials} ({share})".format(**row) for row in seen)
         if len(summary.by_repo) > 1:
             told = f"{len(summary.by_repo):,} repositories"
             self._list("repositories", wording.repos(summary), told)
-        low, high = summary.interval
         score = f"resolved {summary.counts['resolved']:,} of {summary.total:,}"
-        return self._conclude(
-            f"{score}: {summary.resolve_rate:.1%}",
-            f"{summary.agent} {score} on {summary.tasks}: {summary.resolve_rate:.1%} "
-            f"(95% interval {low:.1%} to {high:.1%})",
-            facts,
-        )
+        headline = wording.headline(summary)
+        lines = [*(each.text for each in facts), f"Trials: {counts}."]
+        self._conclude(f"{score}: {summary.resolve_rate:.1%}", headline, lines)
+        return " ".join([f"{headline}.", *(each.text for each in facts if each.level != "info")])
 
     def compared(self, comparison: Comparison) -> str:
         """Show the comparison with the baseline, and return its headline."""
-        facts = [("Warning", each) for each in comparison.warnings]
-        facts += [
-            ("Baseline", side(comparison.base, comparison.partial_credit)),
-            ("This run", side(comparison.new, comparison.partial_credit)),
-            ("Tasks", f"{comparison.gained:,} gained, {comparison.lost:,} lost"),
-            ("Cost", cost_change(comparison) or "unknown"),
+        lines = [
+            *(f"Warning: {each}" for each in comparison.warnings),
+            f"Baseline: {side(comparison.base, comparison.partial_credit)}",
+            f"This run: {side(comparison.new, comparison.partial_credit)}",
+            f"Tasks: {comparison.gained:,} gained, {comparison.lost:,} lost",
+            f"Cost: {cost_change(comparison) or 'unknown'}",
+            *comparison.notes,
+            *filter(None, [comparison.advice]),
         ]
-        facts += [("Note", each) for each in comparison.notes]
-        if comparison.advice:
-            facts.append(("To settle it", comparison.advice))
         for warning in comparison.warnings:
             self.notice(warning)
         rows = [
@@ -228,13 +244,14 @@ class RunPage(FlowPage):
             self._list("flips", rows, f"{comparison.gained:,} gained, {comparison.lost:,} lost")
         brief = f"{comparison.verdict}: {points(comparison.difference)} points"
         headline = f"Verdict: {comparison.verdict}. {comparison.sentence}"
-        headline = self._tell("comparison", brief, headline, facts)
+        self._tell("comparison", brief, headline, lines)
         doubts = len(comparison.warnings)
         return f"{headline} See {counted(doubts, 'warning')} in the log." if doubts else headline
 
     def not_compared(self, cause: str) -> str:
         self.notice(told := f"Not compared with a baseline. {cause}")
-        return self._tell("comparison", "not compared", told, [])
+        self._tell("comparison", "not compared", told, [])
+        return told
 
 
 class StudyPage(FlowPage):
@@ -269,21 +286,22 @@ class StudyPage(FlowPage):
             spent = f"{counted(result.rollouts_spent, 'rollout')} spent"
             self._show("progress", "progress", 100.0, spent)
         low, high = (100 * each for each in result.interval)
-        facts = {
-            "Champion on training": f"{result.train_score:.1%}",
-            "Seed on training": f"{result.seed_train_score:.1%}",
-            "Champion on the holdout": _known(result.holdout_score, "{:.1%}"),
-            "Seed on the holdout": _known(result.seed_holdout_score, "{:.1%}"),
-            "Overfit flag": "yes" if result.overfit else "no",
-            "Stop reason": result.stop_reason,
-            "Cost": _known(result.usd_spent, "${:,.2f}"),
-        }
-        return self._conclude(
-            result.verdict,
+        headline = (
             f"Verdict: {result.verdict}. {100 * result.difference:+.1f} points on the holdout "
-            f"(95% interval {low:+.1f} to {high:+.1f}), p = {result.p_value:.2g}",
-            facts,
+            f"(95% interval {low:+.1f} to {high:+.1f}), p = {result.p_value:.2g}"
         )
+        lines = [
+            VERDICTS[result.verdict],
+            f"Champion on training: {result.train_score:.1%}",
+            f"Seed on training: {result.seed_train_score:.1%}",
+            f"Champion on the holdout: {_known(result.holdout_score, '{:.1%}')}",
+            f"Seed on the holdout: {_known(result.seed_holdout_score, '{:.1%}')}",
+            f"Overfit flag: {'yes' if result.overfit else 'no'}",
+            f"The search stopped as {STOPS[result.stop_reason]}.",
+            f"Cost: {_known(result.usd_spent, '${:,.2f}')}",
+        ]
+        self._conclude(result.verdict, headline, lines)
+        return headline
 
 
 def _known(value: float | None, form: str) -> str:

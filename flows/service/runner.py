@@ -19,8 +19,9 @@ from prefect.exceptions import ObjectNotFound, PrefectException
 from prefect.runner import Runner
 from prefect.states import Cancelled, Crashed
 
-from evoshard.errors import WorkRemains
+from evoshard.errors import Refused, WorkRemains
 from evoshard.flows.server import Server
+from evoshard.flows.service.schedules import TAG
 from evoshard.flows.service.stopping import STOPPED
 from evoshard.progress import listener
 from evoshard.tasks.prefect_internals import FLOW_RUN_ID
@@ -50,11 +51,14 @@ async def run_deployments(
     runner = _Runner(
         "evoshard", query_seconds=_POLL_SECONDS, prefetch_seconds=0, pause_on_shutdown=not own
     )
-    await _clear_schedules(deployments)
+    old = await _earlier_deployments(deployments)
     ids = [await runner.aadd_deployment(each) for each in deployments]
     await drop_missed(ids)
     if own:
-        await _mark_dead(ids)
+        await _mark_dead([*ids, *old])
+    async with get_client() as client:
+        for removed in sorted(set(old) - set(ids)):
+            await client.delete_deployment(removed)
     # The runner takes SIGTERM for itself, and sets `stopping`.
     serving = asyncio.create_task(runner.start())
     on_ready()
@@ -105,14 +109,24 @@ def _run_processes() -> dict[UUID, psutil.Process]:
     return found
 
 
-async def _clear_schedules(deployments: Sequence[RunnerDeployment]) -> None:
-    """Delete the old schedules, which Prefect keeps if a deployment now has none."""
+async def _earlier_deployments(deployments: Sequence[RunnerDeployment]) -> list[UUID]:
+    """Find what an earlier `serve` registered, and delete its schedules, which Prefect keeps."""
     async with get_client() as client:
+        tagged = filters.DeploymentFilter(tags=filters.DeploymentFilterTags(all_=[TAG]))
+        found = {each.id: each for each in await client.read_deployments(deployment_filter=tagged)}
         for deployment in deployments:
             with contextlib.suppress(ObjectNotFound):
                 old = await client.read_deployment_by_name(deployment.full_name)
-                for schedule in old.schedules:
-                    await client.delete_deployment_schedule(old.id, schedule.id)
+                if old.work_pool_name:
+                    raise Refused(
+                        f"The deployment {deployment.full_name} belongs to the work pool "
+                        f"{old.work_pool_name}. Rename the schedule, or delete that deployment."
+                    )
+                found[old.id] = old
+        for old in found.values():
+            for schedule in old.schedules:
+                await client.delete_deployment_schedule(old.id, schedule.id)
+    return list(found)
 
 
 async def drop_missed(ids: list[UUID]) -> None:

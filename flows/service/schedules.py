@@ -21,48 +21,55 @@ from evoshard.runs.opening import open_run
 from evoshard.studies.config import load_study
 from evoshard.studies.opening import StudySetup
 
+TAG = "evoshard-schedule"
+"""Marks a scheduled job's deployment, so that it is found again once it has left the file."""
+
 
 def deployments(wanted: Mapping[str, Schedule], file: Path) -> list[RunnerDeployment]:
-    """One for each flow. A schedule that could not run is refused now, and not in the night."""
-    crons: dict[str, list[schedules.Schedule]] = {"benchmark": [], "retry": [], "evolve": []}
+    """One for each flow, then one for each scheduled job. A job that could not run is refused."""
+    flows: list[Flow[..., Any]] = [deployed.benchmark, deployed.retry, deployed.evolve]
+    served = [_deployment(flow, flow.name, schedules=[]) for flow in flows]
     problems = []
     for name, schedule in wanted.items():
         try:
-            cron = _cron(name, schedule, file.absolute().parent)
-            crons["evolve" if schedule.evolve else "benchmark"].append(cron)
+            served.append(_job(name, schedule, file.absolute()))
         except Refused as refusal:
             problems += [f"{file}: schedules.{name}: {each}" for each in refusal.problems]
     if problems:
         raise Refused(*problems)
-    flows: list[Flow[..., Any]] = [deployed.benchmark, deployed.retry, deployed.evolve]
-    return [
-        RunnerDeployment.from_flow(
-            flow,
-            name=flow.name,
-            schedules=crons[flow.name],
-            # A file's path would not be found once the package is installed.
-            entrypoint_type=EntrypointType.MODULE_PATH,
-        )
-        for flow in flows
-    ]
+    return served
 
 
-def _cron(name: str, schedule: Schedule, folder: Path) -> schedules.Schedule:
+def _deployment(flow: Flow[..., Any], name: str, **options: Any) -> RunnerDeployment:
+    # A file's path would not be found once the package is installed.
+    by_module = EntrypointType.MODULE_PATH
+    return RunnerDeployment.from_flow(flow, name, entrypoint_type=by_module, **options)
+
+
+def _job(name: str, schedule: Schedule, file: Path) -> RunnerDeployment:
     zones = zoneinfo.available_timezones()
     if schedule.timezone not in zones:
         hint = suggestion(schedule.timezone, sorted(zones))
         raise Refused(f"{schedule.timezone} is not a time zone{hint}. Write it like Europe/Paris.")
     try:
-        schedules.Cron(schedule.cron)
+        cron = schedules.Cron(schedule.cron, timezone=schedule.timezone, slug=name)
     except ValueError:
         raise Refused(
             f"{schedule.cron!r:.80} is not a cron expression. "
             'Give minute, hour, day, month and weekday, like "0 2 * * *".'
         ) from None
     with tempfile.TemporaryDirectory(prefix="evoshard-") as scratch:
-        parameters = _checked_parameters(schedule, folder, Path(scratch, name)) | {"label": name}
-    return schedules.Cron(
-        schedule.cron, timezone=schedule.timezone, slug=name, parameters=parameters
+        parameters = _checked_parameters(schedule, file.parent, Path(scratch, name)) | {
+            "label": name
+        }
+    flow: Flow[..., Any] = deployed.evolve if schedule.evolve else deployed.benchmark
+    return _deployment(
+        flow,
+        f"{name} (scheduled)" if name == flow.name else name,
+        schedules=[cron],
+        parameters=parameters,
+        description=f"The job {name} of {file.name}. Run starts it now, with its settings.",
+        tags=[TAG],
     )
 
 

@@ -7,7 +7,6 @@ import re
 import signal
 import subprocess
 import sys
-from datetime import UTC, datetime
 
 import psutil
 import pytest
@@ -61,7 +60,7 @@ class Served:
         return self.api.post(path, json=body).raise_for_status().json()
 
     def deployment(self, name):
-        return self.api.get(f"/deployments/name/{name}/{name}").json()["id"]
+        return self.api.get(f"/deployments/name/benchmark/{name}").json()["id"]
 
     def start(self, name, **parameters):
         path = f"/deployments/{self.deployment(name)}/create_flow_run"
@@ -111,7 +110,7 @@ def served(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     Project(folder / "config/project").tasks()
     benchmark = {"tasks": "project", "agent": f"cmd:echo >>{folder}/paid; {FIXING}"}
-    schedules = {"minutely": {"cron": "* * * * *", "benchmark": benchmark}}
+    schedules = {"nightly": {"cron": "* * * * *", "benchmark": benchmark}}
     config = write_yaml(folder / "config/serve.yaml", {"schedules": schedules})
     with serving(folder, config) as served:
         yield served
@@ -222,6 +221,39 @@ def test_retry_in_the_ui_runs_only_what_the_failed_shard_left(served, page, proj
     page.get_by_role("row", name="1 finished 2 1 1").wait_for()
 
 
+def test_a_nightly_job_starts_by_the_clock_and_from_its_own_page(served, page):
+    def fired():
+        query = {"flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
+        found = served.post("/flow_runs/filter", **query)
+        return [each["id"] for each in found if each["auto_scheduled"]]
+
+    visit(page, f"{served.url}/v2/deployments", "nightly")
+    page.get_by_role("link", name="nightly", exact=True).click()
+    page.get_by_role("button", name="Run", exact=True).click()
+    with page.expect_response("**/create_flow_run") as created:
+        page.get_by_role("menuitem", name="Quick run").click()
+    run = created.value.json()["id"]
+    assert served.ended(run)["type"] == "COMPLETED"
+    name = served.api.get(f"/flow_runs/{run}").json()["name"]
+    assert re.fullmatch(r"cmd:echo .*… on project, \d{4}-\d\d-\d\d \d\d:\d\d UTC", name)
+
+    visit(page, f"{served.url}/v2/runs/flow-run/{run}?tab=Artifacts", "resolved 1 of 1")
+    page.get_by_role("link", name=re.compile("report.*charts")).click()
+    with page.expect_response("**/reports/*") as opened:
+        page.get_by_role("link", name="Open the report").click()
+    assert opened.value.headers["content-security-policy"].startswith("sandbox ")
+    page.get_by_role("row", name=re.compile("^a resolved")).wait_for()
+    assert page.evaluate("origin") == "null"
+
+    folders = {served.folder_of(each) for each in [run, *eventually(fired, patience=180)]}
+    # A run each minute would slow the tests that follow.
+    served.api.post(f"/deployments/{served.deployment('nightly')}/pause_deployment")
+    assert len(folders) > 1
+    assert all(each.name.startswith("nightly-") for each in folders)
+    assert all(statuses(each) == {"a": "resolved"} for each in folders)
+    assert len((served.folder / "paid").read_text()) >= len(folders)
+
+
 def test_cancel_in_the_ui_keeps_finished_work_and_leaves_nothing(
     served, page, project, rebuilt, engine
 ):
@@ -238,26 +270,6 @@ def test_cancel_in_the_ui_keeps_finished_work_and_leaves_nothing(
     stuck.check_stopped()
 
 
-def test_a_schedule_fires_and_each_run_has_its_own_folder_and_rollouts(served):
-    def scheduled(state):
-        query = {"flow_runs": {"state": {"type": {"any_": [state]}}}}
-        found = served.post("/flow_runs/filter", **query, sort="EXPECTED_START_TIME_ASC")
-        return [each["id"] for each in found if each["auto_scheduled"]]
-
-    eventually(lambda: scheduled("COMPLETED"), patience=180)
-    if len(scheduled("COMPLETED")) == 1:
-        # One has fired by the clock. The test does not wait another minute for the next.
-        now = {"scheduled_time": datetime.now(UTC).isoformat()}
-        state = {"type": "SCHEDULED", "state_details": now}
-        served.post(f"/flow_runs/{scheduled('SCHEDULED')[-1]}/set_state", state=state, force=True)
-    eventually(lambda: len(scheduled("COMPLETED")) > 1)
-    folders = {served.folder_of(each) for each in scheduled("COMPLETED")}
-    assert len(folders) > 1
-    assert all(each.name.startswith("minutely-") for each in folders)
-    assert all(statuses(each) == {"a": "resolved"} for each in folders)
-    assert len((served.folder / "paid").read_text()) >= len(folders)
-
-
 def test_with_no_password_it_answers_only_its_own_pages(served):
     def status(**headers):
         return served.api.post("/deployments/filter", headers=headers).status_code
@@ -270,7 +282,9 @@ def test_a_second_one_in_the_same_folder_is_refused(served):
     from evoshard.flows.server import lasting_server
 
     with pytest.raises(evoshard.Refused, match="Another `evoshard serve`"):
-        lasting_server("127.0.0.1", 0, served.folder / "runs/.prefect", None).__enter__()
+        lasting_server(
+            "127.0.0.1", 0, served.folder / "runs/.prefect", served.folder, None
+        ).__enter__()
 
 
 def test_kill_9_and_then_ctrl_c_leave_nothing_and_the_run_can_go_on(
@@ -284,7 +298,13 @@ def test_kill_9_and_then_ctrl_c_leave_nothing_and_the_run_can_go_on(
 
     with serving(served.folder, login=("me", "a password")) as served:
         assert served.api.post("/deployments/filter", auth=None).status_code == 401
-        assert not any(each["schedules"] for each in served.post("/deployments/filter"))
+        left = {each["name"]: each["schedules"] for each in served.post("/deployments/filter")}
+        assert left == {"benchmark": [], "retry": [], "evolve": []}
+        [report, *_] = (served.folder / "runs/.reports").iterdir()
+        assert served.api.get(f"{served.url}/reports/{report.name}", auth=None).status_code == 200
+        for path in ("", "0" * 32 + ".html", "..%2F.prefect%2Fserver.log"):
+            answer = served.api.get(f"{served.url}/reports/{path}", auth=None)
+            assert "sandbox" not in answer.headers.get("content-security-policy", "")
         assert served.state(stuck.id)["type"] in ("CRASHED", "CANCELLED")
         state = {"type": "SCHEDULED", "name": "AwaitingRetry"}
         served.post(f"/flow_runs/{stuck.id}/set_state", state=state, force=True)

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import re
+import shutil
 import socket
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -13,12 +15,15 @@ from prefect.flows import load_flow_from_entrypoint
 from prefect.settings import PREFECT_API_URL, PREFECT_SERVER_API_AUTH_STRING, temporary_settings
 
 import evoshard
-from evoshard import Refused, RunConfig
+from evoshard import Refused, RunConfig, Summary
+from evoshard.cli.display import show_summary
 from evoshard.flows import deployed
 from evoshard.flows.service.baseline import Baseline
 from evoshard.flows.service.config import load_serve_config
-from evoshard.flows.service.runner import drop_missed
+from evoshard.flows.service.runner import drop_missed, run_deployments
 from evoshard.flows.service.schedules import deployments
+from evoshard.runs.folder import RunFolder
+from evoshard.runs.wording import agent_failure
 from tests.comparing.stored import stored
 from tests.studies.scripted import SETTINGS, SOLO
 from tests.support import FIXING, ROOT, Patient, statuses, write_yaml
@@ -35,9 +40,13 @@ def artifacts(server, state):
     return {each["key"]: each["data"] for each in found}
 
 
-def scheduled(**schedule):
+def flow_run_name(server, state):
+    return httpx.get(f"{server}/flow_runs/{state.state_details.flow_run_id}").json()["name"]
+
+
+def scheduled(name="n", **schedule):
     file = Path(
-        write_yaml("config/serve.yaml", {"schedules": {"n": {"cron": "0 2 * * *"} | schedule}})
+        write_yaml("config/serve.yaml", {"schedules": {name: {"cron": "0 2 * * *"} | schedule}})
     )
     return deployments(load_serve_config(file, {}).schedules, file)
 
@@ -62,7 +71,10 @@ def test_the_defaults_run_the_demo(server):
     assert state.is_completed(), state.message
     [folder] = Path("runs").iterdir()
     assert list(statuses(folder)) == [first]
-    assert artifacts(server, state)["progress"] == 100
+    page = artifacts(server, state)
+    assert page["progress"] == 100
+    assert "report" not in page and f"{folder}/report.html" in page["summary"]
+    assert re.fullmatch(r"repair on demo, [\d-]{10} \d\d:\d\d UTC", flow_run_name(server, state))
 
 
 def test_the_retry_deployment_finishes_the_latest_run_that_has_work_left(server, project, tmp_path):
@@ -102,6 +114,47 @@ def test_a_run_is_compared_with_the_previous_one_and_can_fail_for_being_worse(se
     assert [row["task"] for row in json.loads(page["flips"])] == list("abcdef")
 
 
+def test_a_night_of_crashes_fails_says_all_the_terminal_does_and_is_no_baseline(
+    server, project, capsys, monkeypatch
+):
+    monkeypatch.setenv("EVOSHARD_REPORTS_URL", "https://reports.example/")
+    Path("ids.txt").write_text("a\n")
+    form = {"tasks": project.tasks("a", "b"), "ids": "ids.txt", "repeats": 2}
+    state = deployed.benchmark(**form, agent="cmd:exit 3", return_state=True)
+    assert state.is_failed() and "ended early in every trial (crashed 2)" in state.message
+    [folder] = Path("runs").glob("benchmark-*")
+    page = artifacts(server, state)
+    [link] = re.findall(r"https://reports.example/(\w+.html)", page["report"])
+    assert page["report"] in page["summary"]
+    assert Path("runs/.reports", link).samefile(folder / "report.html")
+
+    capsys.readouterr()
+    show_summary(RunFolder(folder).summary(), folder.absolute())
+    printed = capsys.readouterr().out
+    lines = printed[printed.index("cmd:") :].splitlines()
+    shown = page["summary"].replace("\\", "")
+    assert len(lines) > 4 and [line for line in lines if line not in shown] == []
+    assert "empty_patch 2 (100.0%)" in shown
+
+    tomorrow = shutil.copytree(folder, "runs/benchmark-99990101-0200-0123abcd")
+    assert Baseline.named("previous", False).folder_for(Path(tomorrow)) is None
+
+
+@pytest.mark.parametrize(
+    ("exits", "resolved", "fails"),
+    [
+        ({"crashed": 8}, 1, True),
+        ({"crashed": 3, "timeout": 5}, 0, True),
+        ({"limit": 8}, 1, False),
+        ({"crashed": 7, "finished": 1}, 0, False),
+        ({}, 0, False),
+    ],
+)
+def test_a_run_fails_only_if_its_agent_never_worked(exits, resolved, fails):
+    summary = Summary.model_construct(agent_exits=exits, counts={"resolved": resolved})
+    assert bool(agent_failure(summary)) == fails
+
+
 def test_previous_is_the_latest_finished_run_with_the_label_and_a_shared_task():
     def made(label, day, tasks="a"):
         path = Path(f"runs/{label}-202601{day:02}-0200-0123abcd")
@@ -137,6 +190,8 @@ def test_the_evolve_deployment_shows_generations_and_the_verdict(server):
     result = json.loads((folder / "result.json").read_text())
     page = artifacts(server, state)
     assert result["rollouts_spent"] <= 200
+    assert flow_run_name(server, state).startswith("study.yaml on its evaluator, ")
+    assert (folder / "report.html").exists() and "report.html" in page["summary"]
     assert f"Verdict: {result['verdict']}" in page["summary"]
     assert (page["progress"], len(json.loads(page["generations"]))) == (100, result["generations"])
 
@@ -164,12 +219,14 @@ def test_a_schedule_carries_its_files_settings_with_absolute_paths(project, tmp_
         "config/run.yaml", {"tasks": "../project", "agent": "gold", "out": "o", "repeats": 2}
     )
     stored("config/base", {"a": "+"})
-    [cron] = scheduled(benchmark="run.yaml", timezone="Asia/Tokyo", baseline="base")[0].schedules
-    form = deployed.benchmark.validate_parameters(cron.parameters)
+    job = scheduled(benchmark="run.yaml", timezone="Asia/Tokyo", baseline="base")[-1]
+    [cron] = job.schedules
+    form = deployed.benchmark.validate_parameters(job.parameters)
+    assert job.full_name == "benchmark/n"
     assert (form["label"], form["repeats"], cron.schedule.timezone) == ("n", 2, "Asia/Tokyo")
     assert Path(form["tasks"]).is_absolute() and Path(form["tasks"]).samefile(project.path)
     assert form["baseline"] == str(tmp_path / "config/base")
-    assert "out" not in cron.parameters and not Path("config/o").exists()
+    assert "out" not in job.parameters and not Path("config/o").exists()
 
 
 GOLD = {"tasks": "demo", "agent": "gold"}
@@ -198,8 +255,20 @@ def test_a_schedule_that_could_not_run_is_refused_at_the_start(schedule, cause):
         scheduled(**schedule)
 
 
+def test_a_job_takes_the_place_of_no_other_deployment(server):
+    served = scheduled("benchmark", benchmark=GOLD)
+    assert [each.name for each in served[::3]] == ["benchmark", "benchmark (scheduled)"]
+    with Patient(base_url=server) as api:
+        api.post("/work_pools/", json={"name": "pool", "type": "process"}).raise_for_status()
+        flow = api.post("/flows/", json={"name": "benchmark"}).json()["id"]
+        theirs = {"name": served[-1].name, "flow_id": flow, "work_pool_name": "pool"}
+        api.post("/deployments/", json=theirs).raise_for_status()
+    with pytest.raises(Refused, match="belongs to the work pool pool"):
+        asyncio.run(run_deployments(served, None, pytest.fail))
+
+
 def test_missed_scheduled_runs_are_dropped_and_the_users_own_are_kept(server):
-    deployment = scheduled(benchmark=GOLD)[0].apply()
+    deployment = scheduled(benchmark=GOLD)[-1].apply()
 
     def post(path, **body):
         with Patient() as api:
@@ -244,7 +313,13 @@ def test_a_port_is_refused_beside_a_configured_server():
 def test_the_shipped_files_name_real_flows_and_fields():
     example = ROOT / "data/examples/serve.yaml"
     served = deployments(load_serve_config(example, {}).schedules, example)
-    assert [len(each.schedules) for each in served] == [1, 0, 1]
+    assert {each.full_name: len(each.schedules) for each in served} == {
+        "benchmark/benchmark": 0,
+        "retry/retry": 0,
+        "evolve/evolve": 0,
+        "benchmark/nightly": 1,
+        "evolve/weekly": 1,
+    }
     pooled = yaml.safe_load((ROOT / "deployments/prefect.yaml").read_text())["deployments"]
     assert {each["entrypoint"] for each in pooled} == {each.entrypoint for each in served}
     for each in pooled:

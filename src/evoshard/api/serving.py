@@ -11,8 +11,16 @@ from urllib.parse import urlsplit
 from evoshard.errors import Refused
 from evoshard.files.text import StrPath
 from evoshard.flows.connection import check_configured, quieten, unproxied, variables
-from evoshard.flows.server import lasting_server
-from evoshard.flows.service.config import RUNS, WORKDIR, Schedule, load_serve_config, workdir
+from evoshard.flows.server import REPORTS_ROUTE, lasting_server
+from evoshard.flows.service.config import (
+    REPORTS,
+    REPORTS_URL,
+    RUNS,
+    WORKDIR,
+    Schedule,
+    load_serve_config,
+    workdir,
+)
 
 
 class Service(NamedTuple):
@@ -31,7 +39,7 @@ def serve(
     port: int | None = None,
     on_ready: Callable[[Service], None] = lambda _: None,
 ) -> None:
-    """Serve the benchmark, retry and evolve deployments, until Ctrl-C or SIGTERM.
+    """Serve benchmark, retry, evolve and each scheduled job, until Ctrl-C or SIGTERM.
 
     With no Prefect server configured, one is started at `host` and `port`, which win over the
     file. Raises WorkRemains if a configured server stays away.
@@ -57,7 +65,13 @@ def serve(
             secret = current.server.api.auth_string
             login = None if secret is None else secret.get_secret_value()
             own = held.enter_context(
-                lasting_server(settings.host, settings.port, folder / RUNS / ".prefect", login)
+                lasting_server(
+                    settings.host,
+                    settings.port,
+                    folder / RUNS / ".prefect",
+                    folder / REPORTS,
+                    login,
+                )
             )
             ui_url, api_url = own.url, f"{own.url}/api"
             updates: dict[Any, object] = {prefect_settings.PREFECT_API_URL: api_url}
@@ -65,6 +79,10 @@ def serve(
                 updates[prefect_settings.PREFECT_API_AUTH_STRING] = login
             held.enter_context(prefect_settings.temporary_settings(updates))
             held.enter_context(unproxied(urlsplit(own.url).hostname or ""))
+            # With no host in it, the link also works through a tunnel or a proxy.
+            held.enter_context(
+                variables({REPORTS_URL: os.environ.get(REPORTS_URL) or REPORTS_ROUTE})
+            )
 
         # These imports and the schedules' checks hide the server's start.
         from evoshard.flows.service.runner import run_deployments

@@ -12,7 +12,7 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
-from evoshard.errors import WorkRemains, counted, listing
+from evoshard.errors import WorkRemains, counted
 from evoshard.progress import Listener, listening
 from evoshard.runs import wording
 from evoshard.runs.checking import CheckResult
@@ -25,6 +25,7 @@ _out = Console(markup=False, highlight=False, emoji=False)
 _err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _STYLES = {"resolved": "green", "finished": "green", "error": "red", "failed": "red"}
+_LEVELS = {"info": "", "warning": "yellow", "error": "red"}
 MOST_ROWS = 15
 
 
@@ -44,44 +45,15 @@ def problems(found: Sequence[str]) -> None:
 
 def show_summary(summary: Summary, folder: Path) -> None:
     _show_repos(summary)
-    rows = table("status", "trials", "share")
-    for status, count in summary.counts.items():
-        style = _STYLES.get(status) if count else "dim"
-        rows.add_row(status, f"{count:,}", f"{count / summary.total:.1%}", style=style)
+    cells = wording.statuses(summary)
+    rows = table(*cells[0])
+    for row in cells:
+        style = "dim" if row["trials"] == "0" else _STYLES.get(row["status"])
+        rows.add_row(*row.values(), style=style)
     show(rows)
-    low, high = summary.interval
-    say(
-        f"{summary.agent or 'The agent'} resolved {summary.counts['resolved']:,} of "
-        f"{summary.total:,} on {summary.tasks}: {summary.resolve_rate:.1%} "
-        f"(95% interval {low:.1%} to {high:.1%})",
-        "bold",
-    )
-    if summary.partial_credit:
-        say(f"Mean reward, with partial credit: {summary.mean_reward:.1%}.")
-    for name, rates in wording.attempts(summary).items():
-        say(f"{name}: {rates}.")
-    if summary.flagged:
-        kinds = ", ".join(f"{flag} {count:,}" for flag, count in summary.flag_counts.items())
-        say(
-            f"{counted(summary.flagged, 'trial')} flagged ({kinds}). With no flagged pass counted: "
-            f"{summary.unflagged_resolved:,} of {summary.total:,}, {summary.unflagged_rate:.1%}.",
-            "yellow",
-        )
-    if early := {how: count for how, count in summary.agent_exits.items() if how != "finished"}:
-        told = ", ".join(f"{how} {count:,}" for how, count in early.items())
-        say(f"The agent ended early in some trials ({told}); the detail column says why.")
-    if summary.instances < summary.suite_size:
-        say(f"This covers {summary.instances:,} of its {summary.suite_size:,} tasks.")
-    if summary.cached_verdicts:
-        say(f"{counted(summary.cached_verdicts, 'verdict')} came from the cache.")
-    if cost := wording.cost(summary):
-        say(f"Cost: {cost}.")
-    if summary.lost_cost_usd:
-        say(f"Another ${summary.lost_cost_usd:,.2f} went to attempts that were cut short.")
-    if summary.errors:
-        say(f"Errors, counted as not resolved: {listing(summary.errors)}", "red")
-    if summary.unchecked:
-        say(f"Not checked, as an import does not record it: {listing(summary.unchecked)}.")
+    say(wording.headline(summary), "bold")
+    for fact in wording.facts(summary):
+        say(fact.text, _LEVELS[fact.level])
     say(f"Records: {folder}")
 
 

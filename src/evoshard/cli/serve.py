@@ -54,7 +54,7 @@ class _Notes(Listener):
 def _announce(service: serving.Service) -> None:
     say(f"Serving benchmark, retry and evolve at {service.ui_url}", "bold")
     for name, schedule in service.schedules.items():
-        say(f"Schedule {name}: {schedule.cron} ({schedule.timezone})")
+        say(f"Schedule {name}: {schedule.cron} ({schedule.timezone}), or Run on its own page")
     say(f"Runs go to {service.runs}. For the UI to show `evoshard run` as well, set")
     say(f"  PREFECT_API_URL={service.api_url}")
     say("Ctrl-C cancels the runs in hand, and stops.")

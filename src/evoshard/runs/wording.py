@@ -1,11 +1,88 @@
 """A summary's figures in words, the same in the terminal and on the Prefect page."""
 
-from evoshard.errors import counted
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from evoshard.errors import counted, listing
 from evoshard.runs.summary import Summary
 
 
+class Fact(NamedTuple):
+    """One line of a summary."""
+
+    text: str
+    level: Literal["info", "warning", "error"] = "info"
+
+
+def headline(summary: Summary) -> str:
+    low, high = summary.interval
+    return (
+        f"{summary.agent or 'The agent'} resolved {summary.counts['resolved']:,} of "
+        f"{summary.total:,} on {summary.tasks}: {summary.resolve_rate:.1%} "
+        f"(95% interval {low:.1%} to {high:.1%})"
+    )
+
+
+def facts(summary: Summary) -> Iterator[Fact]:
+    """The lines below the headline. Add a line here, and both the terminal and the UI show it."""
+    if failure := agent_failure(summary):
+        yield Fact(failure, "error")
+    elif early := _early_exits(summary):
+        told = f"The agent ended early in some trials ({early}); the detail column says why."
+        yield Fact(told, "warning")
+    if summary.partial_credit:
+        yield Fact(f"Mean reward, with partial credit: {summary.mean_reward:.1%}.")
+    for name, rates in attempts(summary).items():
+        yield Fact(f"{name}: {rates}.")
+    if summary.flagged:
+        kinds = ", ".join(f"{flag} {count:,}" for flag, count in summary.flag_counts.items())
+        yield Fact(
+            f"{counted(summary.flagged, 'trial')} flagged ({kinds}). With no flagged pass counted: "
+            f"{summary.unflagged_resolved:,} of {summary.total:,}, {summary.unflagged_rate:.1%}.",
+            "warning",
+        )
+    if summary.instances < summary.suite_size:
+        yield Fact(f"This covers {summary.instances:,} of its {summary.suite_size:,} tasks.")
+    if summary.cached_verdicts:
+        yield Fact(f"{counted(summary.cached_verdicts, 'verdict')} came from the cache.")
+    if spent := cost(summary):
+        yield Fact(f"Cost: {spent}.")
+    if summary.lost_cost_usd:
+        yield Fact(f"Another ${summary.lost_cost_usd:,.2f} went to attempts that were cut short.")
+    if summary.errors:
+        yield Fact(f"Errors, counted as not resolved: {listing(summary.errors)}", "error")
+    if summary.unchecked:
+        yield Fact(f"Not checked, as an import does not record it: {listing(summary.unchecked)}.")
+
+
+def agent_failure(summary: Summary) -> str | None:
+    """Say so if the agent always crashed, or if it never finished and resolved nothing."""
+    exits = summary.agent_exits
+    if not exits or "finished" in exits:
+        return None
+    if summary.counts["resolved"] and exits.keys() != {"crashed"}:
+        return None
+    return (
+        f"The agent ended early in every trial ({_early_exits(summary)}); "
+        "the detail column says why."
+    )
+
+
+def _early_exits(summary: Summary) -> str:
+    exits = summary.agent_exits.items()
+    return ", ".join(f"{how} {count:,}" for how, count in exits if how != "finished")
+
+
+def statuses(summary: Summary) -> list[dict[str, str]]:
+    """The table by status, as the cells of each row by heading."""
+    return [
+        {"status": status, "trials": f"{count:,}", "share": f"{count / summary.total:.1%}"}
+        for status, count in summary.counts.items()
+    ]
+
+
 def dollars(amount: float) -> str:
-    """A cheap trial must not read as free."""
+    """Small amounts get four decimals, so that they do not show as $0.00."""
     return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
 
 
