@@ -1,1 +1,1 @@
-"""Statistics on plain numbers: rates, the paired test and sample sizes. It reads no files."""
+"""Statistics on plain numbers: rates, paired tests, sample sizes and stopping."""

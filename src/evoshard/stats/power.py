@@ -30,10 +30,10 @@ class Needed(BaseModel):
     """Whether both runs have repeats. If not, `repeats` is the best case."""
 
 
-def detectable_gain(tasks: int) -> float | None:
+def detectable_gain(tasks: int, z: float = Z) -> float | None:
     """The least true gain, in whole points, that so many tasks are likely to show. None if none."""
     gains = (points / 100 for points in range(1, 101))
-    found = (g for g in gains if _tasks(g, 0.0, max(DISCORDANT, g) - g**2, 1.0) <= tasks)
+    found = (g for g in gains if _tasks(g, 0.0, max(DISCORDANT, g) - g**2, 1.0, z) <= tasks)
     return next(found, None)
 
 
@@ -73,13 +73,13 @@ def needed(pairs: Mapping[Pair, int]) -> Needed | None:
     )
 
 
-def _tasks(gap: float, fixed: float, fresh: float, step: float) -> float:
+def _tasks(gap: float, fixed: float, fresh: float, step: float, z: float = Z) -> float:
     """The usual sample size of a paired test, with a continuity correction of one step.
 
     `fresh` is the variance that a further run would draw anew. `fixed` is the variance that it
     would repeat, which widens the test's threshold but does not make the result vary.
     """
-    spread = Z * math.sqrt(fixed + fresh + gap**2) + Z_POWER * math.sqrt(fresh)
+    spread = z * math.sqrt(fixed + fresh + gap**2) + Z_POWER * math.sqrt(fresh)
     return ((spread + math.sqrt(spread**2 + 4 * gap * step)) / (2 * gap)) ** 2
 
 
