@@ -5,13 +5,13 @@ These names are the public interface; see docs/api.md.
 
 from evoshard.agents.base import Agent
 from evoshard.agents.job import AgentResult, Job
-from evoshard.api.compare import compare
+from evoshard.api.compare import compare, rank
 from evoshard.api.evolving import evolve
 from evoshard.api.exchange import export, import_results, merge
 from evoshard.api.report import records, report, show
 from evoshard.api.running import check, retry, run, shard, status
 from evoshard.api.serving import Service, serve
-from evoshard.comparing.models import Comparison
+from evoshard.comparing.models import Comparison, Ranking
 from evoshard.errors import Bug, EvoshardError, Refused, TransientFault, WorkRemains
 from evoshard.exchange.exporting import Exported
 from evoshard.reports.lookup import TrialView
@@ -41,6 +41,7 @@ __all__ = [
     "Job",
     "Outcome",
     "Plan",
+    "Ranking",
     "Record",
     "Refused",
     "RunConfig",
@@ -64,6 +65,7 @@ __all__ = [
     "import_results",
     "merge",
     "records",
+    "rank",
     "report",
     "retry",
     "run",

@@ -1,5 +1,6 @@
-"""The `compare` command."""
+"""The `compare` and `rank` commands."""
 
+import itertools
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +10,9 @@ from evoshard.api import compare as api
 from evoshard.cli.display import MOST_ROWS, plain, say, show, table
 from evoshard.cli.options import Json
 from evoshard.comparing import wording
-from evoshard.comparing.models import Comparison
-from evoshard.errors import listing
+from evoshard.comparing.models import Comparison, Ranking
+from evoshard.errors import counted, listing
+from evoshard.runs.wording import dollars
 
 commands = typer.Typer()
 _STYLES = {"improved": "bold green", "inconclusive": "bold", "worse": "bold red"}
@@ -35,6 +37,49 @@ def compare(
         say(f"warning: {warning}", "yellow", aside=True)
     if fail_if_worse and comparison.verdict == "worse":
         raise typer.Exit(1)
+
+
+@commands.command(short_help="Rank runs by score, with their ties and costs.")
+def rank(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="The runs' folders.")],
+    json: Json = False,
+) -> None:
+    """Rank runs on the tasks that all have, and say which of them cannot be told apart."""
+    ranking = api.rank(folders)
+    if json:
+        print(ranking.model_dump_json(indent=2))
+    else:
+        _show_ranking(ranking)
+    for warning in ranking.warnings:
+        say(f"warning: {warning}", "yellow", aside=True)
+
+
+def _show_ranking(ranking: Ranking) -> None:
+    numbers = {run.path: number for number, run in enumerate(ranking.runs, 1)}
+    rows = table("#", "run", "score", "95% interval", "tied with", "cost a trial")
+    rows.columns[1].justify, rows.columns[1].overflow = "left", "fold"
+    for run in ranking.runs:
+        cost = "unknown" if run.cost_per_trial_usd is None else dollars(run.cost_per_trial_usd)
+        rows.add_row(
+            str(numbers[run.path]),
+            plain(run.path),
+            f"{run.resolve_rate:.1%}",
+            "{:.1%} to {:.1%}".format(*run.interval),
+            _ranges([numbers[path] for path in run.tied_with]) or "none",
+            f"* {cost}" if run.on_front else cost,
+        )
+    show(rows)
+    pairs = counted(len(numbers) * (len(numbers) - 1) // 2, "comparison")
+    say(f"On {counted(ranking.tasks, 'task')}. Ties allow for {pairs}, by Holm's method.")
+    if any(run.on_front for run in ranking.runs):
+        say("* No other run scores as high for less, or higher for as much.")
+
+
+def _ranges(numbers: list[int]) -> str:
+    """Rising numbers, as in "1-3, 5"."""
+    groups = itertools.groupby(enumerate(numbers), lambda each: each[1] - each[0])
+    spans = ([number for _, number in group] for _, group in groups)
+    return ", ".join(f"{own[0]}-{own[-1]}" if own[1:] else str(own[0]) for own in spans)
 
 
 def _show(comparison: Comparison) -> None:

@@ -1,1 +1,1 @@
-"""Whether one run is better than another."""
+"""Whether one run is better than another, and the ranking of many."""

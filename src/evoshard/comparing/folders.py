@@ -8,9 +8,8 @@ from pathlib import Path
 
 from evoshard.comparing import wording
 from evoshard.comparing.models import Comparison, Flip, RepoChange, Side
-from evoshard.comparing.results import Results
+from evoshard.comparing.results import Results, read_all, shared_ids
 from evoshard.comparing.warnings import find_selection, notes, warnings
-from evoshard.errors import Refused, listing
 from evoshard.stats import power
 from evoshard.stats.paired import Judgement, Pair, judge
 from evoshard.stats.rates import interval
@@ -18,29 +17,11 @@ from evoshard.stats.rates import interval
 
 def compare_folders(base: Path, new: Path) -> Comparison:
     """Raises Refused if a folder cannot be read, or if the two share no instance."""
-    runs: list[Results] = []
-    problems: list[str] = []
-    for path in (base, new):
-        try:
-            runs.append(Results(path))
-        except Refused as refusal:
-            problems += refusal.problems
-    if problems:
-        raise Refused(*dict.fromkeys(problems))
-    return _compared(*runs)
+    return _compared(*read_all([base, new]))
 
 
 def _compared(base: Results, new: Results) -> Comparison:
-    ids = sorted(base.by_id.keys() & new.by_id.keys())
-    if not ids:
-        has = (
-            f"{run.path} has {listing(sorted(run.by_id), 2)} of {run.manifest.source.name}"
-            for run in (base, new)
-        )
-        raise Refused(
-            f"No task has a result in both runs: {'; '.join(has)}. "
-            "Run both agents on the same tasks, or join parts of one run with `evoshard merge`."
-        )
+    ids = shared_ids([base, new])
     pairs = {each: Pair(base.by_id[each].score, new.by_id[each].score) for each in ids}
     repos = {each: new.by_id[each].repo or base.by_id[each].repo for each in ids}
     alike = Counter(pairs.values())
@@ -55,7 +36,7 @@ def _compared(base: Results, new: Results) -> Comparison:
         advice = wording.advice(needed, len(ids), suite_size)
 
     costed = [each for each in ids if None not in (base.by_id[each].cost, new.by_id[each].cost)]
-    before, after = (_side(run, ids, costed) for run in (base, new))
+    before, after = (side_of(run, ids, costed) for run in (base, new))
     cost_difference = None
     if before.cost_per_trial_usd is not None and after.cost_per_trial_usd is not None:
         cost_difference = after.cost_per_trial_usd - before.cost_per_trial_usd
@@ -88,7 +69,8 @@ def _compared(base: Results, new: Results) -> Comparison:
     )
 
 
-def _side(run: Results, ids: Sequence[str], costed: Sequence[str]) -> Side:
+def side_of(run: Results, ids: Sequence[str], costed: Sequence[str]) -> Side:
+    """A run's figures on `ids`. Its cost for a trial is the mean over `costed`."""
     results = [run.by_id[each] for each in ids]
     scores = [each.score for each in results]
     resolved = sum(each.resolved for each in results)

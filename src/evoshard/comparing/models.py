@@ -1,4 +1,4 @@
-"""The result of a comparison, which `compare --json` prints. See docs/comparing.md."""
+"""What `compare --json` and `rank --json` print. See docs/comparing.md."""
 
 from typing import Literal
 
@@ -99,3 +99,31 @@ class Comparison(Stored):
     lost_ids: tuple[str, ...]
     flips: tuple[Flip, ...]
     """The gained and the lost instances, by id."""
+
+
+class RankedRun(_Part):
+    """One run of a ranking. Its figures cover the tasks that all the runs have."""
+
+    path: str
+    agent: str | None
+    rank: int
+    """1 plus the number of runs that are significantly better, so tied runs can share a rank."""
+    tied_with: tuple[str, ...]
+    """The paths of the runs that it cannot be told apart from, after Holm's correction."""
+    trials: int
+    resolved: int
+    resolve_rate: float
+    interval: tuple[float, float]
+    cost_usd: float | None
+    """The sum over the tasks whose cost is known; None if none is."""
+    cost_per_trial_usd: float | None
+    on_front: bool | None
+    """Whether it is on the Pareto front of score against cost a trial. None without a cost."""
+
+
+class Ranking(Stored):
+    runs: tuple[RankedRun, ...]
+    """Best first: by resolve rate, and then by cost."""
+    tasks: int
+    """How many tasks all the runs have."""
+    warnings: tuple[str, ...]

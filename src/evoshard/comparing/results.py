@@ -1,10 +1,11 @@
 """A folder's records, gathered by instance."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evoshard.errors import Refused
+from evoshard.errors import Refused, listing
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.summary import credit, lacks_credit
 from evoshard.stats.rates import Score
@@ -47,6 +48,31 @@ class Results:
             raise Refused(
                 f"{path} has no finished trial. Wait for its run, or use `evoshard retry {path}`."
             )
+
+
+def read_all(paths: Sequence[Path]) -> list[Results]:
+    """Raises Refused with the problems of every folder, not only the first."""
+    runs: list[Results] = []
+    problems: list[str] = []
+    for path in paths:
+        try:
+            runs.append(Results(path))
+        except Refused as refusal:
+            problems += refusal.problems
+    if problems:
+        raise Refused(*dict.fromkeys(problems))
+    return runs
+
+
+def shared_ids(runs: Sequence[Results]) -> list[str]:
+    """The instances that have a result in every run. Raises Refused if there is none."""
+    if ids := sorted(set.intersection(*(set(run.by_id) for run in runs))):
+        return ids
+    has = (f"{r.path} has {listing(sorted(r.by_id), 2)} of {r.manifest.source.name}" for r in runs)
+    raise Refused(
+        f"No task has a result in {'both' if len(runs) == 2 else 'all'} runs: {'; '.join(has)}. "
+        "Run the agents on the same tasks, or join parts of one run with `evoshard merge`."
+    )
 
 
 def _gathered(folder: RunFolder) -> dict[str, InstanceResult]:

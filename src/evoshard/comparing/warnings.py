@@ -67,15 +67,7 @@ def warnings(
 ) -> Iterator[str]:
     if base.path.samefile(new.path):
         yield f"{new.path} is compared with itself."
-    for run in (base, new):
-        if not run.finished:
-            yield (
-                f"{run.path} is unfinished. Quick trials end first, and looking again and again "
-                "finds differences that are not there, so wait for its end before you decide."
-            )
-    yield from _conditions(base, new)
-    if changed := [each for each in ids if _other_image(base.by_id[each], new.by_id[each])]:
-        yield f"The image differs for {counted(len(changed), 'task')}: {listing(changed, 5)}."
+    yield from (*unfinished(base), *unfinished(new), *conditions(base, new, ids))
     if isinstance(verdict, Selection):
         yield verdict.warning()
     else:
@@ -93,12 +85,26 @@ def notes(base: Results, new: Results, ids: Sequence[str]) -> Iterator[str]:
         yield f"Not compared, as an import does not record it: {listing(unknown)}."
 
 
-def _conditions(base: Results, new: Results) -> Iterator[str]:
+def unfinished(run: Results) -> Iterator[str]:
+    if not run.finished:
+        yield (
+            f"{run.path} is unfinished. Quick trials end first, and looking again and again "
+            "finds differences that are not there, so wait for its end before you decide."
+        )
+
+
+def conditions(base: Results, new: Results, ids: Sequence[str]) -> Iterator[str]:
+    """Each way in which the tasks, limits, grader or images of two runs differ."""
     before, after = facts(base.manifest), facts(new.manifest)
     for label, old in before.items():
         if label not in _MAY_DIFFER and (now := after.get(label)) and now.key != old.key:
             name = f"setting {label}" if label.startswith("--") else _NAMES.get(label, label)
             yield f"The {name} differs: {old.shown} in {base.path}; {now.shown} in {new.path}."
+    if changed := [each for each in ids if _other_image(base.by_id[each], new.by_id[each])]:
+        yield (
+            f"Between {base.path} and {new.path}, the image differs for "
+            f"{counted(len(changed), 'task')}: {listing(changed, 5)}."
+        )
 
 
 def _other_image(base: InstanceResult, new: InstanceResult) -> bool:

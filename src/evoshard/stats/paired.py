@@ -9,7 +9,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from evoshard.stats.rates import Score, Z
 
@@ -23,6 +23,7 @@ FEWEST_TASKS = 6
 _MOST_WORK = 300_000_000
 _DRAWS = 100_000
 
+_Key = TypeVar("_Key")
 _Chances = tuple[tuple[Fraction, float], ...]
 """The differences that one task could have shown between equal agents, each with its chance."""
 
@@ -83,8 +84,20 @@ def judge_differences(differences: Iterable[float]) -> Judgement:
     Both sides must have the same number of trials on a task.
     """
     # This undoes rounding, so that a third is a third and a tie of averages is no gain.
-    exact = (Fraction(each).limit_denominator(10**9) for each in differences)
-    return _judged(Counter(exact), {})
+    exact: Counter[Fraction] = Counter()
+    for each, count in Counter(differences).items():
+        exact[Fraction(each).limit_denominator(10**9)] += count
+    return _judged(exact, {})
+
+
+def holm(p_values: Mapping[_Key, float]) -> set[_Key]:
+    """The tests that are significant by Holm's method: the chance that any is false is 5%."""
+    significant: set[_Key] = set()
+    for key in sorted(p_values, key=p_values.__getitem__):
+        if p_values[key] * (len(p_values) - len(significant)) >= LEVEL:
+            break
+        significant.add(key)
+    return significant
 
 
 def _judged(differences: Mapping[Fraction, int], reassigned: Mapping[_Chances, int]) -> Judgement:
