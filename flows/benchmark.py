@@ -15,7 +15,7 @@ from evoshard.runs.folder import RunFolder
 from evoshard.runs.opening import stored_config
 from evoshard.runs.run import Run
 from evoshard.runs.summary import Summary
-from evoshard.tasks.benchmark import merge, run_and_score, shard
+from evoshard.tasks.benchmark import decide, merge, run_and_score, shard
 
 # A shard's thread only hands its trials to the run's own pool, so every shard gets one.
 SHARD_THREADS: Any = ThreadPoolTaskRunner(max_workers=MAX_SHARDS)
@@ -50,6 +50,8 @@ def check(runs: list[RunConfig]) -> CheckResult:
 def complete(run: Run) -> Summary:
     """run -> score -> merge, inside a flow. Raises WorkRemains if a shard failed."""
     with run.working(), dispatching(run.runtime) as execute:
+        if run.stopping:
+            return decide(run, execute)
         shards = [run_and_score.submit(run, each.index, execute) for each in run.shards]
         # Asking for a result at once would cancel the other shards at the first failure.
         wait(shards)

@@ -1,12 +1,14 @@
 """Connect flows to the configured Prefect server or a temporary one, and survive its loss."""
 
+import atexit
 import contextlib
 import os
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from evoshard.errors import EvoshardError, Refused, WorkRemains
-from evoshard.flows.server import temporary_server
+from evoshard.flows.server import Server, temporary_server
 from evoshard.progress import listener
 from evoshard.tasks.prefect_internals import drop_unsent, flush_events
 
@@ -20,6 +22,8 @@ _QUIET = {
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
     "PREFECT_LOGGING_INTERNAL_LEVEL": "CRITICAL",
 }
+_servers: list[Server] = []
+_starting = threading.Lock()
 
 
 def quieten() -> None:
@@ -28,18 +32,28 @@ def quieten() -> None:
         os.environ.setdefault(name, value)
 
 
+def _own_server() -> Server:
+    with _starting:
+        if not _servers or not _servers[-1].is_alive:
+            _servers.append(temporary_server())
+            atexit.register(_servers[-1].stop)
+        return _servers[-1]
+
+
 class Connection:
-    """Starts a temporary server on entry, so that it comes up while the input is being checked."""
+    """Starts a temporary server on entry, so that it comes up while the input is being checked.
+
+    It stays until the process ends, so that a second call from Python starts at once.
+    """
 
     def __enter__(self) -> "Connection":
         quieten()
         # A profile may name a server too, but finding that out takes Prefect's import.
-        self._own = None if os.environ.get("PREFECT_API_URL") else temporary_server()
+        self._own = None if os.environ.get("PREFECT_API_URL") else _own_server()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._own:
-            self._own.stop()
+        pass
 
     @contextlib.contextmanager
     def ready(self) -> Iterator[None]:
@@ -52,7 +66,7 @@ class Connection:
             check_configured(url)
             yield
             return
-        self._own = self._own or temporary_server()
+        self._own = self._own or _own_server()
         self._own.wait()
         updates: dict[Any, object] = {
             settings.PREFECT_API_URL: f"{self._own.url}/api",

@@ -17,7 +17,7 @@ from evoshard.errors import EvoshardError, Refused
 from evoshard.files.text import anchored
 from evoshard.flows import evolve as evolving
 from evoshard.flows.benchmark import SHARD_THREADS, complete
-from evoshard.flows.service.baseline import Baseline
+from evoshard.flows.service.baseline import Baseline, stopping_early
 from evoshard.flows.service.config import LABEL, RUNS, workdir
 from evoshard.flows.service.pages import FlowPage, RunPage, StudyPage, name_flow_run
 from evoshard.flows.service.stopping import STOPPED, stoppable
@@ -55,8 +55,8 @@ def benchmark(
     ids: str = "",
     split: str = "",
     history: str = "",
-    timeout: float = _RUN["timeout"],
-    agent_timeout: float = _RUN["agent_timeout"],
+    timeout: float = 0,
+    agent_timeout: float = 0,
     sandbox: Literal["auto", "docker", "local"] = "auto",
     image: str = _RUN["image"],
     cpus: float = 0,
@@ -68,6 +68,10 @@ def benchmark(
     retries: int = _RUN["retries"],
     retry_delay: float = _RUN["retry_delay"],
     scheduler: str = "",
+    sample: int = 0,
+    until_decided: bool = False,
+    margin: float = 0,
+    max_streak: int = _RUN["max_streak"],
 ) -> State[Any]:
     """shard -> run -> score -> merge
 
@@ -83,11 +87,11 @@ def benchmark(
         fail_if_worse: End as Failed if the verdict against the baseline is worse.
         label: The start of the new folder's name.
         out: A folder to use or resume, in place of a new one under runs/.
-        ids: A file of the ids to take, one a line. Blank takes all.
+        ids: The ids to take: a file with one a line, or a list like a,b. Blank takes all.
         split: The split of a hub data set. Blank is test, or fast for FeatureBench.
         history: A past run's folder, to balance shards by its times.
-        timeout: Seconds that a patch's tests may take.
-        agent_timeout: Seconds that the agent may take on a task.
+        timeout: Seconds that a patch's tests may take. 0 is the task's own limit, or 1800.
+        agent_timeout: Seconds that the agent may take on a task. 0 is the task's own, or 3600.
         sandbox: auto is docker, or local (not isolated) if no task names an image.
         image: The image for tasks that name none.
         cpus: CPUs for each container. 0 is no limit.
@@ -99,16 +103,24 @@ def benchmark(
         retries: Further tries after a fault of ours.
         retry_delay: Seconds before the first of them. It then doubles.
         scheduler: The address of a Dask cluster for the trials. Blank runs them on this machine.
+        sample: Take a random sample of so many tasks. 0 takes all.
+        until_decided: Stop as soon as the verdict against the baseline is known.
+        margin: Also stop once a gain of so many points is ruled out. 0 is no margin.
+        max_streak: Stop after so many like failures in a row, or the first 5. 0 never does.
     """
-    form = _filled(locals(), "max_cost", "cpus")
+    form = _filled(locals(), "max_cost", "cpus", "sample", "margin", "timeout", "agent_timeout")
     del form["label"], form["baseline"], form["fail_if_worse"]
 
     def work() -> str:
         name_flow_run(agent, tasks)
         page = _open(RunPage, out, label)
         chosen = {"out": page.folder, "sandbox": None if sandbox == "auto" else sandbox}
+        stopping = {name: form.pop(name) for name in ("until_decided", "margin")}
         config = load_config(None, form | chosen)
-        return _measure(page, config, Baseline.named(baseline, fail_if_worse))
+        against = Baseline.named(baseline, fail_if_worse)
+        if until_decided or margin:
+            config = stopping_early(config, against, stopping)
+        return _measure(page, config, against)
 
     return _outcome(work)
 
@@ -212,10 +224,12 @@ def _measure(
     headline = page.conclude(summary)
     if agent_failure(summary):
         raise EvoshardError(headline)
+    if not baseline and config.baseline:
+        baseline = Baseline(config.baseline, config.fail_if_worse)
     if not baseline:
         return headline
     try:
-        base = baseline.folder_for(page.folder)
+        base = (config.until_decided and config.baseline) or baseline.folder_for(page.folder)
         comparison = compare_folders(base, page.folder) if base else None
     except Exception as error:  # Whatever it is, the run has its result, and its page must say so.
         told, passed = page.not_compared(str(error)), False
@@ -273,6 +287,7 @@ def _open(kind: type[SomePage], out: str, label: str) -> SomePage:
 def _unfinished() -> Path | None:
     """The latest run that has no result, and no process at work on it."""
     for folder in sorted(RunFolder.inside(RUNS), key=lambda run: -run.manifest_file.modified()):
-        if not folder.is_finished() and not any(map(folder.is_busy, folder.started_shards())):
+        is_over = folder.is_finished() or folder.decision_file.exists()
+        if not is_over and not any(map(folder.is_busy, folder.started_shards())):
             return folder.path
     return None

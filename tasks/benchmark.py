@@ -1,19 +1,38 @@
 """The stages of a benchmark around its trials."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
+from evoshard.comparing.early_stopping import open_checked, run_until_decided
 from evoshard.runs.config import RunConfig
-from evoshard.runs.opening import open_run
 from evoshard.runs.run import Run
 from evoshard.runs.summary import Summary
 from evoshard.trial.lifecycle import Execute
+
+# A flow's parameters have to be plain data, so a run that is open already travels beside them.
+_opened: ContextVar[Run | None] = ContextVar("opened", default=None)
+
+
+@contextlib.contextmanager
+def already_open(run: Run) -> Iterator[None]:
+    """Inside, `shard` gives this run, and does not read its inputs a second time."""
+    token = _opened.set(run)
+    try:
+        yield
+    finally:
+        _opened.reset(token)
 
 
 @task(task_run_name="shard", cache_policy=NO_CACHE, persist_result=False)
 def shard(config: RunConfig, retry: bool = False) -> Run:
     """Check the input, plan the shards and open the run's folder."""
-    run = open_run(config, retry=retry)
+    run = _opened.get()
+    if not run or (run.config.out, run.is_retry) != (config.out, retry):
+        run = open_checked(config, retry=retry)
     for notice in run.notices:
         get_run_logger().warning(notice)
     return run
@@ -23,6 +42,12 @@ def shard(config: RunConfig, retry: bool = False) -> Run:
 def run_and_score(run: Run, index: int, execute: Execute) -> None:
     """Take a shard's unfinished trials through run and score. Fails if any fault remains."""
     run.run_shard(next(each for each in run.shards if each.index == index), execute)
+
+
+@task(task_run_name="decide", cache_policy=NO_CACHE, persist_result=False)
+def decide(run: Run, execute: Execute) -> Summary:
+    """Run and score trials in random order, until the verdict against the baseline is known."""
+    return run_until_decided(run, execute)
 
 
 @task(task_run_name="merge", cache_policy=NO_CACHE, persist_result=False)

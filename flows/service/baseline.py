@@ -5,11 +5,12 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from evoshard.comparing.results import Results
 from evoshard.errors import Refused, listing
 from evoshard.files.text import anchored
-from evoshard.runs.config import RunConfig
+from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.wording import agent_failure
 from evoshard.suites.ids import chosen
@@ -61,17 +62,31 @@ class Baseline:
 
     def folder_for(self, run: Path) -> Path | None:
         """None if the baseline is the previous run, and there is none yet."""
-        return self.path or _previous(run)
+        return self.path or _previous(run, set(RunFolder(run).manifest.plan.ids))
 
 
-def _previous(run: Path) -> Path | None:
+def stopping_early(
+    config: RunConfig, baseline: Baseline | None, flags: dict[str, Any]
+) -> RunConfig:
+    """With `previous`, the first run has nothing to be compared with, so it runs to its end."""
+    if not baseline:
+        return load_config(config, flags)
+    baseline.check(config)
+    ids = {each.id for each in chosen(load_suite(config.tasks, config.split), config.ids)}
+    if not (folder := baseline.path or _previous(config.out, ids)):
+        return config
+    return load_config(
+        config, flags | {"baseline": folder, "fail_if_worse": baseline.fail_if_worse}
+    )
+
+
+def _previous(run: Path, ids: set[str]) -> Path | None:
     """The latest finished run beside it that has its label, began no later and shares a task.
 
     A run in which the agent never worked is passed over, since any run would beat it.
     """
     own = _NAME.fullmatch(run.name)
     assert own
-    ids = set(RunFolder(run).manifest.plan.ids)
     earlier = [
         (name["time"], path.stat().st_mtime, path)
         for path in run.parent.glob("*/")

@@ -4,7 +4,7 @@ import tempfile
 import zoneinfo
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from prefect import Flow, schedules
 from prefect.deployments.runner import RunnerDeployment
@@ -20,6 +20,7 @@ from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.opening import open_run
 from evoshard.studies.config import load_study
 from evoshard.studies.opening import StudySetup
+from evoshard.trial.config import Limit
 
 TAG = "evoshard-schedule"
 """Marks a scheduled job's deployment, so that it is found again once it has left the file."""
@@ -79,6 +80,7 @@ def _checked_parameters(schedule: Schedule, folder: Path, out: Path) -> dict[str
         study = anchored(folder, schedule.evolve)
         StudySetup(load_study(study, {"out": out}))
         return {"study": str(study)}
+    stopping: dict[str, Any] = {}
     if isinstance(schedule.benchmark, Path):
         config = load_config(anchored(folder, schedule.benchmark), {"out": out})
     else:
@@ -87,8 +89,18 @@ def _checked_parameters(schedule: Schedule, folder: Path, out: Path) -> dict[str
             raise Refused("each scheduled run gets a folder of its own. Remove out.")
         if misplaced := sorted(keys.keys() & {"baseline", "fail_if_worse"}):
             raise Refused(f"put {listing(misplaced)} beside benchmark, not inside it.")
+        stopping = {name: keys.pop(name) for name in ("until_decided", "margin") if name in keys}
         config = validated(RunConfig, keys | {"out": out}, "benchmark").with_paths_from(folder)
-    values = config.model_dump(mode="json", exclude={"out"}, exclude_none=True)
+    if stopping:
+        if not schedule.baseline:
+            raise Refused("stopping early needs a run to compare with. Add a baseline.")
+        checked = load_config(config, stopping | {"baseline": "any"})
+        stopping = checked.model_dump(include=set(stopping))
+    unset = {name for name in get_args(Limit) if not config.sets(name)}
+    values = config.model_dump(
+        mode="json", exclude={"out", "limits_given", *unset}, exclude_none=True
+    )
+    values |= stopping | ({"ids": ",".join(config.ids)} if isinstance(config.ids, tuple) else {})
     form = deployed.benchmark.parameters.properties
     if unknown := sorted(values.keys() - form.keys()):
         raise Refused(f"{listing(unknown)} cannot be scheduled. Remove it.")

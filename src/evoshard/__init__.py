@@ -12,11 +12,12 @@ from evoshard.api.report import records, report, show
 from evoshard.api.running import check, retry, run, shard, status
 from evoshard.api.serving import Service, serve
 from evoshard.comparing.models import Comparison, Ranking
-from evoshard.errors import Bug, EvoshardError, Refused, TransientFault, WorkRemains
+from evoshard.errors import Bug, EvoshardError, Refused, Regression, TransientFault, WorkRemains
 from evoshard.exchange.exporting import Exported
 from evoshard.reports.lookup import TrialView
 from evoshard.runs.checking import CheckResult
 from evoshard.runs.config import RunConfig
+from evoshard.runs.decision import Decision
 from evoshard.runs.plan import Plan
 from evoshard.runs.status import RunStatus
 from evoshard.runs.summary import Summary
@@ -35,6 +36,7 @@ __all__ = [
     "CheckResult",
     "Comparison",
     "Completed",
+    "Decision",
     "EvoshardError",
     "Exported",
     "Instance",
@@ -44,6 +46,7 @@ __all__ = [
     "Ranking",
     "Record",
     "Refused",
+    "Regression",
     "RunConfig",
     "RunStatus",
     "Sandbox",
@@ -64,8 +67,8 @@ __all__ = [
     "export",
     "import_results",
     "merge",
-    "records",
     "rank",
+    "records",
     "report",
     "retry",
     "run",

@@ -2,6 +2,10 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from evoshard.runs.summary import Summary
 
 
 class EvoshardError(Exception):
@@ -21,6 +25,14 @@ class Refused(EvoshardError):
 
 class WorkRemains(EvoshardError):
     """A run ended with unfinished trials, which `retry` takes up. Exit status 1."""
+
+
+class Regression(EvoshardError):
+    """With `fail_if_worse`: the run is worse than its baseline. Exit status 1."""
+
+    def __init__(self, sentence: str, summary: "Summary") -> None:
+        super().__init__(sentence)
+        self.summary = summary
 
 
 class Fault(EvoshardError):

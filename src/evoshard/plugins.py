@@ -24,6 +24,7 @@ BUILT_IN: dict[Group, dict[str, str]] = {
         "mini-swebench": "evoshard.agents.mini:MiniSweBench",
         "command": "evoshard.agents.command:Command",
         "python": "evoshard.agents.function:Function",
+        "function": "evoshard.agents.in_memory:InMemory",
         "claude-code": "evoshard.agents.presets:ClaudeCode",
         "codex": "evoshard.agents.presets:Codex",
         "repair": "evoshard.agents.command:Repair",

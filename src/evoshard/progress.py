@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from evoshard.runs.decision import Decision
     from evoshard.trial.records import Record
 
 logger = logging.getLogger("evoshard")
@@ -31,6 +32,9 @@ class Listener:
 
     def finished(self, record: "Record") -> None:
         """A trial's record is on disk. Called from worker threads."""
+
+    def looked(self, decision: "Decision") -> None:
+        """A run that stops early has looked at its results."""
 
 
 # A flow's parameters have to be plain data, so the listener travels beside them.

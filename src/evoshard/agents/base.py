@@ -105,6 +105,11 @@ class Agent(BaseModel, ABC):
         return False
 
     @property
+    def is_free(self) -> bool:
+        """Whether it is known to call no model."""
+        return False
+
+    @property
     def needs_network(self) -> bool:
         """Whether its sandbox does."""
         return False

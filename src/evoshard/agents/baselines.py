@@ -17,6 +17,10 @@ class Baseline(Agent):
     is_user_code = False
     _suite: Suite | None = None
 
+    @property
+    def is_free(self) -> bool:
+        return True
+
     @functools.cached_property
     def identity(self) -> Identity:
         name = type(self).__name__.lower()

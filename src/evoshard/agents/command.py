@@ -234,6 +234,10 @@ class Repair(Command):
     def label(self) -> str:
         return "repair"
 
+    @property
+    def is_free(self) -> bool:
+        return True
+
     @functools.cached_property
     def _snapshot(self) -> Snapshot | None:
         return Snapshot(REPAIR.name, Tree(REPAIR, ignoring=False).archive())

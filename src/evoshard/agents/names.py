@@ -12,6 +12,7 @@ SOLVERS = {
     "cmd": "command",
     "host": "command",
     "python": "function",
+    "function": "key",
     "claude-code": "model",
     "codex": "model",
     "repair": None,

@@ -40,6 +40,10 @@ class WorkflowAgent(Agent):
     """The same, but for commands, by the name under which the nodes ask for them."""
 
     @property
+    def is_free(self) -> bool:
+        return all(each.is_free for each in self.models.values())
+
+    @property
     def needs_network(self) -> bool:
         return any(each.needs_network for each in self.agents.values())
 

@@ -9,7 +9,7 @@ from evoshard.exchange.importing import import_into
 from evoshard.files.text import StrPath
 from evoshard.runs.merge import merge_folders
 from evoshard.runs.summary import Summary
-from evoshard.suites.ids import chosen, read_ids
+from evoshard.suites.ids import Ids, chosen, listed_ids
 from evoshard.suites.load import load_suite
 
 
@@ -18,16 +18,16 @@ def merge(
     out: StrPath,
     *,
     tasks: StrPath | None = None,
-    ids: StrPath | None = None,
+    ids: Ids | None = None,
     split: str | None = None,
 ) -> Summary:
     """Join folders into a new one. `tasks` and `ids` say what is due, or else their plans."""
     expected = None
     if tasks:
         suite = load_suite(os.fspath(tasks), split)
-        expected = [instance.id for instance in chosen(suite, Path(ids) if ids else None)]
+        expected = [instance.id for instance in chosen(suite, ids)]
     elif ids:
-        expected = read_ids(Path(ids))
+        expected = listed_ids(ids)
     return merge_folders([Path(folder) for folder in folders], Path(out), expected)
 
 
@@ -37,7 +37,7 @@ def import_results(
     out: StrPath,
     *,
     name: str | None = None,
-    ids: StrPath | None = None,
+    ids: Ids | None = None,
     split: str | None = None,
     count_missing: bool = False,
     as_repeats: bool = False,
@@ -49,7 +49,7 @@ def import_results(
     """
     paths = [results] if isinstance(results, str | os.PathLike) else results
     suite = load_suite(os.fspath(tasks), split)
-    due = [instance.id for instance in chosen(suite, Path(ids))] if ids else None
+    due = [instance.id for instance in chosen(suite, ids)] if ids else None
     return import_into(
         Path(out),
         [Path(each) for each in paths],

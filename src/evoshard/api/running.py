@@ -1,11 +1,16 @@
 """The commands that plan, run and follow trials."""
 
-import functools
 import os
 import tempfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
+from evoshard.agents import in_memory
+from evoshard.agents.job import Job
+from evoshard.comparing.early_stopping import open_checked
+from evoshard.comparing.folders import compare_folders
+from evoshard.errors import Regression
 from evoshard.files.text import StrPath
 from evoshard.flows.connection import Connection, despite_server_loss
 from evoshard.progress import listener
@@ -13,11 +18,11 @@ from evoshard.runs.checking import CheckResult, plan_check
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.history import read_history
-from evoshard.runs.opening import open_run, stored_config
+from evoshard.runs.opening import stored_config
 from evoshard.runs.plan import Plan, make_plan
 from evoshard.runs.status import RunStatus, read_status
 from evoshard.runs.summary import Summary
-from evoshard.suites.ids import chosen
+from evoshard.suites.ids import Ids, chosen, given_ids
 from evoshard.suites.load import load_suite
 
 
@@ -45,6 +50,7 @@ class RetryOptions(_Limits, total=False):
     retry_delay: float | None
     rescore_timeouts: bool | None
     max_cost: float | None
+    max_streak: int | None
     scheduler: str | None
 
 
@@ -52,16 +58,21 @@ class RunOptions(CheckOptions, RetryOptions, total=False):
     """The fields of RunConfig. None leaves one as it is."""
 
     tasks: str | Path | None
-    agent: str | Path | None
+    agent: str | Path | Callable[[Job], object] | None
     model: str | Path | None
     out: StrPath | None
     split: str | None
-    ids: StrPath | None
+    ids: Ids | None
+    sample: int | None
     shards: int | None
     only_shard: int | None
     history: StrPath | None
     agent_timeout: float | None
     cache: bool | None
+    baseline: StrPath | None
+    until_decided: bool | None
+    margin: float | None
+    fail_if_worse: bool | None
 
 
 def shard(
@@ -69,12 +80,12 @@ def shard(
     shards: int,
     out: StrPath,
     *,
-    ids: StrPath | None = None,
+    ids: Ids | None = None,
     history: StrPath | None = None,
     split: str | None = None,
 ) -> Plan:
     """Split tasks into shards, and write their id lists and `plan.json` to a new folder."""
-    instances = chosen(load_suite(os.fspath(tasks), split), Path(ids) if ids else None)
+    instances = chosen(load_suite(os.fspath(tasks), split), ids)
     plan = make_plan(instances, shards, read_history(Path(history)) if history else None)
     plan.write(Path(out))
     return plan
@@ -83,42 +94,55 @@ def shard(
 def run(config: RunConfig | StrPath | None = None, **options: Unpack[RunOptions]) -> Summary:
     """Benchmark an agent, or resume. `config` may be a YAML file; the options win over it.
 
-    Raises WorkRemains if a shard failed.
+    Raises WorkRemains if a shard failed, and with `fail_if_worse`, Regression.
     """
-    settings = load_config(
-        Path(config) if isinstance(config, str | os.PathLike) else config, options
-    )
-    with Connection() as connection:
-        _announce(settings, retry=False)
-        from evoshard.flows.benchmark import benchmark
-
-        with connection.ready():
-            return despite_server_loss(lambda: benchmark(settings), RunFolder(settings.out).summary)
+    return _benchmark(run_config(config, options), None)
 
 
 def retry(folder: StrPath, **options: Unpack[RetryOptions]) -> Summary:
     """Run only the unfinished trials of a run's folder. Raises WorkRemains if a shard failed."""
-    settings = stored_config(RunFolder(Path(folder)), dict(options))
-    with Connection() as connection:
-        _announce(settings, retry=True)
-        from evoshard.flows.benchmark import retry as retry_flow
+    return _benchmark(stored_config(RunFolder(Path(folder)), dict(options)), dict(options))
 
-        with connection.ready():
-            call = functools.partial(retry_flow, Path(folder), dict(options))
-            return despite_server_loss(call, RunFolder(settings.out).summary)
+
+def run_config(config: RunConfig | StrPath | None, options: Mapping[str, Any]) -> RunConfig:
+    if callable(agent := options.get("agent")):
+        options = {**options, "agent": in_memory.register(agent)}
+    return load_config(Path(config) if isinstance(config, str | os.PathLike) else config, options)
+
+
+def _benchmark(config: RunConfig, changes: dict[str, Any] | None) -> Summary:
+    """A run, or with `changes` a retry."""
+    with Connection() as connection:
+        # Before Prefect is imported, so that bad input is refused at once.
+        run = open_checked(config, retry=changes is not None)
+        for notice in run.notices:
+            listener().notice(notice)
+        from evoshard.flows import benchmark as flows
+        from evoshard.tasks.benchmark import already_open
+
+        def call() -> Summary:
+            return flows.benchmark(config) if changes is None else flows.retry(config.out, changes)
+
+        with connection.ready(), already_open(run):
+            summary = despite_server_loss(call, RunFolder(config.out).summary)
+    if config.fail_if_worse and config.baseline:
+        found = summary.decision or compare_folders(config.baseline, config.out)
+        if found.verdict == "worse":
+            raise Regression(found.sentence, summary)
+    return summary
 
 
 def check(
     tasks: StrPath,
     *,
-    ids: StrPath | None = None,
+    ids: Ids | None = None,
     split: str | None = None,
     out: StrPath | None = None,
     **options: Unpack[CheckOptions],
 ) -> CheckResult:
     """Score each task's gold patch and a patch with no fix. `out` keeps the two runs."""
     with tempfile.TemporaryDirectory(prefix="evoshard-") as scratch, Connection() as connection:
-        given = {"tasks": os.fspath(tasks), "ids": ids, "split": split, **options}
+        given = {"tasks": os.fspath(tasks), "ids": given_ids(ids), "split": split, **options}
         runs = plan_check(given, Path(out or scratch))
         from evoshard.flows.benchmark import check as check_flow
 
@@ -129,9 +153,3 @@ def check(
 def status(folder: StrPath) -> RunStatus:
     """Count the trials that are finished so far, also while the run goes on."""
     return read_status(RunFolder(Path(folder)))
-
-
-def _announce(config: RunConfig, *, retry: bool) -> None:
-    """Refuse, or say what the user should know, without waiting for Prefect."""
-    for notice in open_run(config, retry=retry).notices:
-        listener().notice(notice)

@@ -7,15 +7,16 @@ from typing import Annotated
 import typer
 
 from evoshard.api import compare as api
-from evoshard.cli.display import MOST_ROWS, plain, say, show, table
+from evoshard.cli.display import MOST_ROWS, VERDICT_STYLES, plain, say, show, table
 from evoshard.cli.options import Json
+from evoshard.cli.trial import show_patch
 from evoshard.comparing import wording
 from evoshard.comparing.models import Comparison, Ranking
 from evoshard.errors import counted, listing
 from evoshard.runs.wording import dollars
 
 commands = typer.Typer()
-_STYLES = {"improved": "bold green", "inconclusive": "bold", "worse": "bold red"}
+_DIFF_LINES = 40
 
 
 @commands.command(short_help="Say whether a run is better than another.")
@@ -32,7 +33,7 @@ def compare(
     if json:
         print(comparison.model_dump_json(indent=2))
     else:
-        _show(comparison)
+        show_comparison(comparison)
     for warning in comparison.warnings:
         say(f"warning: {warning}", "yellow", aside=True)
     if fail_if_worse and comparison.verdict == "worse":
@@ -82,7 +83,11 @@ def _ranges(numbers: list[int]) -> str:
     return ", ".join(f"{own[0]}-{own[-1]}" if own[1:] else str(own[0]) for own in spans)
 
 
-def _show(comparison: Comparison) -> None:
+def show_comparison(comparison: Comparison) -> None:
+    if lines := (comparison.agent_diff or "").splitlines():
+        say("What changed in the agent", "bold")
+        show_patch("\n".join(lines[:_DIFF_LINES]).encode())
+        say(f"[--json has all {len(lines):,} lines]\n" if lines[_DIFF_LINES:] else "", "dim")
     _show_repos(comparison)
     for name, side in (("Base:", comparison.base), ("New: ", comparison.new)):
         say(f"{name} {wording.side(side, comparison.partial_credit)}")
@@ -93,7 +98,10 @@ def _show(comparison: Comparison) -> None:
     for note in comparison.notes:
         say(note)
     say("")
-    say(f"Verdict: {comparison.verdict}. {comparison.sentence}", _STYLES[comparison.verdict])
+    say(
+        f"Verdict: {comparison.verdict}. {comparison.sentence}",
+        VERDICT_STYLES.get(comparison.verdict, "bold"),
+    )
     if comparison.advice:
         say(comparison.advice)
 

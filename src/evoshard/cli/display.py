@@ -12,10 +12,12 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
+from evoshard.comparing.wording import points
 from evoshard.errors import WorkRemains, counted
 from evoshard.progress import Listener, listening
 from evoshard.runs import wording
 from evoshard.runs.checking import CheckResult
+from evoshard.runs.decision import Decision
 from evoshard.runs.plan import Plan
 from evoshard.runs.status import RunStatus
 from evoshard.runs.summary import Summary
@@ -26,6 +28,7 @@ _err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _STYLES = {"resolved": "green", "finished": "green", "error": "red", "failed": "red"}
 _LEVELS = {"info": "", "warning": "yellow", "error": "red"}
+VERDICT_STYLES = {"improved": "bold green", "worse": "bold red"}
 MOST_ROWS = 15
 
 
@@ -55,6 +58,15 @@ def show_summary(summary: Summary, folder: Path) -> None:
     for fact in wording.facts(summary):
         say(fact.text, _LEVELS[fact.level])
     say(f"Records: {folder}")
+    if summary.decision:
+        show_decision(summary.decision)
+
+
+def show_decision(decision: Decision) -> None:
+    say(
+        f"Verdict: {decision.verdict}. {decision.sentence}",
+        VERDICT_STYLES.get(decision.verdict, "bold"),
+    )
 
 
 def _show_repos(summary: Summary) -> None:
@@ -125,6 +137,7 @@ class _ProgressBar(Listener):
         self._task = bar.add_task("starting", total=None, outcome="")
         self._lock = threading.Lock()
         self._total = self._done = self._resolved = 0
+        self._interval = ""
 
     def notice(self, message: str) -> None:
         say(f"note: {message}", "yellow", aside=True)
@@ -135,11 +148,18 @@ class _ProgressBar(Listener):
         self._total, self._done, self._resolved = total, done, resolved
         self._bar.update(self._task, description="running", total=total, completed=done, outcome="")
 
+    def looked(self, decision: Decision) -> None:
+        low, high = map(points, decision.interval)
+        told = f"{points(decision.difference)} points ({low} to {high})"
+        self._interval = f"; {told}"
+        if self._bar.disable:
+            say(f"after {counted(decision.tasks, 'task')}: {told}", aside=True)
+
     def finished(self, record: Record) -> None:
         with self._lock:
             self._done += 1
             self._resolved += record.resolved
-            outcome = f"{self._resolved:,} resolved"
+            outcome = f"{self._resolved:,} resolved{self._interval}"
             self._bar.update(self._task, completed=self._done, outcome=outcome)
             quarter_ends = 4 * self._done // self._total > 4 * (self._done - 1) // self._total
             if self._bar.disable and quarter_ends:

@@ -48,7 +48,8 @@ Verbose = Annotated[
     ),
 ]
 Tasks = Annotated[str, setting("tasks", "T")]
-Ids = Annotated[Path | None, setting("ids", "FILE")]
+Ids = Annotated[str | None, setting("ids", "FILE|a,b")]
+MaxStreak = Annotated[int | None, setting("max_streak", "N")]
 Split = Annotated[str | None, setting("split", "NAME")]
 History = Annotated[Path | None, setting("history", "RUN")]
 Workers = Annotated[int | None, setting("workers", "N")]

@@ -2,13 +2,16 @@
 
 import shlex
 from collections.abc import Callable
+from json import dumps
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from evoshard.api import running
+from evoshard.api.compare import compare
 from evoshard.cli import display
+from evoshard.cli.compare import show_comparison
 from evoshard.cli.options import (
     DiskBudget,
     Folder,
@@ -16,6 +19,7 @@ from evoshard.cli.options import (
     Ids,
     Json,
     MaxCost,
+    MaxStreak,
     NewFolder,
     Rescore,
     Retries,
@@ -28,10 +32,11 @@ from evoshard.cli.options import (
     given,
     setting,
 )
-from evoshard.errors import Refused
+from evoshard.errors import Refused, Regression
 from evoshard.files.settings import read_yaml
 from evoshard.runs.config import load_config
 from evoshard.runs.folder import RunFolder
+from evoshard.runs.status import ids_with
 from evoshard.runs.summary import Summary
 
 commands = typer.Typer()
@@ -48,6 +53,11 @@ def run(
     out: Annotated[Path | None, setting("out", "DIR")] = None,
     ids: Ids = None,
     split: Split = None,
+    sample: Annotated[int | None, setting("sample", "N")] = None,
+    baseline: Annotated[Path | None, setting("baseline", "RUN")] = None,
+    until_decided: Annotated[bool | None, setting("until_decided", None, "--until-decided")] = None,
+    margin: Annotated[float | None, setting("margin", "POINTS")] = None,
+    fail_if_worse: Annotated[bool | None, setting("fail_if_worse", None, "--fail-if-worse")] = None,
     shards: Annotated[int | None, setting("shards", "N")] = None,
     only_shard: Annotated[int | None, setting("only_shard", "I")] = None,
     history: History = None,
@@ -65,6 +75,7 @@ def run(
     rescore_timeouts: Rescore = None,
     retries: Retries = None,
     retry_delay: RetryDelay = None,
+    max_streak: MaxStreak = None,
     disk_budget: DiskBudget = None,
     scheduler: Scheduler = None,
     verbose: Verbose = False,
@@ -89,6 +100,7 @@ def retry(
     rescore_timeouts: Rescore = None,
     retries: Retries = None,
     retry_delay: RetryDelay = None,
+    max_streak: MaxStreak = None,
     disk_budget: DiskBudget = None,
     scheduler: Scheduler = None,
     verbose: Verbose = False,
@@ -133,14 +145,35 @@ def check(
 
 
 @commands.command()
-def status(folder: Folder, json: Json = False) -> None:
+def status(
+    folder: Folder,
+    json: Json = False,
+    outcome: Annotated[
+        str | None,
+        typer.Option(
+            "--list",
+            metavar="STATUS",
+            help="Print just the ids with this status or agent exit, "
+            "or that are failed, flagged or untested.",
+        ),
+    ] = None,
+) -> None:
     """Show how far each shard has come, also during a run."""
+    if outcome:
+        ids = ids_with(RunFolder(folder), outcome)
+        print(
+            dumps(ids) + "\n" if json else "".join(f"{display.plain(each)}\n" for each in ids),
+            end="",
+        )
+        return
     found = running.status(folder)
     if json:
         print(found.model_dump_json(indent=2))
         return
     display.show_status(found)
-    if any(each.state in ("failed", "stopped") for each in found.shards):
+    if found.decision:
+        display.show_decision(found.decision)
+    elif any(each.state in ("failed", "stopped") for each in found.shards):
         display.say(_retry_hint(folder))
 
 
@@ -173,9 +206,20 @@ def _follow(work: Callable[[], Summary], folder: Path) -> None:
             display.show_status(running.status(folder))
             display.say(_retry_hint(folder), "bold")
 
+    is_worse = False
     with display.following(show_what_is_left):
-        summary = work()
+        try:
+            summary = work()
+        except Regression as regression:
+            summary, is_worse = regression.summary, True
     display.show_summary(summary, folder)
+    if (baseline := RunFolder(folder).manifest.settings.get("baseline")) and not summary.decision:
+        display.say("")
+        show_comparison(comparison := compare(baseline, folder))
+        for warning in comparison.warnings:
+            display.say(f"warning: {warning}", "yellow", aside=True)
+    if is_worse:
+        raise typer.Exit(1)
 
 
 def _retry_hint(folder: Path) -> str:

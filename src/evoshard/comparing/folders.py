@@ -7,9 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from evoshard.comparing import wording
+from evoshard.comparing.early_stopping import early_decision
 from evoshard.comparing.models import Comparison, Flip, RepoChange, Side
 from evoshard.comparing.results import Results, read_all, shared_ids
 from evoshard.comparing.warnings import find_selection, notes, warnings
+from evoshard.runs.agent_diff import agent_diff
+from evoshard.runs.folder import RunFolder
 from evoshard.stats import power
 from evoshard.stats.paired import Judgement, Pair, judge
 from evoshard.stats.rates import interval
@@ -27,8 +30,16 @@ def _compared(base: Results, new: Results) -> Comparison:
     alike = Counter(pairs.values())
     judgement = judge(alike)
     sentence, needed, advice = wording.sentence(judgement, len(ids)), None, None
-    if selection := find_selection(base, new, ids):
-        judgement = Judgement(judgement.difference, (-1.0, 1.0), 1.0, "inconclusive")
+    early = early_decision(base, new)
+    selection = None if early else find_selection(base, new, ids)
+    judged = judgement._asdict()
+    if early:
+        verdict = "inconclusive" if early.verdict == "open" else early.verdict
+        judged = early.model_dump(include={"difference", "interval"})
+        judged |= {"verdict": verdict, "p_value": None}
+        sentence = early.sentence
+    elif selection:
+        judged = Judgement(judgement.difference, (-1.0, 1.0), 1.0, "inconclusive")._asdict()
         sentence, advice = selection.sentence(judgement.difference), selection.advice()
     elif judgement.verdict == "inconclusive":
         needed = power.needed(alike)
@@ -45,21 +56,23 @@ def _compared(base: Results, new: Results) -> Comparison:
     gained = tuple(flip.instance_id for flip in flips if flip.difference > 0)
     lost = tuple(flip.instance_id for flip in flips if flip.difference < 0)
     results = [run.by_id[each] for run in (base, new) for each in ids]
+    has_repeats = any(each.trials > 1 for each in results)
     return Comparison(
-        **judgement._asdict(),
+        **judged,
         sentence=sentence,
         chosen_by=selection.side if selection else None,
         paired=len(ids),
         gained=len(gained),
         lost=len(lost),
-        test="permutation" if any(each.trials > 1 for each in results) else "mcnemar",
+        test="sequential" if early else "permutation" if has_repeats else "mcnemar",
         cost_difference_usd=cost_difference,
         costed=len(costed),
         partial_credit=any(each.reward != each.resolved for each in results),
         needed=needed,
         advice=advice,
-        warnings=tuple(warnings(base, new, ids, selection or judgement.verdict)),
+        warnings=tuple(warnings(base, new, ids, None if early else selection or judgement.verdict)),
         notes=tuple(notes(base, new, ids)),
+        agent_diff=agent_diff(RunFolder(base.path), RunFolder(new.path)),
         base=before,
         new=after,
         by_repo=_by_repo(pairs, repos),

@@ -62,7 +62,7 @@ class RepoChange(_Part):
 class Comparison(Stored):
     """Differences are the new run's figure minus the base's."""
 
-    verdict: Conclusion
+    verdict: Conclusion | Literal["no_better"]
     sentence: str
     """The verdict in plain words, with its figures."""
     paired: int
@@ -72,9 +72,12 @@ class Comparison(Stored):
     difference: float
     interval: tuple[float, float]
     """95%. It holds 0 exactly when the verdict is inconclusive."""
-    p_value: float
-    """Two-sided. It is 0.05 or more exactly when the verdict is inconclusive."""
-    test: Literal["mcnemar", "permutation"]
+    p_value: float | None
+    """Two-sided. It is 0.05 or more exactly when the verdict is inconclusive.
+
+    None if a run stopped early, where the usual p-value would be too small.
+    """
+    test: Literal["mcnemar", "permutation", "sequential"]
     chosen_by: Literal["base", "new"] | None = None
     """The run whose outcomes seem to have chosen the paired tasks. No test is valid then, so the
     verdict is inconclusive, the interval is -1 to 1 and p is 1."""
@@ -92,6 +95,8 @@ class Comparison(Stored):
     """Reasons to doubt the verdict."""
     notes: tuple[str, ...]
     """What was left out, or could not be checked."""
+    agent_diff: str | None = None
+    """Of the agents' settings, versions and files. None if a run holds no copy of its agent."""
     base: Side
     new: Side
     by_repo: tuple[RepoChange, ...]

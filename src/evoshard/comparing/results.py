@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evoshard.errors import Refused, listing
+from evoshard.runs.decision import StoppingPlan
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.summary import credit, lacks_credit
 from evoshard.stats.rates import Score
@@ -43,6 +44,8 @@ class Results:
     def __init__(self, path: Path) -> None:
         folder = RunFolder(path)
         self.path, self.manifest, self.finished = path, folder.manifest, folder.is_finished()
+        self.stopping = folder.stopping_file.find(StoppingPlan)
+        """The test that it follows, if it stops by its results."""
         self.by_id = _gathered(folder)
         if not self.by_id:
             raise Refused(

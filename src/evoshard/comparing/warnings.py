@@ -63,18 +63,25 @@ def find_selection(base: Results, new: Results, ids: Sequence[str]) -> Selection
 
 
 def warnings(
-    base: Results, new: Results, ids: Sequence[str], verdict: Conclusion | Selection
+    base: Results, new: Results, ids: Sequence[str], verdict: Conclusion | Selection | None
 ) -> Iterator[str]:
     if base.path.samefile(new.path):
         yield f"{new.path} is compared with itself."
     yield from (*unfinished(base), *unfinished(new), *conditions(base, new, ids))
     if isinstance(verdict, Selection):
         yield verdict.warning()
-    else:
+    elif verdict:
         yield from _other_verdicts(base, new, ids, verdict)
 
 
 def notes(base: Results, new: Results, ids: Sequence[str]) -> Iterator[str]:
+    before, after = ((run.manifest.agent and run.manifest.agent.facts) or {} for run in (base, new))
+    if changed := [k for k in before if after.get(k, before[k]) != before[k] and k[:5] != "file "]:
+        yield (
+            "The agents differ in "
+            + "; ".join(f"{k} ({before[k]}, then {after[k]})" for k in changed)
+            + "."
+        )
     for run in (base, new):
         if own := sorted(run.by_id.keys() - ids):
             tasks = counted(len(own), "task")
@@ -86,7 +93,7 @@ def notes(base: Results, new: Results, ids: Sequence[str]) -> Iterator[str]:
 
 
 def unfinished(run: Results) -> Iterator[str]:
-    if not run.finished:
+    if not run.finished and not run.stopping:
         yield (
             f"{run.path} is unfinished. Quick trials end first, and looking again and again "
             "finds differences that are not there, so wait for its end before you decide."
@@ -97,7 +104,8 @@ def conditions(base: Results, new: Results, ids: Sequence[str]) -> Iterator[str]
     """Each way in which the tasks, limits, grader or images of two runs differ."""
     before, after = facts(base.manifest), facts(new.manifest)
     for label, old in before.items():
-        if label not in _MAY_DIFFER and (now := after.get(label)) and now.key != old.key:
+        may_differ = label in _MAY_DIFFER or label.startswith("agent's")
+        if not may_differ and (now := after.get(label)) and now.key != old.key:
             name = f"setting {label}" if label.startswith("--") else _NAMES.get(label, label)
             yield f"The {name} differs: {old.shown} in {base.path}; {now.shown} in {new.path}."
     if changed := [each for each in ids if _other_image(base.by_id[each], new.by_id[each])]:

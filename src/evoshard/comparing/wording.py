@@ -3,6 +3,7 @@
 from evoshard.comparing.models import Comparison, Side
 from evoshard.errors import counted
 from evoshard.runs.wording import dollars
+from evoshard.stats import sequential
 from evoshard.stats.paired import FEWEST_TASKS, Judgement
 from evoshard.stats.power import MOST_REPEATS, Needed
 
@@ -19,6 +20,19 @@ def sentence(judgement: Judgement, paired: int) -> str:
     return (
         f"{_OPENINGS[verdict]}: {points(difference)} points on {counted(paired, 'task')} "
         f"(95% interval {points(low)} to {points(high)}, {chance})."
+    )
+
+
+def early_sentence(decision: sequential.Decision, planned: int, margin: float | None) -> str:
+    verdict, tasks, difference, (low, high) = decision
+    openings = _OPENINGS | {
+        "no_better": f"The new run is not better by {100 * (margin or 0):g} points",
+        "open": "There is no verdict yet",
+    }
+    return (
+        f"{openings[verdict]}: {points(difference)} points after {tasks:,} of "
+        f"{counted(planned, 'task')} (95% interval {points(low)} to {points(high)}, "
+        "allowing for every look)."
     )
 
 

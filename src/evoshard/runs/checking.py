@@ -36,7 +36,9 @@ def plan_check(settings: Mapping[str, Any], out: Path) -> list[RunConfig]:
     """The runs that a check is made of: no-op, and gold where there is one. Opens their folders."""
     # A verdict from the cache would agree with itself, however flaky the task.
     cache = (settings.get("repeats") or 1) == 1
-    noop = load_config(None, {**settings, "agent": "noop", "out": out / "noop", "cache": cache})
+    noop = load_config(
+        None, {**settings, "agent": "noop", "out": out / "noop", "cache": cache, "max_streak": 0}
+    )
     run = open_run(noop)
     for notice in run.notices:
         listener().notice(notice)

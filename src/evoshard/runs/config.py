@@ -1,6 +1,7 @@
 """The settings of a run, from flags and from YAML."""
 
 import functools
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -11,6 +12,7 @@ from evoshard.agents.names import CHOICES, is_file, is_model_file
 from evoshard.errors import Refused
 from evoshard.files.settings import plain_keys, read_yaml, validated
 from evoshard.files.text import anchored, anchored_text
+from evoshard.suites.ids import given_ids
 from evoshard.suites.load import is_path
 from evoshard.trial.config import TrialSettings, overlaid
 
@@ -39,7 +41,12 @@ class RunConfig(TrialSettings):
     split: str | None = Field(
         None, description="The split of a hub data set; by default test, or fast for FeatureBench."
     )
-    ids: Path | None = Field(None, description="A file of the ids to take, one a line.")
+    ids: Annotated[Path | tuple[str, ...] | None, BeforeValidator(given_ids)] = Field(
+        None, description="The ids to take: a file with one a line, a pipe, or a list like a,b."
+    )
+    sample: int | None = Field(
+        None, ge=1, description="Take a random sample of so many tasks. A larger one adds to it."
+    )
     shards: int = Field(
         1, ge=1, le=MAX_SHARDS, description="How many shards to split the tasks into."
     )
@@ -48,9 +55,23 @@ class RunConfig(TrialSettings):
     max_cost: float | None = Field(
         None, gt=0, description="Dollars after which no new trial starts."
     )
+    baseline: Path | None = Field(None, description="A run or an import to compare with.")
+    until_decided: bool = Field(
+        False, description="Stop as soon as the verdict against the baseline is known."
+    )
+    margin: float | None = Field(
+        None, gt=0, lt=100, description="Also stop once a gain of so many points is ruled out."
+    )
+    fail_if_worse: bool = Field(False, description="Exit with status 1 if the verdict is worse.")
 
     @model_validator(mode="after")
-    def _shard_exists(self) -> Self:
+    def _is_sound(self) -> Self:
+        if (self.until_decided or self.fail_if_worse) and not self.baseline:
+            raise ValueError("a verdict needs a run to compare with. Give --baseline.")
+        if self.margin is not None and not self.until_decided:
+            raise ValueError("--margin says when to stop early. Add --until-decided.")
+        if self.until_decided and self.only_shard is not None:
+            raise ValueError("--until-decided needs all results in one place. Drop --only-shard.")
         if self.only_shard is not None and self.only_shard >= self.shards:
             raise ValueError(
                 f"there is no shard {self.only_shard} with --shards {self.shards}. "
@@ -79,7 +100,11 @@ def load_config(base: RunConfig | Path | None, flags: Mapping[str, Any]) -> RunC
 
 def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     anchor = functools.partial(anchored, folder)
-    paths = [key for key in ("out", "ids", "history") if isinstance(values.get(key), str | Path)]
+    keys = ("out", "ids", "history", "baseline")
+    paths = [key for key in keys if isinstance(values.get(key), str | Path)]
+    is_no_file = "ids" in paths and not os.path.lexists(anchor(values["ids"]))
+    if is_no_file and isinstance(given_ids(values["ids"]), tuple):
+        paths.remove("ids")
     values = values | {key: anchor(values[key]) for key in paths}
     tasks, agent = values.get("tasks"), values.get("agent")
     if isinstance(tasks, str) and is_path(tasks, folder):

@@ -73,12 +73,15 @@ class RunFolder(RunStore):
             if not (file := self.trial(record.instance_id, record.repeat).record).exists():
                 file.save(record)
 
-    def records(self, shards: Iterable[Shard]) -> Iterator[Record]:
+    def records(
+        self, shards: Iterable[Shard], manifest: Manifest | None = None
+    ) -> Iterator[Record]:
         """These shards' records so far. A damaged or outdated one counts as not there."""
+        manifest = manifest or self.manifest
         for shard in shards:
-            for trial in self.manifest.trials(shard):
+            for trial in manifest.trials(shard):
                 record = self.trial(*trial).record.find(Record)
-                if record and not self.manifest.outdates(record):
+                if record and not manifest.outdates(record):
                     yield record
 
     def batches(self) -> "Iterator[pa.RecordBatch]":

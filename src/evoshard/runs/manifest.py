@@ -36,6 +36,10 @@ class Manifest(Stored):
     """The rest of a run's configuration, for `retry`. Paths start at the run's folder."""
     plan: Plan
     repeats: int = 1
+    grown: bool = False
+    """Whether tasks were added later, so that the plan is not the one that `shard` would give."""
+    sample_of: int | None = None
+    """With `--sample`, the number of tasks that it was drawn from."""
 
     @model_validator(mode="before")
     @classmethod

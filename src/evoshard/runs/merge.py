@@ -146,6 +146,9 @@ class _Ledger:
             repeats=manifests[0].repeats,
             harness=next((each.harness for each in manifests if each.harness), None),
             unchecked=_unchecked(manifests),
+            sample_of=manifests[0].sample_of
+            if set(expected) == set(manifests[0].plan.ids)
+            else None,
             plan=Plan.whole(expected),
         )
 

@@ -1,21 +1,23 @@
 """Check all of a run's input, then make its folder or take up the one that is there."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from evoshard.agents.base import Agent
 from evoshard.agents.load import load_agent, refuse_typed_keys, refuse_unpriced
 from evoshard.agents.predictions import Predictions
 from evoshard.errors import Refused, listing
 from evoshard.files import atomic
 from evoshard.files.settings import validated
 from evoshard.runs.config import RunConfig, load_config
+from evoshard.runs.extent import extended, sampled, shrinkage
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.history import read_history
 from evoshard.runs.manifest import Manifest, differences, identity
 from evoshard.runs.plan import make_plan
 from evoshard.runs.run import Run
 from evoshard.scoring.scorer import harness_version
+from evoshard.suites.base import Instance
 from evoshard.suites.ids import chosen
 from evoshard.suites.load import is_path, is_table, load_suite
 from evoshard.trial.config import Conditions
@@ -25,18 +27,26 @@ _ELSEWHERE = "Use the same settings to resume, or another --out."
 
 
 def open_run(config: RunConfig, *, retry: bool = False) -> Run:
-    """Raises Refused, with nothing written, if the run cannot go ahead.
+    """`prepare_run`, and then `store_run`."""
+    return store_run(prepare_run(config, retry=retry))
+
+
+def prepare_run(config: RunConfig, *, retry: bool = False) -> Run:
+    """Make every check, and write nothing. Raises Refused if the run cannot go ahead.
 
     With `retry`, the plan is the folder's own, and the shards are those that it was given.
     """
     folder = RunFolder(config.out)
     begun = folder.manifest.source if folder.exists() else None
     suite = load_suite(config.tasks, config.split, resuming=begun)
+    sample_of = None
     if retry:
-        plan = folder.manifest.plan
+        plan, sample_of = folder.manifest.plan, folder.manifest.sample_of
         instances = suite.select(plan.ids, folder.manifest_file)
     else:
         instances = chosen(suite, config.ids)
+        if config.sample and config.sample < len(instances):
+            instances, sample_of = sampled(instances, config.sample), len(instances)
         history = read_history(config.history) if config.history else None
         plan = make_plan(instances, config.shards, history)
     agent = load_agent(config.agent, config.model, suite)
@@ -60,25 +70,54 @@ def open_run(config: RunConfig, *, retry: bool = False) -> Run:
         harness=harness_version(suite),
         plan=plan,
         repeats=config.repeats,
+        sample_of=sample_of,
     )
+    if stored or atomic.is_taken(folder.path):
+        notices += _check_resume(folder, manifest, retry=retry, in_place=instances[0].in_place)
+        manifest = _resumed(folder.manifest, manifest, instances)
     if retry:
         shards = folder.started_shards() or list(plan.shards)
     else:
-        shards = [shard for shard in plan.shards if config.only_shard in (None, shard.index)]
+        shards = [each for each in manifest.plan.shards if config.only_shard in (None, each.index)]
+    run = Run(config, folder, manifest, runtime, agent, shards, notices, is_retry=retry)
+    if stored:
+        notices += _check_images(run)
+    return run
+
+
+def store_run(run: Run) -> Run:
+    """Make the run's folder, with copies of its inputs. If it is there, bring those up to date."""
+    folder = run.folder
     try:
         with folder.creating() as new:
-            settings = _settings(config, agent, new)
-            new.save_manifest(manifest.model_copy(update={"settings": settings}))
-            new.start_shards(shards)
+            settings = _settings(run, new)
+            new.save_manifest(run.manifest.model_copy(update={"settings": settings}))
+            new.start_shards(run.shards)
     except atomic.FolderTaken:
-        notices += _check_resume(folder, manifest, retry=retry, in_place=instances[0].in_place)
-        if agent.definition and not retry:  # Its address or its prices may have been corrected.
-            folder.keep_agent(agent)
-    if agent.definition and config.scheduler:  # The workers load the run's own copy.
-        agent = load_agent(str(folder.agent_file))
-    run = Run(config, folder, runtime, agent, shards, notices, retry)
-    notices += _check_images(run)
+        if not run.manifest.settings:  # Another process has just made it.
+            return open_run(run.config)
+        # An address or a price may have been corrected, or predictions added.
+        settings = run.manifest.settings if run.is_retry else _settings(run, folder)
+    run.manifest = run.manifest.model_copy(update={"settings": settings})
+    if run.agent.definition and run.config.scheduler:  # The workers load the run's own copy.
+        run.agent = load_agent(str(folder.agent_file))
     return run
+
+
+def _resumed(stored: Manifest, wanted: Manifest, instances: Sequence[Instance]) -> Manifest:
+    """The stored identity, with the extent that is wanted."""
+    assert stored.agent and wanted.agent
+    plan = extended(stored.plan, instances, len(wanted.plan.shards))
+    answers = stored.agent.answers | wanted.agent.answers
+    changes = {
+        "agent": stored.agent.model_copy(update={"answers": answers}),
+        "conditions": wanted.conditions,
+        "plan": plan,
+        "repeats": wanted.repeats,
+        "grown": stored.grown or plan != stored.plan,
+        "sample_of": wanted.sample_of,
+    }
+    return stored.model_copy(update=changes)
 
 
 def stored_config(folder: RunFolder, changes: dict[str, Any]) -> RunConfig:
@@ -100,9 +139,10 @@ def stored_config(folder: RunFolder, changes: dict[str, Any]) -> RunConfig:
     return load_config(config, changes)
 
 
-def _settings(config: RunConfig, agent: Agent, folder: RunFolder) -> dict[str, Any]:
+def _settings(run: Run, folder: RunFolder) -> dict[str, Any]:
     """What `retry` needs beside the conditions and the plan. Input files are copied in."""
-    for_this_start = {"out", "model", "ids", "history", "only_shard", "rescore_timeouts"}
+    config, agent = run.config, run.agent
+    for_this_start = {"out", "model", "ids", "sample", "history", "only_shard", "rescore_timeouts"}
     settings = config.with_paths_from(Path.cwd()).model_dump(
         mode="json", exclude=for_this_start | {"repeats", *Conditions.model_fields}
     )
@@ -134,7 +174,7 @@ def _check_resume(folder: RunFolder, wanted: Manifest, *, retry: bool, in_place:
         )
         wanted = wanted.model_copy(update={"harness": stored.harness})
     found = list(differences({str(folder.path): stored, "this command": wanted}, identity))
-    found += _extent_differences(stored, wanted)
+    found += shrinkage(stored, wanted)
     if stored.agent and wanted.agent and stored.agent.name == wanted.agent.name:
         added_or_dropped = stored.agent.answers.keys() ^ wanted.agent.answers.keys()
         if changed := sorted(added_or_dropped & set(stored.plan.ids)):
@@ -149,19 +189,6 @@ def _check_resume(folder: RunFolder, wanted: Manifest, *, retry: bool, in_place:
             remedy += f" `evoshard retry {folder.path}` finishes it with its own copy of the agent."
         raise Refused(*found, f"{folder.path} holds another run. {remedy}")
     return notices
-
-
-def _extent_differences(before: Manifest, now: Manifest) -> list[str]:
-    stored, wanted = before.plan, now.plan
-    if before.repeats != now.repeats:
-        return [f"--repeats differs: it was {before.repeats}, and is {now.repeats}."]
-    if changed := sorted(set(stored.ids) ^ set(wanted.ids)):
-        return [f"the chosen tasks (--ids) differ: only one of the two has {listing(changed)}."]
-    if len(stored.shards) != len(wanted.shards):
-        return [f"--shards differs: it was {len(stored.shards)}, and is {len(wanted.shards)}."]
-    if any(set(a.ids) != set(b.ids) for a, b in zip(stored.shards, wanted.shards, strict=True)):
-        return ["--history differs: it puts the tasks in other shards."]
-    return []
 
 
 def _check_images(run: Run) -> list[str]:

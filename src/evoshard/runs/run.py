@@ -10,12 +10,16 @@ from evoshard.agents.base import Agent
 from evoshard.errors import Refused, WorkRemains, counted, listing
 from evoshard.progress import listener
 from evoshard.runs.config import RunConfig
+from evoshard.runs.decision import StoppingPlan
 from evoshard.runs.folder import RunFolder
+from evoshard.runs.manifest import Manifest
 from evoshard.runs.plan import Shard
 from evoshard.runs.summary import Summary, summary_of
-from evoshard.trial.lifecycle import Execute, run_trial, run_trials, spent
+from evoshard.trial.batch import run_trials
+from evoshard.trial.lifecycle import Execute, run_trial, spent
 from evoshard.trial.records import Record, Trial
 from evoshard.trial.runtime import Runtime
+from evoshard.trial.streak import Streak, failure_of
 
 UNLIKE_ENVIRONMENTS = (
     "were scored in different local environments: another Python, PATH or set of packages. "
@@ -30,15 +34,20 @@ class Run:
         self,
         config: RunConfig,
         folder: RunFolder,
+        manifest: Manifest,
         runtime: Runtime,
         agent: Agent,
         shards: Sequence[Shard],
         notices: list[str],
+        *,
         is_retry: bool = False,
     ) -> None:
-        self.config, self.folder, self.runtime = config, folder, runtime
-        self.agent, self.shards, self.notices = agent, shards, notices
-        self._is_retry = is_retry
+        self.config, self.folder, self.runtime, self.agent = config, folder, runtime, agent
+        self.manifest = manifest
+        """As it will be stored once the work starts."""
+        self.shards, self.notices, self.is_retry = shards, notices, is_retry
+        self.stopping: StoppingPlan | None = None
+        """The test that it follows, with `--until-decided`."""
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -50,16 +59,18 @@ class Run:
                 self.runtime.working(self.runtime.owner(s.index) for s in self.shards)
             )
             self.folder.restore_records()
-            done = Counter(r.resolved for r in self.folder.records(self.shards) if self._stands(r))
+            done = Counter(
+                (r.resolved, bool(failure_of(r))) for r in self._final_records(self.shards)
+            )
             total = sum(len(shard.ids) for shard in self.shards) * self.config.repeats
             with self.folder.result_lock.lock():
-                self.folder.start_shards(self.shards)
-                if done.total() < total:
-                    self.folder.withdraw_result()
-                self._keep_limits()
+                self._store_extent(is_complete=done.total() == total)
+            if limit := self.config.max_streak:
+                is_new = not any(not failed for _, failed in done)
+                self.runtime.streak = Streak(self.runtime.stop, limit, total, is_new=is_new)
             if self.config.max_cost is not None:
                 self.runtime.count_spending(math.fsum(map(spent, self.folder.spent_files())))
-            listener().begin(total, done.total(), done[True])
+            listener().begin(total, done.total(), done[True, False])
             yield
 
     def run_shard(self, shard: Shard, execute: Execute = run_trial) -> None:
@@ -85,7 +96,7 @@ class Run:
         A group's repeats go round by round, so that equal patches are seldom in hand at once,
         where all but one would wait for the same verdict.
         """
-        done = {(r.instance_id, r.repeat) for r in self.folder.records([shard]) if self._stands(r)}
+        done = {(r.instance_id, r.repeat) for r in self._final_records([shard])}
         instances = (self.runtime.suite.instances[each] for each in shard.ids)
         return [
             Trial(instance.id, repeat)
@@ -116,15 +127,30 @@ class Run:
         records = self.folder.records(self.folder.started_shards())
         return {r.image: r.image_digest for r in records if r.image and r.image_digest}
 
-    def _keep_limits(self) -> None:
-        """A later `retry` has to go by the time limit and the cap that were given last."""
-        stored = self.folder.manifest
-        settings = stored.settings | {"max_cost": self.config.max_cost}
-        now = stored.model_copy(
-            update={"conditions": self.runtime.conditions, "settings": settings}
-        )
+    def _store_extent(self, *, is_complete: bool) -> None:
+        """A later `retry` has to go by the trials, the limits and the cap that were given last."""
+        folder = self.folder
+        stored = folder.manifest_file.load(Manifest)  # Another process may have made it grow.
+        if stored.repeats > self.manifest.repeats or set(stored.plan.ids) - set(
+            self.manifest.plan.ids
+        ):
+            raise Refused(f"{folder.path} has just been given more trials. Use `evoshard retry`.")
+        given = self.config.model_dump(include={"max_cost", "max_streak"})
+        now = self.manifest.model_copy(update={"settings": self.manifest.settings | given})
+        if not is_complete or (now.plan.shards, now.repeats) != (
+            stored.plan.shards,
+            stored.repeats,
+        ):
+            folder.withdraw_result()
+            if not self.stopping:  # It goes on to its end, where a test of fixed size holds.
+                folder.decision_file.remove()
+                folder.stopping_file.remove()
         if now != stored:
-            self.folder.save_manifest(now)
+            folder.save_manifest(now)
+        folder.start_shards(self.shards)
+
+    def _final_records(self, shards: Sequence[Shard]) -> Iterator[Record]:
+        return filter(self._stands, self.folder.records(shards, self.manifest))
 
     def _all_records(self, shards: Sequence[Shard]) -> Iterator[Record]:
         digests: dict[str, str] = {}
@@ -151,7 +177,7 @@ class Run:
     def _stands(self, record: Record) -> bool:
         """Whether the record is final."""
         in_place = self.runtime.suite.instances[record.instance_id].in_place
-        if record.tests_ran is False and self._is_retry and not in_place:
+        if record.tests_ran is False and self.is_retry and not in_place:
             return False
         if record.status == "timeout" and not in_place:  # Else there is nothing to test again.
             reached = record.test_seconds or 0

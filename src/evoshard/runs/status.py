@@ -1,14 +1,17 @@
 """How far a run has come, read from its folder alone."""
 
 from collections import Counter, defaultdict
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel
 
+from evoshard.errors import Refused, suggestion
+from evoshard.runs.decision import Decision
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.plan import Shard
 from evoshard.suites.base import Status
 from evoshard.trial.records import STATUSES, values
+from evoshard.workflows.trace import AgentExit
 
 ShardState = Literal["running", "finished", "failed", "stopped"]
 
@@ -28,6 +31,8 @@ class RunStatus(BaseModel):
     """Of the trials that are finished so far."""
     shards: list[ShardStatus]
     planned_shards: int
+    decision: Decision | None = None
+    """Of a run that stopped once its answer was known."""
 
 
 def read_status(folder: RunFolder) -> RunStatus:
@@ -70,5 +75,26 @@ def read_status(folder: RunFolder) -> RunStatus:
         total=sum(shard.total for shard in described),
         counts={status: sum(shard.counts[status] for shard in described) for status in STATUSES},
         shards=described,
+        decision=folder.decision_file.find(Decision),
         planned_shards=len(manifest.plan.shards),
     )
+
+
+def ids_with(folder: RunFolder, outcome: str) -> list[str]:
+    """The tasks with a trial of this status or agent exit, or that is `flagged` or `untested`."""
+    known = (*STATUSES, *get_args(AgentExit), "failed", "flagged", "untested")
+    if (wanted := outcome.lower()) not in known:
+        raise Refused(
+            f"{outcome}{suggestion(outcome, known)} is no outcome. "
+            f"Give one of {', '.join(dict.fromkeys(known))}."
+        )
+    found = []
+    for record in folder.all_records():
+        marks = {
+            "failed": not record.resolved,
+            "flagged": record.flags,
+            "untested": record.tests_ran is False,
+        }
+        if wanted in (record.status, record.agent_exit) or marks.get(wanted):
+            found.append(record.instance_id)
+    return sorted(set(found))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel, ConfigDict, Field
 
 from evoshard.files.stored import Stored
+from evoshard.runs.decision import Decision
 from evoshard.runs.manifest import Manifest
 from evoshard.stats.rates import Score, interval, pass_at_k, pass_hat_k
 from evoshard.suites.base import Status
@@ -60,6 +61,10 @@ class Summary(Stored):
     instances: int
     suite_size: int
     """How many instances the whole benchmark has."""
+    sample_of: int | None = None
+    """If they are a random sample, the number of tasks on which the rate estimates the score."""
+    decision: Decision | None = None
+    """What `--until-decided` found. It is stored in a file of its own."""
     cached_verdicts: int
     cost_usd: float | None
     """The sum of the costs that are known; None if none is."""
@@ -139,6 +144,7 @@ class Tally:
             agent_exits=dict(sorted(self._exits.items())),
             instances=len(self._outcomes),
             suite_size=manifest.source.size,
+            sample_of=manifest.sample_of,
             cached_verdicts=self._cached,
             cost_usd=cost if self._costs else None,
             trials_without_cost=total - len(self._costs),

@@ -41,7 +41,17 @@ def facts(summary: Summary) -> Iterator[Fact]:
             f"{summary.unflagged_resolved:,} of {summary.total:,}, {summary.unflagged_rate:.1%}.",
             "warning",
         )
-    if summary.instances < summary.suite_size:
+    if summary.decision and summary.instances < summary.suite_size:
+        yield Fact(
+            f"It stopped after {summary.instances:,} of {summary.suite_size:,} tasks, so this rate "
+            "leans towards the verdict. Without --until-decided, the same command runs the rest."
+        )
+    elif summary.sample_of:
+        yield Fact(
+            f"This is an estimate of the score on all {summary.sample_of:,} tasks, from a random "
+            f"sample of {summary.instances:,}. A larger --sample adds to it."
+        )
+    elif summary.instances < summary.suite_size:
         yield Fact(f"This covers {summary.instances:,} of its {summary.suite_size:,} tasks.")
     if summary.cached_verdicts:
         yield Fact(f"{counted(summary.cached_verdicts, 'verdict')} came from the cache.")

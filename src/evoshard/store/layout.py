@@ -47,6 +47,9 @@ class Store:
     def trial(self, instance_id: str, repeat: int) -> TrialFiles:
         return TrialFiles(File(self.path, f"trials/{_folder_name(instance_id)}/{repeat}"))
 
+    def trials_begun(self) -> int:
+        return sum(1 for _ in File(self.path, "trials").glob("*/*"))
+
     def spent_files(self) -> Iterator[File]:
         return File(self.path, "trials").glob("*/*/spent.json")
 
@@ -59,6 +62,8 @@ class RunStore(Store):
         self.manifest_file = File(path, "run.json")
         self.records_file = File(path, "records.parquet")
         self.summary_file = File(path, "summary.json")
+        self.decision_file = File(path, "decision.json")
+        self.stopping_file = File(path, "stopping.json")
         self.inputs = File(path, "inputs")
         self.agent_file = self.inputs / "agent.yaml"
         self.result_lock = File(path, "shards/result.lock")

@@ -30,6 +30,7 @@ from evoshard.suites.base import Suite
 from evoshard.suites.load import load_suite
 from evoshard.trial.lifecycle import Execute, run_trial
 from evoshard.trial.runtime import Runtime
+from evoshard.trial.streak import Streak
 from evoshard.workflows import validation
 from evoshard.workflows.canonical import behaviour
 from evoshard.workflows.nodes import AgentNode
@@ -94,6 +95,11 @@ class StudySetup:
             folder.manifest_file.save(self._manifest, indent=2)
             at_once = math.ceil(config.workers / config.subset_size)
             state = folder.state() or StudyState(search=SearchState(at_once=at_once))
+            if self.runtime and config.max_streak and not state.ledger.rollouts:
+                # Only the first trials: later, a candidate that always crashes is a result.
+                self.runtime.streak = Streak(
+                    self.runtime.stop, math.inf, config.population, is_new=True
+                )
             search = Search(
                 config, self._seed, training, self._constraints, state.search, self._subset
             )

@@ -13,7 +13,8 @@ from evoshard.search.models import Evaluation, Outcome, Request
 from evoshard.search.proposal import Failure
 from evoshard.studies.evaluator import Evaluator, WorkflowRequest
 from evoshard.studies.folder import StudyFolder
-from evoshard.trial.lifecycle import Execute, run_trial, run_trials
+from evoshard.trial.batch import run_trials
+from evoshard.trial.lifecycle import Execute, run_trial
 from evoshard.trial.records import Record, Trial
 from evoshard.trial.runtime import Runtime
 from evoshard.workflows.trace import Trajectory

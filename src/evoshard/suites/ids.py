@@ -1,8 +1,9 @@
 """Lists of instance ids, in the forms of docs/files.md."""
 
 import csv
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from evoshard.errors import Refused, listing
@@ -16,6 +17,10 @@ _WORD = re.compile(r"[^\s,;\"'\u2018\u2019\u201c\u201d\u200b\ufeff]+")
 _OPENING_COMMENTS = re.compile(r"\A(?:\s*(?:#(?![,;\t])|//).*)+")
 _TITLE = re.compile(r"sep=|\s*[^\s,;]+ +[^\s#]")
 _MOST_TITLES = 20
+_FILE_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
+
+Ids = str | os.PathLike[str] | Iterable[str]
+"""A file, a pipe, text like `a,b`, or the ids themselves."""
 
 
 def read_ids(path: Path) -> list[str]:
@@ -37,9 +42,36 @@ def read_ids(path: Path) -> list[str]:
     return list(dict.fromkeys(ids))
 
 
-def chosen(suite: Suite, ids: Path | None) -> list[Instance]:
-    """The instances that an id file names, or all of them if there is no file."""
-    return suite.select(read_ids(ids) if ids else None, ids)
+def given_ids(value: object) -> object:
+    """The ids of a list, of text like `a,b`, or of a pipe, which can be read only once.
+
+    A file is left as it is.
+    """
+    if isinstance(value, str | Path):
+        path = Path("/dev/stdin" if str(value) == "-" else os.path.expanduser(value))  # noqa: PTH111
+        if not os.path.lexists(path):
+            is_file = "/" in str(value) or path.suffix.lower() in _FILE_SUFFIXES
+            return value if is_file and "," not in str(value) else tuple(_words(str(value)))
+        is_stream = str(value) == "-" or path.is_fifo() or str(path).startswith("/dev/")
+        return tuple(read_ids(path)) if is_stream else value
+    if isinstance(value, Iterable) and not isinstance(value, bytes | Mapping):
+        return tuple(dict.fromkeys(map(str, value)))
+    return value
+
+
+def listed_ids(ids: Ids) -> list[str]:
+    given = given_ids(os.fspath(ids) if isinstance(ids, os.PathLike) else ids)
+    if not given:
+        raise Refused("The list of ids is empty. Name some, or leave out --ids to take all.")
+    return list(dict.fromkeys(given)) if isinstance(given, tuple) else read_ids(Path(str(given)))
+
+
+def chosen(suite: Suite, ids: Ids | None) -> list[Instance]:
+    """The instances with these ids, or all of them."""
+    if ids is None:
+        return suite.select(None)
+    origin = ids if isinstance(ids, str | Path) and os.path.isfile(ids) else "--ids"  # noqa: PTH113
+    return suite.select(listed_ids(ids), origin)
 
 
 def _from_json(text: str, path: Path) -> list[str]:

@@ -61,6 +61,11 @@ class Conditions(BaseModel):
             return values
         return values | {"limits_given": limits_in(values)}
 
+    def sets(self, limit: Limit) -> bool:
+        """Whether the user gave this limit, so that it caps a task's own."""
+        default = Conditions.model_fields[limit].default
+        return limit in self.limits_given or getattr(self, limit) != default
+
 
 def limits_in(values: Mapping[str, Any]) -> tuple[Limit, ...]:
     """The time limits that these settings set to their default."""
@@ -82,6 +87,11 @@ class TrialSettings(Conditions):
     workers: int = Field(4, ge=1, le=1024, description="Trials at once, over all shards.")
     retries: int = Field(3, ge=0, le=12, description="Further tries after a fault of ours.")
     retry_delay: float = Field(2, ge=0, description="Seconds before the first; it then doubles.")
+    max_streak: int = Field(
+        20,
+        ge=0,
+        description="Stop after so many like failures in a row, or the first 5. 0 never does.",
+    )
     cache: bool = Field(True, description="Whether to reuse verdicts from earlier runs.")
     rescore_timeouts: bool = Field(False, description="Score again what timed out before.")
     disk_budget: Annotated[int | None, BeforeValidator(_size)] = Field(

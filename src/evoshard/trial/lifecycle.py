@@ -9,7 +9,7 @@ import functools
 import os
 import socket
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 from evoshard import bugs
@@ -20,7 +20,7 @@ from evoshard.errors import EvoshardError, Fault, Refused, Stopped, WorkRemains
 from evoshard.faults import Result, check_room, full_disk
 from evoshard.files.diffs import mended
 from evoshard.files.stored import Stored
-from evoshard.progress import listener, logger
+from evoshard.progress import logger
 from evoshard.redaction import Secrets
 from evoshard.sandboxes.base import Machine, Sandbox
 from evoshard.scoring.flags import flags_of
@@ -75,8 +75,6 @@ class TrialRunner:
             self._step("store", save)
         else:
             self.runtime.policy.wait_for_room(save, self.config.folder)
-        if self.runtime.max_cost is not None and rollout.cost_usd is None:
-            self.runtime.notice("The agent reports no cost, or only part, so the cap cannot hold.")
 
     def score(self) -> Record:
         """Get the verdict on the stored rollout, and record the trial."""
@@ -359,48 +357,3 @@ def run_trial(
             with contextlib.suppress(WorkRemains):
                 record = trial.give_up(error)
     return TrialResult(record, stop.reason)
-
-
-def run_trials(
-    runtime: Runtime, configs: Sequence[TrialConfig], execute: Execute = run_trial
-) -> list[Record]:
-    """Have the runtime's workers run these trials, each once its image is here.
-
-    Returns the records of those that ended in an error. If the run stopped before all had ended,
-    it raises the reason.
-    """
-    errors, left = [], []
-
-    def take(config: TrialConfig) -> None:
-        # Ten calls of $0.10 add up to a hair under a dollar.
-        if (cap := runtime.max_cost) is not None and runtime.spent_usd >= cap - 1e-9:
-            runtime.stop.drain(
-                WorkRemains(
-                    f"The run has spent its --max-cost of ${cap:g}, so no more trials start. "
-                    "To go on, add a higher --max-cost to the command below."
-                )
-            )
-        result = execute(config)
-        for notice in result.notices:
-            runtime.notice(notice)
-        if result.stop_reason:
-            runtime.stop.drain(result.stop_reason)
-        if not result.record:
-            left.append(config)
-            return
-        listener().finished(result.record)
-        if result.record.status == "error":
-            errors.append(result.record)
-
-    if runtime.images:
-        needs = [(config, TrialRunner(config).image()) for config in configs]
-        runtime.images.each(runtime.pool.each, take, needs)
-    else:
-        runtime.pool.each(take, configs)
-    if not runtime.sandboxes.tidy():  # An engine that is away still has containers of ours.
-        with contextlib.suppress(WorkRemains):
-            runtime.policy.wait_for_engine()
-            runtime.sandboxes.tidy()
-    if left and runtime.stop.reason:
-        raise runtime.stop.reason
-    return errors

@@ -27,6 +27,7 @@ from evoshard.suites.base import Instance, Suite
 from evoshard.suites.load import is_path, load_suite
 from evoshard.trial.config import Conditions, Limit, RuntimeConfig, TrialConfig, TrialSettings
 from evoshard.trial.records import Trial
+from evoshard.trial.streak import Streak
 
 Item = TypeVar("Item")
 
@@ -63,6 +64,7 @@ class Runtime:
         self.settings = settings = TrialSettings(**own | {"sandbox": name})
         self.suite, self.folder, self.max_cost = suite, folder.resolve(), max_cost
         self.spent_usd = 0.0
+        self.streak: Streak | None = None
         kind: type[Sandbox] = plugins.load_class("sandboxes", name)
         _check(settings, kind, suite, instances)
         self.notices += _remarks(settings, suite, instances)
@@ -200,7 +202,7 @@ class Runtime:
         given: float = getattr(self.settings, setting)
         if not (own := _own_limit(setting, instance)):
             return given
-        return min(own, given) if _is_given(setting, self.settings) else own
+        return min(own, given) if self.settings.sets(setting) else own
 
     def count_spending(self, usd: float) -> None:
         with self._lock:
@@ -269,10 +271,6 @@ class Pool:
             raise Stopped
 
 
-def _is_given(setting: Limit, settings: TrialSettings) -> bool:
-    return setting in settings.limits_given or getattr(settings, setting) != _DEFAULTS[setting]
-
-
 def _own_limit(setting: Limit, instance: Instance) -> float | None:
     return instance.test_timeout if setting == "timeout" else instance.agent_timeout
 
@@ -284,9 +282,9 @@ def _remarks(config: TrialSettings, suite: Suite, instances: Sequence[Instance])
         for setting in get_args(Limit):
             flag, given = f"--{setting.replace('_', '-')}", getattr(config, setting)
             own = _own_limit(setting, instance)
-            if not _is_given(setting, config) and own and own > given:
+            if not config.sets(setting) and own and own > given:
                 remarks.append(f"its own limit holds, which is above the default {flag}.")
-            elif _is_given(setting, config) and own and own < given:
+            elif config.sets(setting) and own and own < given:
                 remarks.append(f"its own limit holds, which is below this {flag}.")
         if config.rescore_timeouts and instance.in_place:
             remarks.append("a timeout cannot be scored again, since its container is gone.")

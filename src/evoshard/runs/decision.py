@@ -1,0 +1,38 @@
+"""What a run with `--until-decided` stores: the test that it follows, and where that ended."""
+
+from typing import Literal
+
+from evoshard.files.stored import Stored
+
+
+class StoppingPlan(Stored):
+    """The content of `stopping.json`. It is fixed before the first trial."""
+
+    order: tuple[str, ...]
+    """The tasks, in the random order in which they start."""
+    baseline_scores: tuple[float, ...]
+    equal_repeats: bool
+    margin: float | None
+    """From 0 to 1."""
+    gate: bool
+    left_out: tuple[str, ...] = ()
+    """Tasks that a fault of ours kept from a result in two starts."""
+
+
+class Decision(Stored):
+    """The content of `decision.json`. Differences are the run's rate minus the baseline's."""
+
+    verdict: Literal["improved", "worse", "no_better", "inconclusive", "open"]
+    """`open` is only ever shown as progress."""
+    sentence: str
+    difference: float
+    interval: tuple[float, float]
+    """95%, allowing for every look at the results."""
+    tasks: int
+    """Those that the verdict rests on: the first of the order."""
+    planned_tasks: int
+    trials: int
+    """All that were started, also those that were in hand at the decision."""
+    baseline: str
+    margin: float | None
+    """In points."""
