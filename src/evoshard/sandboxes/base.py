@@ -5,7 +5,9 @@ import functools
 import io
 import secrets
 import shlex
+import shutil
 import tarfile
+import tempfile
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -70,6 +72,26 @@ class MachineSetup:
 
 
 @dataclass(frozen=True)
+class Mount:
+    """A folder of this machine that sandboxes can read. It never changes."""
+
+    folder: Path
+    """Its name differs from that of any other mount of the same sandbox."""
+    digest: str
+    """Of the folder's content."""
+
+    def pack(self, file: IO[bytes], name: str) -> None:
+        """Write a tar archive in which the folder has this name, and belongs to root."""
+
+        def as_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+            entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+            return entry
+
+        with tarfile.open(fileobj=file, mode="w", format=tarfile.GNU_FORMAT) as archive:
+            archive.add(self.folder, name, filter=as_root)
+
+
+@dataclass(frozen=True)
 class SandboxSpec:
     """The sandbox that is wanted."""
 
@@ -84,6 +106,8 @@ class SandboxSpec:
     shm_bytes: int | None = None
     setup: MachineSetup | None = None
     """Given for a Machine, whose `workdir` may be empty for the image's own."""
+    mounts: tuple[Mount, ...] = ()
+    """`Sandbox.mount_path` tells where each lies."""
 
 
 @dataclass(frozen=True)
@@ -177,6 +201,16 @@ class Sandbox(ABC):
             if any(map(PurePosixPath(entry.name).is_relative_to, paths))
         ]
         return archives.pack(sorted(files)) if files else b""
+
+    def mount_path(self, mount: Mount) -> str:
+        """Where a mount lies. By default it is copied in, unless the sandbox can see it already."""
+        name = f"mount-{mount.digest[:24]}"
+        for path in (str(mount.folder), copy := f"{self.scratch}/{name}"):
+            if self.run(f"[ -d {shlex.quote(path)} ]", timeout=CHORE_SECONDS).exit_code == 0:
+                return path
+        mount.pack(packed := io.BytesIO(), name)
+        self.upload(packed.getvalue(), self.scratch)
+        return copy
 
     @classmethod  # noqa: B027
     def check(cls) -> None:
@@ -312,6 +346,14 @@ class Provider:
     def current_digest(self, image: str) -> str | None:
         """As `digest`, but None if the image would have to be fetched."""
         return self.digest(image)
+
+    def download_size(self, images: Collection[str]) -> tuple[list[str], int | None]:
+        """The images that are not here yet, and about how many bytes they are, if that is known."""
+        return [], 0
+
+    def free_bytes(self) -> int | None:
+        """The room on the disk that sandboxes and their images use, if that is known."""
+        return None if self.kind.runs_images else shutil.disk_usage(tempfile.gettempdir()).free
 
     def prefetcher(
         self, workers: int, disk_budget: int | None, notice: Callable[[str], None]
