@@ -13,12 +13,27 @@ import pytest
 import evoshard
 from evoshard import Refused, WorkRemains
 from evoshard.errors import Fault
+from evoshard.faults import RetryPolicy
+from evoshard.files import archives
+from evoshard.progress import listening
+from evoshard.sandboxes import registries
+from evoshard.sandboxes.base import Recipe, SandboxSpec
 from evoshard.sandboxes.docker import DockerProvider
 from evoshard.suites.load import load_suite
 from evoshard.trial.config import TrialSettings
 from evoshard.trial.runtime import Runtime
-from tests.sandboxes.registry import Registry
-from tests.support import FIX, eventually, our_containers, predictions, records, start, statuses
+from tests.sandboxes.faults import Notices
+from tests.sandboxes.registry import OTHER_ARCHITECTURE, Registry
+from tests.support import (
+    FIX,
+    eventually,
+    our_containers,
+    predictions,
+    records,
+    start,
+    statuses,
+    write,
+)
 
 
 @pytest.fixture(scope="module")
@@ -221,6 +236,85 @@ def test_a_missing_image_fails_its_own_trial_and_a_refusing_registry_stops_the_r
     with pytest.raises(WorkRemains, match=r"5 images in a row .*pull rate limit"):
         evoshard.run(tasks=tasks_of(project, names), agent="gold", out="o", retries=0)
     assert evoshard.status("o").counts["error"] < 5
+
+
+def test_a_pull_quota_is_waited_out_with_one_notice_but_not_for_ever(
+    registry, images, runtime, monkeypatch
+):
+    names, seen, notices = [registry.publish(f"quota{n}") for n in range(2)], [], Notices()
+    registry.refusals.update(quota0=3, quota1=3, lasting=100)
+    with listening(notices):
+        use(runtime(retries=1), names, seen.append)
+    assert images.here() == sorted(seen) == names
+    [told] = notices.told
+    assert "docker login" in told and "pull rate limit" in told
+    monkeypatch.setattr(registries, "QUOTA_HOURS", 0)
+    with pytest.raises(WorkRemains, match=r"no more pulls .* so the run stopped"):
+        DockerProvider(RetryPolicy(1)).digest(f"{registry.repository}:lasting")
+
+
+def test_a_build_waits_out_the_quota_of_its_base_image(engine, registry, images, tmp_path):
+    write("Dockerfile", f"FROM {registry.publish('base')}\nLABEL built=here\n")
+    registry.refusals["base"] = 2
+    recipe, provider = Recipe(tmp_path, "quota", 60, lambda: None), DockerProvider(RetryPolicy(1))
+    provider.recipes[recipe.image] = recipe
+    assert provider.digest(recipe.image) == "built:quota"
+    assert registry.refusals["base"] == 0
+    engine.api.remove_image(recipe.image)
+
+
+def test_a_mirror_serves_docker_hubs_images_with_the_same_digest(
+    registry, images, runtime, monkeypatch
+):
+    direct = registry.publish("mirrored")
+    digest = DockerProvider().digest(direct)
+    monkeypatch.setenv(registries.MIRROR, f"http://{registry.repository}/hub/")
+    ours, names = runtime(room=3), ["docker.io/evoshard-test/one:mirrored", "two:mirrored", direct]
+    assert [ours.sandboxes.digest(name) for name in names] == [digest] * 3
+    assert images.here() == [
+        f"{registry.repository}/hub/evoshard-test/one:mirrored",
+        f"{registry.repository}/hub/library/two:mirrored",
+        direct,
+    ]
+    before, new = images.here(), registry.publish("budgeted").rpartition("/")[2]
+    use(ours, [new])
+    assert len(images.here()) == 4
+    finish(ours)
+    assert images.here() == before
+    for bad in ("mirror", "me:secret@mirror.example.com", "mirror.example.com/a b"):
+        monkeypatch.setenv(registries.MIRROR, bad)
+        with pytest.raises(Refused, match="is not a registry's host"):
+            runtime()
+
+
+def test_an_image_of_another_platform_is_pulled_and_runs_or_is_named(engine, registry, images):
+    # Its programs are this machine's own, so they run as they would under emulation.
+    name = registry.publish("foreign", architecture=OTHER_ARCHITECTURE)
+    with DockerProvider().open(SandboxSpec(name, "/")) as sandbox:
+        assert sandbox.run("ls /is-*", timeout=60).text == "/is-foreign\n"
+        [container] = our_containers(engine)
+        spoiled = archives.pack([archives.Entry("bin/bash", b"\x7fELF of another machine")])
+        engine.api.put_archive(container, "/", spoiled)
+        engine.api.commit(container, registry.repository, "unrunnable")
+    refusal = pytest.raises(Refused, match=f"platform linux/{OTHER_ARCHITECTURE}.*emulation")
+    with refusal, DockerProvider().open(SandboxSpec(f"{registry.repository}:unrunnable", "/")):
+        pass
+    engine.api.remove_image(f"{registry.repository}:unrunnable")
+    assert not our_containers(engine)
+    with pytest.raises(Fault, match="neither platform"):
+        DockerProvider().digest(registry.publish("mainframe", architecture="s390x"))
+
+
+def test_the_download_is_sized_without_a_pull_and_shared_layers_count_once(registry, images):
+    provider, names = DockerProvider(), [registry.publish(f"sized{n}") for n in range(6)]
+    provider.digest(names[0])
+    assert provider.download_size(names[:1]) == ([], 0)
+    missing, size = provider.download_size(names * 2)
+    assert missing == names[1:]
+    assert size == pytest.approx(registry.image_bytes, rel=0.05)
+    absent = f"{registry.repository}:absent"
+    assert provider.download_size([absent]) == ([absent], None)
+    assert images.here() == names[:1]
 
 
 def test_a_local_run_refuses_a_disk_budget(project):

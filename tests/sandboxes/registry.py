@@ -18,6 +18,8 @@ import httpx
 
 from tests.support import eventually, write_yaml
 
+ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
+OTHER_ARCHITECTURE = {"amd64": "arm64", "arm64": "amd64"}[ARCHITECTURE]
 _TOOLS = ("bash", "cat", "git", "head", "ls", "mkdir", "rm", "sleep", "stat", "tar")
 _TYPE = "application/vnd.docker."
 
@@ -47,15 +49,14 @@ class Registry:
         tools, self.image_bytes = tools_layer()
         self._tools = self._layer(tools)
 
-    def publish(self, tag, content=None):
-        """Returns the image's name."""
+    def publish(self, tag, content=None, architecture=None):
+        """Returns the image's name. With an architecture, it is an index that lists only that."""
         packed = io.BytesIO()
         with tarfile.open(fileobj=packed, mode="w") as archive:
             archive.addfile(tarfile.TarInfo(f"is-{content or tag}"))
         diffs, layers = zip(self._tools, self._layer(packed.getvalue()), strict=True)
-        architecture = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
         config = {
-            "architecture": architecture,
+            "architecture": architecture or ARCHITECTURE,
             "os": "linux",
             "config": {"Env": ["PATH=/bin"]},
             "rootfs": {"type": "layers", "diff_ids": diffs},
@@ -66,8 +67,11 @@ class Registry:
             "config": self._blob(json.dumps(config).encode(), "container.image.v1+json"),
             "layers": layers,
         }
-        headers = {"Content-Type": manifest["mediaType"]}
-        self._http.put(f"manifests/{tag}", json=manifest, headers=headers).raise_for_status()
+        entry = self._manifest(tag, manifest)
+        if architecture:
+            entry["platform"] = {"os": "linux", "architecture": architecture}
+            kind = _TYPE + "distribution.manifest.list.v2+json"
+            self._manifest(tag, {"schemaVersion": 2, "mediaType": kind, "manifests": [entry]})
         return f"{self.repository}:{tag}"
 
     def close(self):
@@ -82,6 +86,12 @@ class Registry:
             return self._http.get("tags/list") is not None
         except httpx.TransportError:
             return False
+
+    def _manifest(self, tag, manifest):
+        data, kind = json.dumps(manifest).encode(), manifest["mediaType"]
+        sent = self._http.put(f"manifests/{tag}", content=data, headers={"Content-Type": kind})
+        sent.raise_for_status()
+        return {"mediaType": kind, "size": len(data), "digest": _digest(data)}
 
     def _layer(self, tar):
         return _digest(tar), self._blob(
@@ -102,7 +112,9 @@ class _Door(BaseHTTPRequestHandler):
             registry.refusals[tag] -= self.command == "GET"  # A pull tries HEAD first.
             body = b'{"errors": [{"code": "TOOMANYREQUESTS", "message": "pull rate limit"}]}'
         self.send_response(429 if body else 307)
-        self.send_header("Location", registry.url + self.path)
+        # Every repository is an alias of the one, so that the door can stand in for a mirror.
+        path = re.sub("^/v2/.*(?=/(manifests|blobs)/)", "/v2/tasks", self.path)
+        self.send_header("Location", registry.url + path)
         self.send_header("Content-Type", "application/json")
         self.end_headers()
         self.wfile.write(body * (self.command == "GET"))

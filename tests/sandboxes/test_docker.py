@@ -1,9 +1,13 @@
+import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from evoshard.errors import TransientFault
 from evoshard.sandboxes.base import SandboxSpec
+from evoshard.sandboxes.building import docker_environment
 from evoshard.sandboxes.docker import LABEL, DockerProvider
 from tests.support import BASE_IMAGE, eventually, our_containers
 
@@ -26,7 +30,10 @@ def test_a_container_is_labelled_limited_and_removed(engine):
 
 def test_running_out_of_memory_is_a_result():
     with DockerProvider().open(spec(memory_bytes=32 << 20)) as sandbox:
+        assert sandbox.run("kill -KILL $$", timeout=60).exit_code == 137
+        assert not sandbox.ran_out_of_memory()
         done = sandbox.run("python -c 'x = b\"x\" * 2**29'", timeout=120, activate=True)
+        assert sandbox.ran_out_of_memory()
     assert done.exit_code == 137
 
 
@@ -45,3 +52,58 @@ def test_only_the_owners_leaks_are_removed(engine):
     with provider.open(spec(owner="dead")), provider.open(spec(owner="alive")):
         provider.remove_leaked("dead")
         assert [each["Labels"][LABEL] for each in our_containers(engine)] == ["alive"]
+
+
+def test_a_dead_processs_containers_are_removed_whoever_owns_them_but_not_another_machines(engine):
+    script = (
+        "from evoshard.sandboxes.docker import DockerProvider, SandboxSpec\n"
+        f"with DockerProvider().open(SandboxSpec({BASE_IMAGE!r}, '/', owner='moved')):\n"
+        "    print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as other:
+        other.stdout.readline()
+        labels = {LABEL: "remote", "evoshard.process": f"another-machine:{other.pid}"}
+        remote = engine.api.create_container(BASE_IMAGE, "true", labels=labels)
+        DockerProvider().remove_leaked("me")
+        while_alive = len(our_containers(engine))
+        other.kill()
+    DockerProvider().remove_leaked("me")
+    left = [each["Id"] for each in our_containers(engine)]
+    engine.api.remove_container(remote)
+    assert (while_alive, left) == (2, [remote["Id"]])
+
+
+def test_an_image_with_its_own_user_has_a_repository_that_git_trusts_and_that_users_home(engine):
+    setup = "useradd -m dev; echo export TASK=on >~dev/.bashrc; git init /work; chown -R dev /work"
+    with DockerProvider().open(spec()) as sandbox:
+        sandbox.chore("add a user", setup)
+        image = engine.api.commit(*our_containers(engine), changes="USER dev:dev")["Id"]
+    try:
+        with DockerProvider().open(spec(image=image, workdir="/work")) as sandbox:
+            done = sandbox.run("git status -s && echo $TASK", timeout=60, activate=True)
+    finally:
+        engine.api.remove_image(image)
+    assert done.text == "on\n"
+
+
+def test_an_engine_whose_id_changes_with_each_call_is_still_one_engine(monkeypatch):
+    provider, ids = DockerProvider(), iter(range(9))
+    info = provider.api.info()
+    assert info["ID"] in provider.images.engine_id()
+    monkeypatch.setattr(provider.api, "info", lambda: info | {"ID": next(ids)})
+    assert provider.images.engine_id() == provider.images.engine_id()
+
+
+def test_the_docker_command_is_held_to_the_context_that_the_sdk_uses(tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    for name in ("DOCKER_HOST", "DOCKER_CONTEXT"):
+        monkeypatch.delenv(name, raising=False)
+    assert docker_environment()["DOCKER_CONTEXT"] == "default"
+    host = f"host=unix://{tmp_path}/engine"
+    subprocess.run(["docker", "context", "create", "mine", "--docker", host], check=True)
+    (tmp_path / "config.json").write_text(json.dumps({"currentContext": "mine"}))
+    assert docker_environment()["DOCKER_CONTEXT"] == "mine"
+    monkeypatch.setenv("DOCKER_CONTEXT", "mine")
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/other")
+    assert "DOCKER_CONTEXT" not in docker_environment()

@@ -2,32 +2,44 @@
 
 import contextlib
 import os
+import re
 import shlex
 import signal
 import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Mapping
+
+from docker.context import ContextAPI
 
 from evoshard.errors import Fault, Stopped
 from evoshard.sandboxes.base import Recipe
 from evoshard.sandboxes.engine import check_engine_error
+from evoshard.sandboxes.registries import QuotaUsedUp
 
 _POLL_SECONDS = 0.1
 _READ_BYTES = 16 << 10
 _SHOWN_CHARACTERS = 800
+# The builder's own words for a base image, and not those of a step that met some other 429.
+_QUOTA = re.compile(r"toomanyrequests: .*|failed to resolve source metadata.*429 Too Many.*")
 
 
 class BuildFailed(Fault):
     """Building the same thing again would fail again."""
 
 
-def build(name: str, recipe: Recipe, stopped: threading.Event) -> None:
-    recipe.check()
-    # The SDK goes by DOCKER_HOST alone, and the image has to reach the same engine.
+def docker_environment() -> dict[str, str]:
+    """Holds the docker command to the engine that the SDK picks now, whatever is chosen later."""
     env = {k: v for k, v in os.environ.items() if k not in ("DOCKER_CONTEXT", "BUILDX_BUILDER")}
     if not env.get("DOCKER_HOST"):
-        env["DOCKER_CONTEXT"] = "default"
+        context = ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT"))
+        env["DOCKER_CONTEXT"] = context.name if context else "default"
+    return env
+
+
+def build(name: str, recipe: Recipe, env: Mapping[str, str], stopped: threading.Event) -> None:
+    recipe.check()
     command = ["docker", "build", "--force-rm", "--tag", name, str(recipe.folder)]
     deadline = time.monotonic() + recipe.seconds
     with tempfile.TemporaryFile() as log:
@@ -59,6 +71,8 @@ def build(name: str, recipe: Recipe, stopped: threading.Event) -> None:
         log.seek(max(log.seek(0, os.SEEK_END) - _READ_BYTES, 0))
         ending = log.read().decode(errors="replace")
     check_engine_error(ending)
+    if quota := _QUOTA.search(ending[-_SHOWN_CHARACTERS:]):
+        raise QuotaUsedUp(f"the base image of {recipe.folder}", quota[0])
     last_lines = ending[-_SHOWN_CHARACTERS:].strip().splitlines()[-6:]
     cause = "failed" if exit_code else f"took over its {recipe.seconds:g} s (build_timeout_sec)"
     raise BuildFailed(

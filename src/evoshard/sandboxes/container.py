@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import secrets
+import shlex
 import socket
 import threading
 import time
@@ -15,12 +16,10 @@ from docker.utils.socket import frames_iter
 from evoshard.errors import DiskFull, Stopped, TransientFault
 from evoshard.faults import LEAST_BYTES, LEAST_FILES, LEAST_SHARE, Result, RetryPolicy, retry
 from evoshard.sandboxes.base import CHORE_SECONDS, COMMAND_MARK, Provider, Sandbox, SandboxSpec
-from evoshard.sandboxes.engine import ENGINE_DISK, ENGINE_ERRORS, asking_engine
+from evoshard.sandboxes.engine import ENGINE_DISK, ENGINE_ERRORS, asking_engine, labels
 
 if TYPE_CHECKING:
     from evoshard.sandboxes.docker import DockerProvider
-
-LABEL = "evoshard.owner"
 
 _EXIT_SECONDS = 0.5
 _RECOVERIES = 4
@@ -51,9 +50,29 @@ done
 _WRAPPER = """\
 read -r size
 exec 2>&1
+{prelude}
 mkdir -p "$EVOSHARD_SCRATCH" && input=$EVOSHARD_SCRATCH/input.$$ && head -c "$size" >"$input" &&
     exec <"$input" && rm "$input" && exec bash -c "$1"
 exit 125
+"""
+# Commands run as root, in an image that may have been made for another user. Before the first, git
+# is told to trust that user's repository. Older versions take this only from a file.
+_TRUST = """\
+[ -d "$EVOSHARD_SCRATCH" ] || { [ -O . ] && [ -O .git -o ! -e .git ]; } ||
+    git config --system --add safe.directory '*' &>/dev/null
+"""
+# That user's home has the task's .bashrc, and what was installed with `pip --user`.
+_HOME = """\
+while IFS=: read -r _name _ _id _ _ _home _; do
+    case {user} in "$_name" | "$_id") export HOME=$_home; break ;; esac
+done 2>/dev/null </etc/passwd
+"""
+# The kernel's count, in either version of cgroups. Older engines tell only once a container ends.
+_OOM_KILLED = """\
+for file in /sys/fs/cgroup/{memory.events,memory/memory.oom_control}; do
+    while read -r key count; do [[ $key = oom_kill && $count != 0 ]] && exit 0; done <"$file"
+done
+exit 1
 """
 _KILL = """\
 for _ in 1 2 3 4 5 6 7 8 9 10; do
@@ -73,20 +92,22 @@ class DockerSandbox(Sandbox):
     _user = "root"
     _workdir: str | None = None
     """None for the container's own."""
+    _prelude = ""
+    """Bash that goes before each command."""
     _may_restart = True
     """Whether its files are all that matters in it."""
 
     def __init__(self, spec: SandboxSpec, provider: "DockerProvider") -> None:
         super().__init__(spec)
         self.scratch, self._api, self._provider = "/.evoshard", provider.api, provider
-        image_id = provider.images.pinned(spec.image).id
+        self._image = provider.images.pinned(spec.image)
         self._unfinished: dict[str, str] = {}
         """The user of each command whose end we have not seen, by its mark."""
         # A name of our own finds the container even if the engine's answer is lost.
         self._id = f"evoshard-{secrets.token_hex(8)}"
         try:
             with asking_engine(f"start a container of {spec.image}"):
-                self._start(image_id)
+                self._start(self._image.id)
         except BaseException:
             self.close()
             raise
@@ -98,6 +119,8 @@ class DockerSandbox(Sandbox):
         return DockerProvider(policy)
 
     def _start(self, image_id: str) -> None:
+        user = self._image.user
+        self._prelude = _TRUST + (_HOME.format(user=shlex.quote(user)) if user else "")
         self._create(
             image_id,
             {},
@@ -117,7 +140,8 @@ class DockerSandbox(Sandbox):
             image_id,
             name=self._id,
             environment={**env, "EVOSHARD_SCRATCH": self.scratch},
-            labels={LABEL: spec.owner},
+            labels=labels(spec.owner),
+            platform=self._provider.emulated(self._image),
             host_config=self._api.create_host_config(
                 network_mode=None if spec.network else "none",
                 cap_add=list(spec.capabilities),
@@ -180,7 +204,7 @@ class DockerSandbox(Sandbox):
         with asking_engine("run a command"):
             execution = self._api.exec_create(
                 self._id,
-                ["bash", "-c", _WRAPPER, "evoshard", command],
+                ["bash", "-c", _WRAPPER.format(prelude=self._prelude), "evoshard", command],
                 stdin=True,
                 environment={**env, COMMAND_MARK: mark},
                 user=user,
@@ -259,6 +283,14 @@ class DockerSandbox(Sandbox):
     def end_processes(self) -> None:
         # The signal spares the sender and the container's first process.
         self.retrying(lambda: self.run("kill -KILL -1", timeout=CHORE_SECONDS))
+
+    def ran_out_of_memory(self) -> bool:
+        with contextlib.suppress(*ENGINE_ERRORS):
+            if self._aside(_OOM_KILLED) == 0:
+                return True
+        with contextlib.suppress(*ENGINE_ERRORS):
+            return bool(self._api.inspect_container(self._id)["State"]["OOMKilled"])
+        return False
 
     def check_room(self) -> None:
         probe = f"{_HAS_ROOM}has_room || exit {errno.ENOSPC}"

@@ -3,19 +3,22 @@
 import contextlib
 import dataclasses
 import functools
+import secrets
 import shutil
-from collections.abc import Callable
+import socket
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 import docker
-from docker.errors import DockerException, NotFound
+from docker.errors import APIError, DockerException, NotFound
 
 from evoshard.errors import Refused
 from evoshard.faults import RetryPolicy
 from evoshard.sandboxes.base import Provider, Sandbox, SandboxSpec
-from evoshard.sandboxes.container import LABEL, DockerSandbox
-from evoshard.sandboxes.engine import ENGINE_ERRORS, asking_engine
+from evoshard.sandboxes.container import DockerSandbox
+from evoshard.sandboxes.engine import ENGINE_ERRORS, LABEL, asking_engine, is_orphan, labels
 from evoshard.sandboxes.image_store import ImageStore
-from evoshard.sandboxes.images import EngineImages
+from evoshard.sandboxes.images import EngineImages, Image
 from evoshard.sandboxes.local import LocalSandbox
 from evoshard.sandboxes.machine import DockerMachine
 from evoshard.sandboxes.prefetch import Prefetcher
@@ -29,6 +32,8 @@ class DockerProvider(Provider):
         super().__init__(DockerSandbox, policy or RetryPolicy())
         self.policy.engine_answers = self.answers
         self._unremoved: set[str] = set()
+        self._emulated: set[str] = set()
+        """The other platforms that the engine was seen to run."""
 
     @functools.cached_property
     def api(self) -> docker.APIClient:
@@ -36,7 +41,7 @@ class DockerProvider(Provider):
 
     @functools.cached_property
     def images(self) -> EngineImages:
-        return EngineImages(self.api, self.policy.stop, self.recipes)
+        return EngineImages(self.api, self.policy, self.recipes)
 
     def check(self) -> None:
         try:
@@ -88,18 +93,74 @@ class DockerProvider(Provider):
     def digest(self, image: str) -> str:
         return self.images.pinned(image).digest
 
+    def download_size(self, images: Collection[str]) -> tuple[list[str], int | None]:
+        return self.images.download_size(images)
+
+    def free_bytes(self) -> int | None:
+        """None for an engine on another machine, or in a virtual one."""
+        with contextlib.suppress(*ENGINE_ERRORS):
+            info = self.api.info()
+            if info.get("Name") == socket.gethostname():
+                return shutil.disk_usage(info["DockerRootDir"]).free
+        return None
+
+    def emulated(self, image: Image) -> str | None:
+        """The image's platform, unless that is the engine's own."""
+        return None if image.platform == self.images.platform else image.platform
+
+    @contextlib.contextmanager
+    def helper(self, image: Image, **options: Any) -> Iterator[str]:
+        """The name of a container for a chore of our own. It is created, and not started."""
+        name = f"evoshard-{secrets.token_hex(8)}"
+        try:
+            self.api.create_container(
+                image.id,
+                name=name,
+                entrypoint=["bash", "-c", ":"],
+                user="0",
+                labels=labels(""),
+                platform=self.emulated(image),
+                network_disabled=True,
+                **options,
+            )
+            yield name
+        finally:
+            self.remove(name)
+
     def remove_leaked(self, owner: str) -> None:
+        """Also those of dead processes, since a run that is moved has a new owner."""
         LocalSandbox.remove_leaked(owner)  # An agent on the host works in a local copy.
         with asking_engine("list containers"):
-            for container in self.api.containers(all=True, filters={"label": f"{LABEL}={owner}"}):
-                self.remove(container["Id"])
+            for container in self.api.containers(all=True, filters={"label": LABEL}):
+                if container["Labels"][LABEL] == owner or is_orphan(container["Labels"]):
+                    self.remove(container["Id"])
 
     def _create(self, spec: SandboxSpec) -> Sandbox:
         self.tidy()
+        self._check_platform(spec.image)
         if spec.setup and spec.cpus:  # Docker refuses a limit that the machine cannot reach.
             with asking_engine("describe itself"):
                 spec = dataclasses.replace(spec, cpus=min(spec.cpus, self._cpus))
         return (DockerMachine if spec.setup else DockerSandbox)(spec, self)
+
+    def _check_platform(self, name: str) -> None:
+        image = self.images.pinned(name)
+        if not self.emulated(image) or image.platform in self._emulated:
+            return
+        with asking_engine(f"start a container of {name}"), self.helper(image) as container:
+            try:
+                self.api.start(container)
+                if self.api.wait(container)["StatusCode"] == 0:
+                    self._emulated.add(image.platform)
+                said = self.api.logs(container).decode(errors="replace")
+            except APIError as error:
+                said = str(error)
+        if "exec format error" in said.lower():
+            raise Refused(
+                f"The image {name} is for the platform {image.platform}, which this engine, on "
+                f"{self.images.platform}, cannot run. Turn on emulation (Rosetta, or QEMU with "
+                "binfmt), or point DOCKER_HOST at an engine of that architecture."
+            )
 
     @functools.cached_property
     def _cpus(self) -> int:

@@ -139,7 +139,8 @@ class Prefetcher:
             except (Stopped, WorkRemains):
                 pass
             except Exception as error:  # Its trials record it.
-                self._failed[image] = str(error)
+                if error is not self._policy.stop.reason:
+                    self._failed[image] = str(error)
             with self._changed:
                 self._pulling.discard(image)
                 for feed in self._feeds:
