@@ -15,7 +15,15 @@ from docker.utils.socket import frames_iter
 
 from evoshard.errors import DiskFull, Stopped, TransientFault
 from evoshard.faults import LEAST_BYTES, LEAST_FILES, LEAST_SHARE, Result, RetryPolicy, retry
-from evoshard.sandboxes.base import CHORE_SECONDS, COMMAND_MARK, Provider, Sandbox, SandboxSpec
+from evoshard.sandboxes import volumes
+from evoshard.sandboxes.base import (
+    CHORE_SECONDS,
+    COMMAND_MARK,
+    Mount,
+    Provider,
+    Sandbox,
+    SandboxSpec,
+)
 from evoshard.sandboxes.engine import ENGINE_DISK, ENGINE_ERRORS, asking_engine, labels
 
 if TYPE_CHECKING:
@@ -108,6 +116,8 @@ class DockerSandbox(Sandbox):
         try:
             with asking_engine(f"start a container of {spec.image}"):
                 self._start(self._image.id)
+                for mount in spec.mounts:
+                    volumes.fill(provider, self._id, self._image, mount)
         except BaseException:
             self.close()
             raise
@@ -148,10 +158,14 @@ class DockerSandbox(Sandbox):
                 nano_cpus=int(spec.cpus * 1e9) if spec.cpus else None,
                 mem_limit=spec.memory_bytes,
                 shm_size=spec.shm_bytes,
+                mounts=[volumes.volume_of(mount) for mount in set(spec.mounts)] or None,
                 **host,
             ),
             **options,
         )
+
+    def mount_path(self, mount: Mount) -> str:
+        return volumes.path_of(mount) if mount in self.spec.mounts else super().mount_path(mount)
 
     def retrying(self, step: Callable[[], Result]) -> Result:
         # A command that broke off before, and was not repeated, has left no result to keep.

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import secrets
 import shutil
 import socket
 from collections.abc import Callable, Collection, Iterator
@@ -109,23 +108,22 @@ class DockerProvider(Provider):
         return None if image.platform == self.images.platform else image.platform
 
     @contextlib.contextmanager
-    def helper(self, image: Image, **options: Any) -> Iterator[str]:
-        """The name of a container for a chore of our own. It is created, and not started."""
-        name = f"evoshard-{secrets.token_hex(8)}"
+    def helper(self, image: Image, name: str | None = None, **options: Any) -> Iterator[str]:
+        """The id of a container for a chore of our own. It is created, and not started."""
+        container = self.api.create_container(
+            image.id,
+            name=name,
+            entrypoint=["bash", "-c", ":"],
+            user="0",
+            labels=labels(""),
+            platform=self.emulated(image),
+            network_disabled=True,
+            **options,
+        )["Id"]
         try:
-            self.api.create_container(
-                image.id,
-                name=name,
-                entrypoint=["bash", "-c", ":"],
-                user="0",
-                labels=labels(""),
-                platform=self.emulated(image),
-                network_disabled=True,
-                **options,
-            )
-            yield name
+            yield container
         finally:
-            self.remove(name)
+            self.remove(container)
 
     def remove_leaked(self, owner: str) -> None:
         """Also those of dead processes, since a run that is moved has a new owner."""

@@ -1,0 +1,1 @@
+"""Programs that are installed once on this machine, and mounted in every sandbox."""

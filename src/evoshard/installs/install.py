@@ -1,0 +1,201 @@
+"""What an agent asks to have installed, and the cache in which that is built once."""
+
+import functools
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock
+from pydantic import ConfigDict, field_validator
+
+from evoshard.errors import Refused, listing
+from evoshard.files import archives
+from evoshard.files.settings import StrictModel
+from evoshard.files.stored import digest, home
+from evoshard.files.text import anchored
+from evoshard.installs import programs
+from evoshard.installs.built import Built, Lock
+from evoshard.installs.packages import HOST, Installer, Platform, split_local
+from evoshard.progress import listener
+from evoshard.suites.tree import Tree
+
+_ARCHIVES = (".whl", ".tar.gz", ".tgz")
+_ENVIRONMENTS = (".venv", "venv", "node_modules")
+_PROJECT_FILES = {"pip": ("pyproject.toml", "setup.py"), "npm": ("package.json",)}
+
+
+class Install(StrictModel):
+    """Packages, with a Python of their own. With none, it is just that Python."""
+
+    model_config = ConfigDict(strict=False)  # So that a list will do for a tuple.
+
+    pip: tuple[str, ...] = ()
+    """Requirements, or the paths of projects and wheels."""
+    conda: tuple[str, ...] = ()
+    """From conda-forge. Naming python or nodejs here chooses its version."""
+    npm: tuple[str, ...] = ()
+    """Packages, or the paths of folders and tarballs."""
+    folder: Path | None = None
+    """Ready to run. Its programs are in its bin folder or, if it has none, at its top."""
+    # On a Mac, containers are Linux, and SWE-bench's images are x86-64.
+    platform: Platform = HOST if HOST.startswith("linux") else "linux/amd64"
+    """That of the sandboxes."""
+
+    @field_validator("pip", "conda", "npm")
+    @classmethod
+    def _are_packages(cls, specs: tuple[str, ...]) -> tuple[str, ...]:
+        for spec in specs:
+            if re.search(r"https?://[^/\s]*@", spec):
+                raise ValueError(
+                    "an address holds a login, which would be recorded with the run. "
+                    "Put that in ~/.netrc or ~/.npmrc."
+                )
+            if not re.fullmatch(r"[^-\s\0][^\n\r\0]*", spec):
+                raise ValueError(f"{spec!r:.80} is not a package. Give a name or a path.")
+        return specs
+
+    def located(self, folder: Path) -> Self:
+        """With absolute paths, for a file that lies in `folder`. Refuses those that are missing."""
+        ready = self.folder and anchored(folder, self.folder).resolve()
+        if ready and not os.path.isdir(ready):  # noqa: PTH112 (Path.is_dir raises on a long name.)
+            raise Refused(f"install: folder: {ready} is not a folder. Correct the path.")
+        pip = tuple(_located("pip", spec, folder) for spec in self.pip)
+        npm = tuple(_located("npm", spec, folder) for spec in self.npm)
+        return type(self)(pip=pip, conda=self.conda, npm=npm, folder=ready, platform=self.platform)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Of all that is asked for. A local path counts by its content, wherever it lies."""
+        contents = {path: source.digest for path, source in self._sources.items()}
+
+        def keyed(spec: str) -> object:
+            path, extras = split_local(spec)
+            return (contents[path], extras) if path else spec
+
+        pip, npm = [*map(keyed, self.pip)], [*map(keyed, self.npm)]
+        return digest(pip, self.conda, npm, self.folder and contents[self.folder], self.platform)
+
+    def build(self, lock: Lock | None = None) -> Built:
+        """Install it, unless this machine has already. Raises Refused if that fails.
+
+        With the `lock` of an earlier build, the result has those very files and versions.
+        """
+        request = lock.request if lock else self.digest
+        keys = [request, digest(request, lock.packages)] if lock else [request]
+        for key in keys:
+            if (built := _cached(key)) and (not lock or built.lock.packages == lock.packages):
+                return built
+        if request != self.digest:
+            raise Refused(
+                f"install: {self._label} has changed since the run began, and its build is not on "
+                "this machine. Undo the change, or start again with another --out."
+            )
+        folder = _folder(keys[-1])
+        try:
+            with FileLock(folder.with_suffix(".lock")):
+                return _cached(keys[-1]) or self._build(folder, lock)
+        except OSError as error:
+            raise Refused(
+                f"install: {self._label} cannot be built in {folder.parent} ({error}). "
+                "Make room there, or set EVOSHARD_HOME to another folder."
+            ) from None
+
+    def _build(self, folder: Path, lock: Lock | None) -> Built:
+        """The folder counts only once the file beside it is written."""
+        listener().notice(f"Installing {self._label} for the sandboxes. This is done once.")
+        folder.with_suffix(".json").unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        try:
+            with tempfile.TemporaryDirectory(prefix="evoshard-install-") as work:
+                installer = Installer(folder, Path(work), self.platform, self._sources, lock)
+                installer.conda(self.conda, with_node=bool(self.npm))
+                installer.pip(self.pip)
+                installer.npm(self.npm)
+                installer.ready(self.folder)
+                installer.finish()
+            made = Lock(
+                request=self.digest, packages=installer.packages, npm_lock=installer.npm_lock
+            )
+            _check_same(lock or made, made)
+            names = programs.write_launchers(folder, installer.programs, self.platform)
+            content, glibc = programs.seal(folder, self.platform)
+            built = Built(
+                folder=folder,
+                content=content,
+                platform=self.platform,
+                glibc=glibc,
+                programs=names,
+                lock=made,
+            )
+            built.save(folder.with_suffix(".json"), indent=1)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        return built
+
+    @property
+    def _label(self) -> str:
+        return (
+            listing([*self.pip, *self.conda, *self.npm, *filter(None, [self.folder])]) or "Python"
+        )
+
+    @functools.cached_property
+    def _sources(self) -> dict[Path, Tree]:
+        sources: dict[Path, Tree] = {}
+        for spec in self.pip + self.npm:
+            if path := split_local(spec)[0]:
+                withheld = frozenset(path / name for name in _ENVIRONMENTS)
+                # What npm packs is often built, and so ignored by git.
+                kind = Tree if path.is_dir() else _File
+                sources[path] = kind(path, withheld, ignoring=spec in self.pip)
+        return sources | ({self.folder: Tree(self.folder, ignoring=False)} if self.folder else {})
+
+
+class _File(Tree):
+    """One file, which is packed under its own name."""
+
+    def _pack(self) -> bytes:
+        return archives.of({self.root.name: self.root.read_bytes()})
+
+
+def _located(tool: str, spec: str, folder: Path) -> str:
+    """Anything but a path is left as it is."""
+    name, extras = re.findall(r"(.+?)(\[[^/]*\])?$", spec)[0]
+    path = anchored(folder, name)
+    is_project = any(os.path.isfile(path / each) for each in _PROJECT_FILES[tool])  # noqa: PTH113
+    is_archive = name.endswith(_ARCHIVES) and os.path.isfile(path)  # noqa: PTH113
+    if is_archive or (is_project and (name[0] in ".~" or "/" in name)):
+        return f"{path.resolve()}{extras}"
+    if is_project:  # The registry may well have a stranger's package of that name.
+        raise Refused(
+            f"install: {tool}: {spec} is both a package's name and a folder in {folder}. "
+            f"Write ./{spec} for the folder, or give the package's version."
+        )
+    if name[0] in "./~" or (name.endswith(_ARCHIVES) and ":" not in name):
+        raise Refused(
+            f"install: {tool}: {path} is neither a packed package nor a folder with a "
+            f"{_PROJECT_FILES[tool][0]}. Correct the path."
+        )
+    return spec
+
+
+def _folder(key: str) -> Path:
+    return home().resolve() / "installs-1" / key[:24]
+
+
+def _cached(key: str) -> Built | None:
+    folder = _folder(key)
+    built = Built.load_if_whole(folder.with_suffix(".json")) if folder.is_dir() else None
+    return built and built.model_copy(update={"folder": folder})  # The cache may have been moved.
+
+
+def _check_same(wanted: Lock, made: Lock) -> None:
+    if differing := sorted({name for name, _ in wanted.packages.items() ^ made.packages.items()}):
+        raise Refused(
+            f"install: this machine gets other versions of {listing(differing)} than the run has. "
+            "Pin them in the agent's file, and start again with another --out."
+        )
