@@ -8,8 +8,8 @@ from evoshard.agents.job import AgentResult, Job
 from evoshard.api.compare import compare, rank
 from evoshard.api.evolving import evolve
 from evoshard.api.exchange import export, import_results, merge
-from evoshard.api.report import records, report, show
-from evoshard.api.running import check, retry, run, shard, status
+from evoshard.api.report import follow, records, report, shell, show
+from evoshard.api.running import check, dry_run, retry, run, shard, status
 from evoshard.api.serving import Service, serve
 from evoshard.comparing.models import Comparison, Ranking
 from evoshard.errors import Bug, EvoshardError, Refused, Regression, TransientFault, WorkRemains
@@ -19,6 +19,7 @@ from evoshard.runs.checking import CheckResult
 from evoshard.runs.config import RunConfig
 from evoshard.runs.decision import Decision
 from evoshard.runs.plan import Plan
+from evoshard.runs.preview import Preview
 from evoshard.runs.status import RunStatus
 from evoshard.runs.summary import Summary
 from evoshard.sandboxes.base import Completed, Sandbox, SandboxSpec
@@ -43,6 +44,7 @@ __all__ = [
     "Job",
     "Outcome",
     "Plan",
+    "Preview",
     "Ranking",
     "Record",
     "Refused",
@@ -63,8 +65,10 @@ __all__ = [
     "Workflow",
     "check",
     "compare",
+    "dry_run",
     "evolve",
     "export",
+    "follow",
     "import_results",
     "merge",
     "rank",
@@ -74,6 +78,7 @@ __all__ = [
     "run",
     "serve",
     "shard",
+    "shell",
     "show",
     "status",
 ]

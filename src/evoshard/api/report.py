@@ -1,14 +1,16 @@
 """The commands that show results."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evoshard.errors import Refused
 from evoshard.files.text import StrPath
-from evoshard.reports.lookup import TrialView, find_trial
+from evoshard.reports.lookup import TrialView, find_trial, identified
 from evoshard.runs.folder import RunFolder
-from evoshard.trial.records import schema
+from evoshard.runs.revisiting import agent_output, open_shell
+from evoshard.trial.records import Trial, schema
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,6 +28,20 @@ def show(folder: StrPath, instance_id: str, *, repeat: int | None = None) -> Tri
     if not Path(folder).exists() and os.path.isdir(instance_id):  # noqa: PTH112
         raise Refused(f"{instance_id} is a folder, and {folder} is not. Give the folder first.")
     return find_trial(RunFolder(Path(folder)), instance_id, repeat)
+
+
+def follow(folder: StrPath, instance_id: str, *, repeat: int = 0) -> Iterator[bytes]:
+    """The lines that a trial's agent has printed, and those that it prints until it ends."""
+    stored = RunFolder(Path(folder))
+    return agent_output(stored, Trial(identified(stored, instance_id), repeat))
+
+
+def shell(
+    folder: StrPath, instance_id: str, *, repeat: int | None = None, tasks: str | None = None
+) -> int:
+    """Open bash in a fresh sandbox with a trial's patch applied. Returns its exit status."""
+    record = show(folder, instance_id, repeat=repeat).record
+    return open_shell(RunFolder(Path(folder)), record, tasks)
 
 
 def report(

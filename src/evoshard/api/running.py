@@ -8,7 +8,7 @@ from typing import Any, TypedDict, Unpack
 
 from evoshard.agents import in_memory
 from evoshard.agents.job import Job
-from evoshard.comparing.early_stopping import open_checked
+from evoshard.comparing.early_stopping import check_baseline, open_checked
 from evoshard.comparing.folders import compare_folders
 from evoshard.errors import Regression
 from evoshard.files.text import StrPath
@@ -18,8 +18,9 @@ from evoshard.runs.checking import CheckResult, plan_check
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.history import read_history
-from evoshard.runs.opening import stored_config
+from evoshard.runs.opening import prepare_run, stored_config
 from evoshard.runs.plan import Plan, make_plan
+from evoshard.runs.preview import Preview, preview
 from evoshard.runs.status import RunStatus, read_status
 from evoshard.runs.summary import Summary
 from evoshard.suites.ids import Ids, chosen, given_ids
@@ -97,6 +98,16 @@ def run(config: RunConfig | StrPath | None = None, **options: Unpack[RunOptions]
     Raises WorkRemains if a shard failed, and with `fail_if_worse`, Regression.
     """
     return _benchmark(run_config(config, options), None)
+
+
+def dry_run(config: RunConfig | StrPath | None = None, **options: Unpack[RunOptions]) -> Preview:
+    """Check all that `run` would need, and tell what it would take. Nothing is stored.
+
+    A model is asked one short question, to try its key.
+    """
+    prepared = prepare_run(run_config(config, options))
+    prepared.notices += check_baseline(prepared)
+    return preview(prepared)
 
 
 def retry(folder: StrPath, **options: Unpack[RetryOptions]) -> Summary:

@@ -129,7 +129,12 @@ def show(rows: Table) -> None:
     _out.print(rows)
 
 
-class _ProgressBar(Listener):
+class Notices(Listener):
+    def notice(self, message: str) -> None:
+        say(f"note: {message}", "yellow", aside=True)
+
+
+class _ProgressBar(Notices):
     """A bar on a terminal; elsewhere, as in a CI log, a line for each quarter of the way."""
 
     def __init__(self, bar: progress.Progress) -> None:
@@ -138,9 +143,6 @@ class _ProgressBar(Listener):
         self._lock = threading.Lock()
         self._total = self._done = self._resolved = 0
         self._interval = ""
-
-    def notice(self, message: str) -> None:
-        say(f"note: {message}", "yellow", aside=True)
 
     def begin(self, total: int, done: int, resolved: int) -> None:
         if done:

@@ -1,6 +1,8 @@
 """The `show` and `report` commands."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -8,20 +10,28 @@ import typer
 
 from evoshard.api import report as reporting
 from evoshard.cli import trial
-from evoshard.cli.display import plain, say
+from evoshard.cli.display import Notices, plain, say
 from evoshard.cli.options import Folder
 from evoshard.errors import Refused, WorkRemains
+from evoshard.progress import listening
+from evoshard.reports.wording import uncoloured
 
 commands = typer.Typer()
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="A task's id, or its end.")]
+Repeat = Annotated[
+    int | None, typer.Option(metavar="K", help="Which repeat, from 0; by default the first.")
+]
+MovedTasks = Annotated[
+    str | None, typer.Option(metavar="T", help="Where the run's tasks are, if they have moved.")
+]
 
 
 @commands.command()
 def show(
     folder: Folder,
-    instance_id: Annotated[str, typer.Argument(metavar="ID", help="A task's id, or its end.")],
-    repeat: Annotated[
-        int | None, typer.Option(metavar="K", help="Which repeat, from 0; by default the first.")
-    ] = None,
+    instance_id: Id,
+    repeat: Repeat = None,
     patch: Annotated[
         bool, typer.Option("--patch", help="Print the patch alone; into a pipe, its exact bytes.")
     ] = False,
@@ -29,28 +39,60 @@ def show(
     trajectory: Annotated[
         bool, typer.Option("--trajectory", help="Print the trajectory alone.")
     ] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Print the agent's output alone, also as it comes.")
+    ] = False,
+    gold: Annotated[
+        bool, typer.Option("--gold", help="Add the gold patch; with --patch, print that alone.")
+    ] = False,
+    tasks: MovedTasks = None,
 ) -> None:
     """Print one trial: its status, cost, flags, failed tests and patch."""
-    if patch + log + trajectory > 1:
-        raise Refused("--patch, --log and --trajectory each print one thing alone. Keep one.")
-    try:
+    if (patch or gold) + log + trajectory + follow > 1:
+        raise Refused(
+            "--patch, --log, --trajectory and --follow each print one thing alone. Keep one."
+        )
+    if follow:
+        for lines in reporting.follow(folder, instance_id, repeat=repeat or 0):
+            typer.echo(plain(uncoloured(lines.decode(errors="replace"))), nl=False)
+        return
+    with _telling():
         view = reporting.show(folder, instance_id, repeat=repeat)
-    except WorkRemains as remains:
-        say(str(remains), "yellow", aside=True)
-        raise typer.Exit(1) from None
+        gold_patch = view.gold_patch(tasks) if gold else None
     if patch:
-        if view.record.patch is None:
+        if (wanted := gold_patch or view.record.patch) is None:
             raise Refused(f"No patch was recorded for {view.record.instance_id}.")
         if sys.stdout.isatty():
-            trial.show_patch(view.record.patch)
+            trial.show_patch(wanted)
         else:
-            sys.stdout.buffer.write(view.record.patch)
+            sys.stdout.buffer.write(wanted)
     elif log:
         typer.echo(plain(view.log().removesuffix("\n")))  # rich would take seconds over a long one.
     elif trajectory:
         trial.show_trajectory(view.trajectory())
     else:
         trial.show_trial(view)
+        if gold_patch:
+            say("\nGold patch", "bold")
+            trial.show_patch(gold_patch, shorten=True)
+
+
+@commands.command(short_help="Open a shell in a trial's sandbox, with its patch applied.")
+def shell(folder: Folder, instance_id: Id, repeat: Repeat = None, tasks: MovedTasks = None) -> None:
+    """Open bash in a fresh sandbox of a trial's task, with the trial's patch applied."""
+    with _telling():
+        raise typer.Exit(reporting.shell(folder, instance_id, repeat=repeat, tasks=tasks))
+
+
+@contextlib.contextmanager
+def _telling() -> Iterator[None]:
+    """Show notices, and exit with status 1 if the trial is not finished."""
+    try:
+        with listening(Notices()):
+            yield
+    except WorkRemains as remains:
+        say(str(remains), "yellow", aside=True)
+        raise typer.Exit(1) from None
 
 
 @commands.command(short_help="Write a run, a comparison or a study as one HTML file.")

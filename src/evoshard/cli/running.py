@@ -32,6 +32,7 @@ from evoshard.cli.options import (
     given,
     setting,
 )
+from evoshard.cli.preview import show_preview
 from evoshard.errors import Refused, Regression
 from evoshard.files.settings import read_yaml
 from evoshard.runs.config import load_config
@@ -78,14 +79,20 @@ def run(
     max_streak: MaxStreak = None,
     disk_budget: DiskBudget = None,
     scheduler: Scheduler = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check everything, and tell what the run would take.")
+    ] = False,
     verbose: Verbose = False,
 ) -> None:
     """Run an agent on tasks and score its patches, or resume doing so."""
-    flags = given(locals(), "config")
+    flags = given(locals(), "config", "dry_run")
     if config:
         _refuse_lookalikes(config)
     settings = load_config(config, flags)
-    _follow(lambda: running.run(settings), settings.out)
+    if dry_run:
+        show_preview(running.dry_run(settings), at_most=settings.until_decided)
+    else:
+        _follow(lambda: running.run(settings), settings.out)
 
 
 @commands.command()

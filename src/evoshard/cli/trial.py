@@ -9,6 +9,7 @@ from evoshard.errors import counted, listing
 from evoshard.reports import evidence
 from evoshard.reports.lookup import TrialView
 from evoshard.reports.wording import flag_line, one_line, trial_facts, turn_line, uncoloured
+from evoshard.runs.folder import RunFolder
 from evoshard.trial.records import Trial
 from evoshard.workflows.trace import Message
 
@@ -35,6 +36,11 @@ def show_trial(view: TrialView) -> None:
     for label, stored in (("Log", record.log_path), ("Trajectory", record.trajectory_path)):
         if stored:
             facts[label] = _whereabouts(view, stored, f"--{label.lower()}")
+    files = RunFolder(view.folder).trial(record.instance_id, record.repeat)
+    if files.agent_output.exists():
+        facts["Output"] = f"{one_line(str(files.agent_output))}  (--follow prints it)"
+    if files.agent_logs.exists():
+        facts["Its logs"] = one_line(str(files.agent_logs))
     for label, text in facts.items():
         say(f"  {label:<11} {text}")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from evoshard.errors import Refused, WorkRemains, listing, suggestion
 from evoshard.reports import evidence
 from evoshard.runs.folder import RunFolder
+from evoshard.runs.revisiting import task_of
 from evoshard.suites.base import Status
 from evoshard.trial.records import Record, Trial, values
 from evoshard.workflows.trace import Message
@@ -31,6 +32,13 @@ class TrialView:
         stored = self._stored("trajectory", self.record.trajectory_path)
         return evidence.read_messages(self.folder, stored)
 
+    def gold_patch(self, tasks: str | None = None) -> bytes:
+        """The benchmark's own fix. `tasks` is needed only if they have moved since the run."""
+        _, instance = task_of(RunFolder(self.folder), self.record.instance_id, tasks)
+        if not instance.gold_patch:
+            raise Refused(f"{instance.id} has no gold patch.")
+        return instance.gold_patch
+
     def _stored(self, noun: str, path: str | None) -> str:
         if not path:
             raise Refused(f"No {noun} was recorded for {self.record.instance_id}.")
@@ -39,7 +47,7 @@ class TrialView:
 
 def find_trial(folder: RunFolder, wanted: str, repeat: int | None) -> TrialView:
     """With no `repeat`, the first that is finished. Raises WorkRemains if it has no record yet."""
-    instance_id = _identified(folder, wanted)
+    instance_id = identified(folder, wanted)
     found = {record.repeat: record for record in _records_of(folder, instance_id)}
     planned = max(folder.manifest.repeats, max(found, default=0) + 1)
     if repeat is not None and not 0 <= repeat < planned:
@@ -52,7 +60,7 @@ def find_trial(folder: RunFolder, wanted: str, repeat: int | None) -> TrialView:
     return TrialView(folder.path, found[chosen], statuses)
 
 
-def _identified(folder: RunFolder, wanted: str) -> str:
+def identified(folder: RunFolder, wanted: str) -> str:
     """The id itself, or the only one that ends with it, as `11099` does `django__django-11099`."""
     ids = folder.manifest.plan.ids
     if wanted in ids:

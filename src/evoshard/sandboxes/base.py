@@ -18,7 +18,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING, ClassVar, TypeVar
 
 from evoshard import plugins
-from evoshard.errors import DiskFull, Fault, Stopped
+from evoshard.errors import DiskFull, Fault, Refused, Stopped
 from evoshard.faults import Result, RetryPolicy
 from evoshard.files import archives
 from evoshard.files.text import MAX_PATCH_BYTES, size
@@ -293,6 +293,10 @@ class Sandbox(ABC):
 
     def check_room(self) -> None:  # noqa: B027
         """Raise DiskFull if its disk is full."""
+
+    def shell(self) -> int:
+        """Give this process's terminal to bash in the work folder, and return its exit status."""
+        raise Refused(f"{type(self).__name__} offers no shell. Give its class a `shell` method.")
 
     def shut_down(self) -> None:
         """Close it, so that a command in hand raises Stopped and gives no result."""

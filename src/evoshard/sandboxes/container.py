@@ -4,7 +4,10 @@ import contextlib
 import errno
 import secrets
 import shlex
+import shutil
 import socket
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -13,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from docker.errors import DockerException, NotFound
 from docker.utils.socket import frames_iter
 
-from evoshard.errors import DiskFull, Stopped, TransientFault
+from evoshard.errors import DiskFull, Refused, Stopped, TransientFault
 from evoshard.faults import LEAST_BYTES, LEAST_FILES, LEAST_SHARE, Result, RetryPolicy, retry
 from evoshard.sandboxes import volumes
 from evoshard.sandboxes.base import (
@@ -24,6 +27,7 @@ from evoshard.sandboxes.base import (
     Sandbox,
     SandboxSpec,
 )
+from evoshard.sandboxes.building import docker_environment
 from evoshard.sandboxes.engine import ENGINE_DISK, ENGINE_ERRORS, asking_engine, labels
 
 if TYPE_CHECKING:
@@ -293,6 +297,19 @@ class DockerSandbox(Sandbox):
         self._api.exec_start(execution)
         exit_code: int | None = self._api.exec_inspect(execution)["ExitCode"]
         return exit_code
+
+    def shell(self) -> int:
+        if not shutil.which("docker"):
+            raise Refused("A shell takes the docker command. Install it, and put it on the PATH.")
+        flags = [
+            "-it" if sys.stdin.isatty() else "-i",
+            *(["--user", self._user] * bool(self._user)),
+        ]
+        flags += ["--workdir", self._workdir] if self._workdir else []
+        start = self._prelude + Sandbox.activated(self, "exec bash")
+        return subprocess.call(
+            ["docker", "exec", *flags, self._id, "bash", "-c", start], env=docker_environment()
+        )
 
     def end_processes(self) -> None:
         # The signal spares the sender and the container's first process.

@@ -105,6 +105,10 @@ class LocalSandbox(Sandbox):
                 self._running.discard(process.pid)
         return exit_code
 
+    def shell(self) -> int:
+        env = self._env | {"EVOSHARD_SCRATCH": self.scratch, "TERM": os.environ.get("TERM", "dumb")}
+        return subprocess.call(["bash", "--norc"], cwd=self._root / "repo", env=env)
+
     def activated(self, command: str) -> str:
         return command
 

@@ -1,0 +1,169 @@
+"""A dry run: try what a run depends on, and tell what it would take."""
+
+import shlex
+import statistics
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from evoshard.agents.base import Agent
+from evoshard.agents.command import Command, Step
+from evoshard.agents.llm import PROBE, ChatModel
+from evoshard.errors import EvoshardError, Refused, counted
+from evoshard.files.text import size
+from evoshard.runs.folder import RunFolder
+from evoshard.runs.run import Run
+from evoshard.trial.lifecycle import StoredRollout, TrialRunner
+from evoshard.trial.records import Record, Trial
+
+PUBLISHED_COST = (0.16, 1.75)
+"""Dollars a task: the 10th and 90th percentile of 43 published runs on SWE-bench Verified."""
+PUBLISHED_SECONDS = (200.0, 410.0)
+"""The mean time a task of the two published runs that tell it."""
+
+_FIND_PROGRAM = r"""bash -n -c "$EVOSHARD_TRIED" || exit
+word='^[[:space:]]*([[:alnum:]_]+=[[:alnum:]_./:,-]*[[:space:]]+)*(exec[[:space:]]+)?'
+word+='([[:alnum:]_./~$-]+)([[:space:];]|$)'
+[[ $EVOSHARD_TRIED =~ $word ]] || exit 0
+eval "type -- ${BASH_REMATCH[3]}" &>/dev/null || { echo "${BASH_REMATCH[3]}: not found"; exit 127; }
+"""
+
+
+class Preview(BaseModel):
+    """What a run would do. Estimates are ranges, from low to high."""
+
+    agent: str
+    tasks: int
+    trials: int
+    """Those that are left to run; with `until_decided`, the most that it could take."""
+    finished: int
+    workers: int
+    images_to_fetch: int
+    download_bytes: int | None
+    free_bytes: int | None
+    cost_usd: tuple[float, float] | None
+    seconds: tuple[float, float] | None
+    basis: str | None
+    """What the estimates go by."""
+    checked: list[str]
+    notices: list[str]
+
+
+def preview(run: Run) -> Preview:
+    """Raises Refused for whatever would make the run fail. Its folder is not touched."""
+    config, runtime, instances = run.config, run.runtime, run.runtime.suite.instances
+    trials = [trial for shard in run.shards for trial in run.pending(shard)]
+    if run.folder.records_file.exists():  # Their own files may have been pruned.
+        done = {(r.instance_id, r.repeat) for r in run.folder.all_records() if r.status != "error"}
+        trials = [t for t in trials if t not in done or run.folder.trial(*t).record.exists()]
+    planned = sum(len(shard.ids) for shard in run.shards)
+    notices, missing, download, free = list(run.notices), list[str](), None, None
+    images = {trial: runtime.image_of(instances[trial.instance_id]) for trial in trials}
+    if config.scheduler:
+        notices.append("The workers' images, disks and programs cannot be checked from here.")
+    else:
+        missing, download = runtime.sandboxes.download_size(set(images.values()))
+        free = runtime.sandboxes.free_bytes()
+        if download and free is not None and download > free and not config.disk_budget:
+            notices.append(
+                f"The images need about {size(download)}, and {size(free)} is free. "
+                "Give --disk-budget, so that each is removed after its use."
+            )
+    absent = set(missing)
+    ready = None if config.scheduler else next((t for t in trials if images[t] not in absent), None)
+    checked = _try_agents(run, ready, notices) if trials and run.agent.definition else []
+    cost, seconds, basis = _per_trial(run)
+    rounds = -(-len(trials) // config.workers)
+    if cost and config.max_cost and cost[0] * len(trials) > config.max_cost:
+        notices.append(f"--max-cost {config.max_cost:g} is likely to stop it before the end.")
+    return Preview(
+        agent=run.agent.identity.name,
+        tasks=planned,
+        trials=len(trials),
+        finished=planned * config.repeats - len(trials),
+        workers=config.workers,
+        images_to_fetch=len(missing),
+        download_bytes=download,
+        free_bytes=free,
+        cost_usd=cost and (cost[0] * len(trials), cost[1] * len(trials)),
+        seconds=seconds and (seconds[0] * rounds, seconds[1] * rounds),
+        basis=basis,
+        checked=checked,
+        notices=notices,
+    )
+
+
+def _try_agents(run: Run, ready: Trial | None, notices: list[str]) -> list[str]:
+    """Ask each model one short question, and look for each command's program where it runs."""
+    agents: list[Agent] = list(getattr(run.agent, "models", {"": run.agent}).values())
+    checked = []
+    models: list[ChatModel] = [each for each in agents if isinstance(each, ChatModel)]
+    for model in models:
+        try:
+            model.model_copy(update={"patience": 0}).complete([{"role": "user", "content": PROBE}])
+        except Refused:
+            raise
+        except EvoshardError as error:
+            notices.append(f"{model.model} did not answer just now: {error}")
+        else:
+            checked.append(f"{model.model} answers, so the key works")
+    commands = [each for each in agents if isinstance(each, Command)]
+    if not ready:
+        notices += ["No task's image is here yet, so no sandbox was started."] * bool(commands)
+        return checked
+    with run.runtime.working():
+        for command in commands or [Step(command="true")]:
+            _find_program(run, command, ready)
+    checked.append(f"a sandbox of {ready.instance_id} starts")
+    return checked + [f"{counted(len(commands), 'command')} can start"] * bool(commands)
+
+
+def _find_program(run: Run, agent: Command, trial: Trial) -> None:
+    """Set a trial up as for the agent, but run a check of its command in its place."""
+    check = f"EVOSHARD_TRIED={shlex.quote(agent.command)}\n{_FIND_PROGRAM}"
+    stand_in = agent.model_copy(update={"command": check})
+    with tempfile.TemporaryDirectory() as folder:
+        runner = TrialRunner(run.runtime.trial_configs(stand_in, Path(folder), [trial])[0])
+        try:
+            runner.roll_out()
+        except EvoshardError as error:
+            raise Refused(f"{trial.instance_id} cannot be set up: {error}") from None
+        rollout = runner.files.rollout.load(StoredRollout)
+    if rollout.agent_exit != "finished":
+        raise Refused(f"{agent.label} cannot start. {rollout.detail} Correct the command.")
+
+
+_Range = tuple[float, float] | None
+
+
+def _per_trial(run: Run) -> tuple[_Range, _Range, str | None]:
+    """Dollars and seconds, from the first of these runs that has trials, or from published runs."""
+    config = run.config
+    for path in (config.out, config.history, config.baseline):
+        if path and path.is_dir() and (folder := RunFolder(path)).exists():
+            records = [each for each in folder.all_records() if each.status != "error"]
+            cost = _mean_range(each.cost_usd for each in records)
+            seconds = _mean_range(map(_seconds, records))
+            if cost or seconds:
+                cost = (0, 0) if run.agent.is_free else cost
+                return cost, seconds, f"the {counted(len(records), 'trial')} in {path}"
+    if run.agent.is_free:
+        return (0, 0), None, None
+    return PUBLISHED_COST, PUBLISHED_SECONDS, "published runs of other agents on SWE-bench Verified"
+
+
+def _seconds(record: Record) -> float | None:
+    known = [each for each in (record.agent_seconds, record.score_seconds) if each is not None]
+    return sum(known) if known else None
+
+
+def _mean_range(measured: Iterable[float | None]) -> _Range:
+    """The mean, give or take two standard errors."""
+    values: Sequence[float] = [each for each in measured if each is not None]
+    if not values:
+        return None
+    mean = statistics.fmean(values)
+    error = 2 * statistics.stdev(values) / len(values) ** 0.5 if len(values) > 1 else mean
+    return max(mean - error, 0), mean + error

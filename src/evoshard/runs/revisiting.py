@@ -1,0 +1,81 @@
+"""Go back to one trial of a stored run: its task, its agent's output, and its sandbox."""
+
+import time
+from collections.abc import Iterator
+
+from evoshard.errors import Refused
+from evoshard.files.stored import digest
+from evoshard.progress import listener
+from evoshard.runs.folder import RunFolder
+from evoshard.scoring import patches
+from evoshard.suites.base import Instance, Suite
+from evoshard.suites.load import is_path, load_suite
+from evoshard.trial.config import TrialSettings
+from evoshard.trial.lifecycle import StoredRollout
+from evoshard.trial.records import Record, Trial
+from evoshard.trial.runtime import Runtime
+
+_POLL_SECONDS = 0.25
+
+
+def task_of(folder: RunFolder, instance_id: str, tasks: str | None) -> tuple[Suite, Instance]:
+    """Load the run's tasks again, from `tasks` if they have moved."""
+    source = folder.manifest.source
+    stored = folder.manifest.settings.get("tasks", source.name)
+    if not tasks and is_path(stored, folder.path) and (folder.path / stored).exists():
+        stored = str(folder.path / stored)
+    try:
+        suite = load_suite(tasks or stored, source.split, resuming=source)
+    except Refused as refusal:
+        if tasks:
+            raise
+        raise Refused(*refusal.problems, "Give the tasks' present place as --tasks.") from None
+    if suite.source.digest != source.digest:
+        listener().notice(f"The tasks have changed since {folder.path} was run.")
+    return suite, suite.select([instance_id], folder.path)[0]
+
+
+def agent_output(folder: RunFolder, trial: Trial) -> Iterator[bytes]:
+    """What the agent has printed, in whole lines, and what it goes on to print until it ends."""
+    files, position = folder.trial(*trial), 0
+    shard = next(each for each in folder.manifest.plan.shards if trial.instance_id in each.ids)
+    while True:
+        is_over = files.rollout.exists() or not folder.is_busy(shard)
+        if files.agent_output.exists():
+            with files.agent_output.open() as file:
+                file.seek(position)
+                lines, end, _ = file.read().rpartition(b"\n")
+            position += len(lines + end)
+            yield lines + end
+        elif is_over:
+            raise Refused(f"{folder.path} has no output of an agent on {trial}.")
+        if is_over:
+            return
+        time.sleep(_POLL_SECONDS)
+
+
+def open_shell(folder: RunFolder, record: Record, tasks: str | None) -> int:
+    """Give the terminal to bash in a fresh sandbox that holds the trial's work."""
+    suite, instance = task_of(folder, record.instance_id, tasks)
+    conditions = folder.manifest.conditions
+    settings = TrialSettings(**conditions.model_dump() if conditions else {})
+    runtime = Runtime(settings, suite, [instance], folder.path)
+    rollout = folder.trial(record.instance_id, record.repeat).rollout.find(StoredRollout)
+    spec = runtime.spec(instance, digest(runtime.config.id)[:24])
+    with runtime.working():
+        if runtime.images:
+            runtime.images.require(spec.image)
+        with runtime.sandboxes.open(spec) as sandbox:
+            suite.prepare(instance, sandbox)
+            told = "It holds the trial's work, and is removed when you leave."
+            if instance.in_place:
+                told = "It is as the task starts: the trial's own container is gone."
+            elif rollout and rollout.files:
+                sandbox.upload(rollout.files)
+            elif not record.patch:
+                told = "It is as the task starts: the trial left no patch."
+            elif not patches.apply(sandbox, record.patch, instance.apply_command)[0]:
+                sandbox.upload({"trial.patch": record.patch}, sandbox.scratch)
+                told = "The trial's patch does not apply. It is $EVOSHARD_SCRATCH/trial.patch."
+            listener().notice(f"This is a sandbox of {instance.id}. {told}")
+            return sandbox.shell()
