@@ -8,7 +8,6 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from evoshard.agents.base import Agent
 from evoshard.agents.command import Command, Step
 from evoshard.agents.llm import PROBE, ChatModel
 from evoshard.errors import EvoshardError, Refused, counted
@@ -97,7 +96,7 @@ def preview(run: Run) -> Preview:
 
 def _try_agents(run: Run, ready: Trial | None, notices: list[str]) -> list[str]:
     """Ask each model one short question, and look for each command's program where it runs."""
-    agents: list[Agent] = list(getattr(run.agent, "models", {"": run.agent}).values())
+    agents: list[object] = list(getattr(run.agent, "models", {"": run.agent}).values())
     checked = []
     models: list[ChatModel] = [each for each in agents if isinstance(each, ChatModel)]
     for model in models:
