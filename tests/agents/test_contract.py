@@ -41,7 +41,8 @@ def _their_files(plugins):
 
 
 def test_every_built_in_agent_is_covered():
-    assert BUILT_IN["agents"].keys() <= AGENTS.keys()
+    in_one_process = {"function"}
+    assert BUILT_IN["agents"].keys() - in_one_process <= AGENTS.keys()
 
 
 @pytest.mark.parametrize("kind", AGENTS)

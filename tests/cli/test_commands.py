@@ -11,8 +11,12 @@ from tests.support import BASE_IMAGE, predictions, run_plainly, start, write
 
 
 def test_flags_yaml_keys_and_function_options_are_the_same():
-    flags = inspect.signature(running.run).parameters.keys() - {"config"}
-    assert flags == RunConfig.model_fields.keys() == RunOptions.__annotations__.keys()
+    flags = inspect.signature(running.run).parameters.keys() - {"config", "dry_run", "verbose"}
+    assert (
+        flags
+        == RunConfig.model_fields.keys() - {"limits_given"}
+        == RunOptions.__annotations__.keys()
+    )
 
 
 @pytest.mark.parametrize(
@@ -31,7 +35,7 @@ def test_flags_yaml_keys_and_function_options_are_the_same():
         (["--timeout", "nan"], "timeout is nan"),
         (["--memory", "lots"], "Write it like 512m"),
         (["--cpus", "1"], "--cpus is for containers"),
-        (["--sandbox", "vm"], "'docker' or 'local'"),
+        (["--sandbox", "vm"], "Give docker, local or module:Class"),
         (["--split", "dev"], "demo has no splits"),
         (["--history", "p.jsonl"], "p.jsonl holds no times"),
         (["--out", "ids.txt/o"], "ids.txt/o cannot be written"),

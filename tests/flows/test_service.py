@@ -60,8 +60,7 @@ def test_every_field_of_a_form_is_flat_described_and_has_a_default(flow):
 
 def test_the_form_offers_every_setting_of_a_run_but_only_shard():
     form = deployed.benchmark.parameters.properties
-    own = {"label", "baseline", "fail_if_worse"}
-    assert form.keys() ^ RunConfig.model_fields.keys() == own | {"only_shard"}
+    assert form.keys() ^ RunConfig.model_fields.keys() == {"label", "only_shard", "limits_given"}
 
 
 def test_the_defaults_run_the_demo(server):

@@ -46,3 +46,8 @@ def test_a_half_done_study_resumes(server):
     result = evoshard.evolve("study.yaml", out="half-study")
     assert (result.pairs, result.holdout_score) == (2, 1)
     assert len(paid()) == result.rollouts_spent - 5
+
+
+def test_a_finished_run_grows(server):
+    grown = evoshard.run(tasks="tasks", agent="agent.yaml", shards=2, repeats=2, out="finished")
+    assert (grown.total, paid()) == (8, ["a", "b", "c", "d"])

@@ -221,7 +221,7 @@ def test_a_folder_named_like_our_demo_and_a_file_with_a_space_are_paths():
 
 def test_two_processes_cannot_work_on_one_study():
     on_disk(budget=72)
-    with StudyFolder(Path("study")).locked(), pytest.raises(Refused, match="Another process"):
+    with StudyFolder(Path("study")).lock.lock(), pytest.raises(Refused, match="Another process"):
         on_disk(budget=72)
 
 

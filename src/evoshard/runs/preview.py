@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from evoshard.agents.command import Command, Step
 from evoshard.agents.llm import PROBE, ChatModel
+from evoshard.agents.sources import program_of
 from evoshard.errors import EvoshardError, Refused, counted
 from evoshard.files.text import size
 from evoshard.runs.folder import RunFolder
@@ -21,13 +22,6 @@ PUBLISHED_COST = (0.16, 1.75)
 """Dollars a task: the 10th and 90th percentile of 43 published runs on SWE-bench Verified."""
 PUBLISHED_SECONDS = (200.0, 410.0)
 """The mean time a task of the two published runs that tell it."""
-
-_FIND_PROGRAM = r"""bash -n -c "$EVOSHARD_TRIED" || exit
-word='^[[:space:]]*([[:alnum:]_]+=[[:alnum:]_./:,-]*[[:space:]]+)*(exec[[:space:]]+)?'
-word+='([[:alnum:]_./~$-]+)([[:space:];]|$)'
-[[ $EVOSHARD_TRIED =~ $word ]] || exit 0
-eval "type -- ${BASH_REMATCH[3]}" &>/dev/null || { echo "${BASH_REMATCH[3]}: not found"; exit 127; }
-"""
 
 
 class Preview(BaseModel):
@@ -121,7 +115,8 @@ def _try_agents(run: Run, ready: Trial | None, notices: list[str]) -> list[str]:
 
 def _find_program(run: Run, agent: Command, trial: Trial) -> None:
     """Set a trial up as for the agent, but run a check of its command in its place."""
-    check = f"EVOSHARD_TRIED={shlex.quote(agent.command)}\n{_FIND_PROGRAM}"
+    program = program_of(agent.command) or "true"
+    check = f"bash -n -c {shlex.quote(agent.command)} && type -- {program} >/dev/null"
     stand_in = agent.model_copy(update={"command": check})
     with tempfile.TemporaryDirectory() as folder:
         runner = TrialRunner(run.runtime.trial_configs(stand_in, Path(folder), [trial])[0])

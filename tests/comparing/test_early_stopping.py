@@ -1,0 +1,84 @@
+"""`run --until-decided`: it stops at the answer, and every view of it gives that answer."""
+
+from pathlib import Path
+
+import pytest
+
+import evoshard
+from evoshard import Decision, Refused, RunConfig
+from evoshard.comparing.early_stopping import open_checked, run_until_decided
+from evoshard.flows import deployed
+from evoshard.trial.lifecycle import run_trial
+from tests.support import predictions, run_plainly
+
+IDS = [f"t{number:02}" for number in range(60)]
+
+
+@pytest.fixture
+def given(project):
+    """A baseline that fails every task. Empty patches and one cached verdict keep it quick."""
+    tasks = project.tasks(*IDS)
+    run_plainly(tasks=tasks, agent="noop", out="base")
+    return {"tasks": tasks, "agent": "gold", "baseline": "base", "until_decided": True}
+
+
+def decide(execute=run_trial, **settings):
+    run = open_checked(RunConfig(**{"out": "new", "workers": 1, "retry_delay": 0} | settings))
+    with run.working():
+        return run_until_decided(run, execute).decision
+
+
+def test_it_stops_early_resumes_to_the_same_decision_and_can_run_on(given, cli):
+    whole = decide(**given, out="unbroken")
+    assert whole.verdict == "improved" and whole.trials <= 30
+    assert Decision.load(Path("unbroken/decision.json")) == whole
+
+    left = iter(range(3))
+
+    def dying(config):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        return run_trial(config)
+
+    with pytest.raises(KeyboardInterrupt):
+        decide(dying, **given)
+    assert not Path("new/decision.json").exists()
+    resumed = decide(**given, workers=3)
+    assert resumed.model_dump(exclude={"trials"}) == whole.model_dump(exclude={"trials"})
+    assert decide(**given) == resumed
+
+    found = evoshard.compare("base", "new")
+    assert (found.verdict, found.interval, found.p_value) == ("improved", whole.interval, None)
+    assert evoshard.compare("new", "base").verdict == "worse"
+    assert "Verdict: improved" in cli("status", "new").out
+
+    assert run_plainly(**given | {"until_decided": False}, out="new").total == 60
+    assert not Path("new/decision.json").exists()
+    assert evoshard.compare("base", "new").p_value < 0.001
+
+
+def test_an_equal_agent_is_no_better_and_a_small_margin_is_told_before(given):
+    same = given | {"agent": predictions("p.jsonl", dict.fromkeys(IDS, ""))}
+    found = decide(**same, margin=30)
+    assert found.verdict == "no_better" and found.trials < 60
+    notices = evoshard.dry_run(**same, out="other", margin=0.5).notices
+    assert any("margin" in each for each in notices)
+
+
+def test_a_baseline_that_cannot_serve_is_refused_before_any_work(given):
+    run_plainly(tasks=given["tasks"], agent="noop", ids=IDS[:3], out="few")
+    with pytest.raises(Refused, match="none of this run's tasks"):
+        decide(**given | {"baseline": "few"}, ids=IDS[3:])
+    with pytest.raises(Refused, match="3"):
+        decide(**given | {"baseline": "few"})
+    assert not Path("new").exists()
+
+
+def test_it_is_a_gate_for_ci_and_works_from_a_deployment(given, cli, server):
+    state = deployed.benchmark(**given, out="good", return_state=True)
+    assert state.is_completed(), state.message
+    assert Decision.load(Path("good/decision.json")).verdict == "improved"
+    run_plainly(tasks=given["tasks"], agent="gold", out="good")
+    flags = ["--tasks", given["tasks"], "--agent", "noop", "--baseline", "good", "--out", "bad"]
+    told = cli("run", *flags, "--until-decided", "--fail-if-worse")
+    assert told.code == 1 and "Verdict: worse" in told.out and "tasks: -100" in told.err

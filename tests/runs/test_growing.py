@@ -1,0 +1,50 @@
+"""A run takes more tasks and repeats, and pays only for what it lacks."""
+
+from collections import Counter
+
+import pytest
+
+from evoshard import Refused
+from evoshard.runs import wording
+from evoshard.runs.extent import sampled
+from evoshard.suites.load import load_suite
+from tests.support import FIXING, run_plainly, write
+
+
+@pytest.fixture
+def paying(project):
+    paid = write("paid", "").resolve()
+    agent = f"host:echo $EVOSHARD_INSTANCE_ID$EVOSHARD_REPEAT >>{paid}; {FIXING}"
+    given = {"tasks": project.tasks(*"abcd"), "agent": agent, "out": "run"}
+    return lambda **more: (run_plainly(**given | more), sorted(paid.read_text().split()))
+
+
+def test_more_ids_shards_and_repeats_add_only_the_missing_trials(paying):
+    assert paying(ids="b")[1] == ["b0"]
+    assert paying(ids="a,b", shards=2)[1] == ["a0", "b0"]
+    summary, paid = paying(ids=["a", "b"], shards=2, repeats=2)
+    assert (summary.total, paid) == (4, ["a0", "a1", "b0", "b1"])
+    with pytest.raises(Refused, match="can only rise"):
+        paying(ids="a,b", shards=2)
+    with pytest.raises(Refused, match="not taken away"):
+        paying(ids="a,c", repeats=2)
+
+
+def test_a_pilot_says_that_it_is_an_estimate_and_becomes_the_full_run(paying):
+    def says_estimate(summary):
+        return any("estimate of the score on all 4" in f.text for f in wording.facts(summary))
+
+    pilot, paid = paying(sample=2)
+    assert (pilot.total, len(paid), says_estimate(pilot)) == (2, 2, True)
+    whole, paid = paying()
+    assert (whole.total, paid, says_estimate(whole)) == (4, ["a0", "b0", "c0", "d0"], False)
+
+
+def test_samples_nest_and_give_each_repository_its_share(shared):
+    instances = load_suite(str(shared / "verified.parquet")).select(None)
+    sizes, smaller = Counter(each.repo for each in instances), set()
+    for size in (1, 20, 50, 200, 500):
+        sample = sampled(instances[::-1], size)
+        assert smaller <= (smaller := {each.id for each in sample}) and len(smaller) == size
+        taken = Counter(each.repo for each in sample)
+        assert all(abs(taken[repo] - size * own / 500) < 2.5 for repo, own in sizes.items())
