@@ -21,7 +21,7 @@ COMMANDS = typer.main.get_command(app).commands
 TASKS = ("ledger-card-account", "ledger-division", "ledger-receipt")
 # A hub, a model, a cluster, a placeholder, a server that never ends, or the whole demo study.
 ONLY_PARSED = re.compile(
-    r"--tasks (verified|lite|featurebench)|mini:|--scheduler|[ @][A-Z_]{3,}\b|^evoshard serve"
+    r"--tasks (verified|lite|featurebench)|mini:|--scheduler|[ @][A-Z_]{3,}\b|^evoshard (serve|shell)"
     r"|^evoshard evolve --out"
 )
 FLAGS_OF_OTHER_PROGRAMS = {"--worlds", "--seeds", "--budgets", "--whitespace", "--strict"}
@@ -101,4 +101,5 @@ def test_the_public_names_are_those_of_the_manual():
     page = (ROOT / "docs/api.md").read_text()
     assert [name for name in evoshard.__all__ if not re.search(rf"`{name}[`(]", page)] == []
     functions = {"import_results" if name == "import" else name for name in COMMANDS}
-    assert functions == {name for name in evoshard.__all__ if name.islower()} - {"records"}
+    others = {"records", "dry_run", "follow"}
+    assert functions == {name for name in evoshard.__all__ if name.islower()} - others

@@ -13,7 +13,7 @@ from evoshard.runs.opening import open_run, stored_config
 from tests.support import FIXING, attempt, records, run_plainly, statuses, write, write_yaml
 
 SOLVER = "import helper\n\n\ndef solve(job):\n    job.run(helper.COMMAND)\n"
-KEY = "-----BEGIN KEY-----\nfirst-half-of-the-key-0123\nsecond-half-of-the-key-4567\n-----END KEY-----"
+KEY = "--BEGIN KEY--\nfirst-half-of-the-key-0123\nsecond-half-of-the-key-4567\n--END KEY--"
 
 
 def retry_plainly(folder):

@@ -57,12 +57,12 @@ def test_it_stops_early_resumes_to_the_same_decision_and_can_run_on(given, cli):
     assert evoshard.compare("base", "new").p_value < 0.001
 
 
-def test_an_equal_agent_is_no_better_and_a_small_margin_is_told_before(given):
+def test_an_equal_agent_is_no_better_and_a_small_margin_is_refused(given):
     same = given | {"agent": predictions("p.jsonl", dict.fromkeys(IDS, ""))}
     found = decide(**same, margin=30)
     assert found.verdict == "no_better" and found.trials < 60
-    notices = evoshard.dry_run(**same, out="other", margin=0.5).notices
-    assert any("margin" in each for each in notices)
+    with pytest.raises(Refused, match="margin of 12 points or more"):
+        evoshard.dry_run(**same, out="other", margin=0.5)
 
 
 def test_a_baseline_that_cannot_serve_is_refused_before_any_work(given):
@@ -74,7 +74,8 @@ def test_a_baseline_that_cannot_serve_is_refused_before_any_work(given):
     assert not Path("new").exists()
 
 
-def test_it_is_a_gate_for_ci_and_works_from_a_deployment(given, cli, server):
+def test_it_is_a_gate_for_ci_and_works_from_a_deployment(given, cli, server, monkeypatch):
+    monkeypatch.setenv("EVOSHARD_WORKDIR", str(Path.cwd()))
     state = deployed.benchmark(**given, out="good", return_state=True)
     assert state.is_completed(), state.message
     assert Decision.load(Path("good/decision.json")).verdict == "improved"

@@ -33,7 +33,7 @@ def test_a_later_streak_stops_it_at_the_limit(project, limit, ended):
     try:
         run_plainly(agent=f"host:rm {once} && {FIXING}", **given)
     except WorkRemains as remains:
-        assert "3 trials in a row" in str(remains)  # noqa: PT017
+        assert "3 trials in a row" in str(remains)
     assert sum(evoshard.status("run").counts.values()) == ended
 
 

@@ -37,7 +37,8 @@ class Streak:
     def note(self, record: Record, files: TrialFiles) -> None:
         cause = failure_of(record)
         # Ids, paths and numbers differ from trial to trial.
-        signature = re.sub(r"\S*/\S*|\d+", "", (cause or "").replace(record.instance_id, ""))[-100:]
+        varying = rf"\S*/\S*|(?<!\w){re.escape(record.instance_id)}(?!\w)|\d+"
+        signature = re.sub(varying, "", cause or "")[-100:]
         with self._lock:
             if not cause or (self._alike and signature != self._signature):
                 if self._is_over:
