@@ -23,6 +23,7 @@ from evoshard.studies.manifest import check_resume, manifest_of
 from evoshard.studies.models import StudyResult, StudyState
 from evoshard.studies.parts import own_subset, proposer_of
 from evoshard.studies.splits import check_budget, power_statement, with_splits
+from evoshard.studies.streaks import StudyStreaks
 from evoshard.studies.study import Study
 from evoshard.studies.tables import write_tables
 from evoshard.studies.trials import TrialEvaluator
@@ -30,7 +31,6 @@ from evoshard.suites.base import Suite
 from evoshard.suites.load import load_suite
 from evoshard.trial.lifecycle import Execute, run_trial
 from evoshard.trial.runtime import Runtime
-from evoshard.trial.streak import Streak
 from evoshard.workflows import validation
 from evoshard.workflows.canonical import behaviour
 from evoshard.workflows.nodes import AgentNode
@@ -95,11 +95,8 @@ class StudySetup:
             folder.manifest_file.save(self._manifest, indent=2)
             at_once = math.ceil(config.workers / config.subset_size)
             state = folder.state() or StudyState(search=SearchState(at_once=at_once))
-            if self.runtime and config.max_streak and not state.ledger.rollouts:
-                # Only the first trials: later, a candidate that always crashes is a result.
-                self.runtime.streak = Streak(
-                    self.runtime.stop, math.inf, config.population, is_new=True
-                )
+            if isinstance(self._evaluator, TrialEvaluator) and config.max_streak:
+                self._evaluator.streaks = self._streaks(state)
             search = Search(
                 config, self._seed, training, self._constraints, state.search, self._subset
             )
@@ -111,6 +108,14 @@ class StudySetup:
         write_tables(self.folder, study.state, study.search)
         self.folder.result_file.save(result, indent=2)
         return result
+
+    def _streaks(self, state: StudyState) -> StudyStreaks:
+        assert self.runtime
+        config, batches = self.config, state.search.batches
+        first = min(config.subset_size, len(config.training_instances or ()))
+        working = [each.behaviour for batch in batches for each in batch if each.score]
+        stop, seed = self.runtime.stop, behaviour(self._seed)
+        return StudyStreaks(stop, config.max_streak, seed, first, working if batches else None)
 
     def _trial_evaluator(self, suite: Suite) -> TrialEvaluator:
         config = self.config

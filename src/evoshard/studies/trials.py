@@ -11,9 +11,12 @@ from evoshard.errors import WorkRemains, counted, listing
 from evoshard.files.settings import yaml_bytes
 from evoshard.search.models import Evaluation, Outcome, Request
 from evoshard.search.proposal import Failure
+from evoshard.store.layout import Store
 from evoshard.studies.evaluator import Evaluator, WorkflowRequest
 from evoshard.studies.folder import StudyFolder
+from evoshard.studies.streaks import StudyStreaks
 from evoshard.trial.batch import run_trials
+from evoshard.trial.config import TrialConfig, TrialResult
 from evoshard.trial.lifecycle import Execute, run_trial
 from evoshard.trial.records import Record, Trial
 from evoshard.trial.runtime import Runtime
@@ -29,6 +32,7 @@ class TrialEvaluator(Evaluator):
     ) -> None:
         """`source` is where the paths in the seed workflow start."""
         self.execute: Execute = run_trial
+        self.streaks: StudyStreaks | None = None
         self._runtime, self._folder, self._model, self._source = runtime, folder, model, source
         self._loaded: dict[str, Agent] = {}
         self._agents: dict[str, Agent] = {_UNTOUCHED: NoOp()}
@@ -49,7 +53,7 @@ class TrialEvaluator(Evaluator):
                 self._folder.workflow_file(key).write(
                     yaml_bytes(self.standalone(workflow).to_dict())
                 )
-        records = self._records([job.request for job in jobs])
+        records = self._tested_records([job.request for job in jobs])
         # Where a task does not list the tests that passed before, the untouched code tells them.
         unsure = [r.instance_id for r in records if r.broken_tests is None and r.failed_tests]
         requests = [Request(_UNTOUCHED, each, 0) for each in dict.fromkeys(unsure)]
@@ -70,22 +74,56 @@ class TrialEvaluator(Evaluator):
         with self._runtime.working([self._runtime.owner(None)]):
             yield
 
+    def _tested_records(self, requests: Sequence[Request]) -> list[Record]:
+        """A verdict whose tests did not run is never reused: its rollout is scored again.
+
+        If they still do not run, it stands. Else a candidate could gain by breaking them.
+        """
+        records = dict(zip(requests, self._records(requests), strict=True))
+        instances = self._runtime.suite.instances
+        doubtful = [
+            request
+            for request, record in records.items()
+            if record.tests_ran is False and not instances[record.instance_id].in_place
+        ]
+        self._run(doubtful)
+        records |= zip(doubtful, self._records(doubtful), strict=True)
+        if any(each.tests_ran is False for each in records.values()):
+            self._runtime.notice(
+                "In some trials the tests did not run to their end, which counts against the "
+                "candidate. See `feedback` in trials.parquet for whether it was at fault."
+            )
+        return [records[each] for each in requests]
+
     def _records(self, requests: Sequence[Request]) -> list[Record]:
+        self._run([each for each in dict.fromkeys(requests) if not _is_final(self._stored(each))])
+        return [self._folder.files_of(each).record.load(Record) for each in requests]
+
+    def _run(self, requests: Sequence[Request]) -> None:
+        if not requests:
+            return
         configs = [
             config
-            for key, instance_id, repeat in dict.fromkeys(requests)
-            if not _is_final(self._stored(Request(key, instance_id, repeat)))
+            for key, instance_id, repeat in requests
             for config in self._runtime.trial_configs(
                 self._agents[key], self._folder.candidate(key).path, [Trial(instance_id, repeat)]
             )
         ]
-        if errors := run_trials(self._runtime, configs, self.execute):
+        errors = run_trials(self._runtime, configs, self._take)
+        if reason := self._runtime.stop.reason:  # The trials that stopped the study are no fitness.
+            raise reason
+        if errors:
             names = listing(sorted(each.instance_id for each in errors), 3)
             raise WorkRemains(
                 f"A fault of ours is never a score, so the study stops with "
                 f"{counted(len(errors), 'trial')} unfinished ({names}): {errors[0].detail}"
             )
-        return [self._folder.files_of(each).record.load(Record) for each in requests]
+
+    def _take(self, config: TrialConfig) -> TrialResult:
+        result, candidate = self.execute(config), config.folder.name
+        if self.streaks and result.record and candidate != _UNTOUCHED:
+            self.streaks.note(candidate, result.record, Store(config.folder).trial(*config.trial))
+        return result
 
     def _stored(self, request: Request) -> Record | None:
         return self._folder.files_of(request).record.find(Record)
@@ -94,7 +132,9 @@ class TrialEvaluator(Evaluator):
 def outcome_of(record: Record, untouched: Record | None = None) -> Outcome:
     """Hygiene is 1 if the patch applies and breaks no passing test; None if that is not known."""
     broken = record.broken_tests
-    if broken is None and record.failed_tests and untouched and untouched.status != "timeout":
+    if untouched and (untouched.status == "timeout" or untouched.tests_ran is False):
+        untouched = None
+    if broken is None and record.failed_tests and untouched:
         broken = len(set(record.failed_tests) - set(untouched.failed_tests or ()))
     hygiene: float | None = float(record.resolved)
     if record.status == "unresolved":
@@ -102,6 +142,7 @@ def outcome_of(record: Record, untouched: Record | None = None) -> Outcome:
     told = [
         record.status,
         record.agent_exit not in (None, "finished") and f"agent: {record.agent_exit}",
+        record.tests_ran is False and "the tests did not run to their end",
         record.failed_tests and f"failed tests: {listing(record.failed_tests, 5)}",
         broken and f"it broke {counted(broken, 'passing test')}",
         record.flags and f"flags: {listing(record.flags)}",
