@@ -34,7 +34,7 @@ from evoshard.runs.summary import Summary
 from evoshard.studies.budget import Reserve
 from evoshard.studies.models import StudyResult
 from evoshard.studies.progress import Progress, StudyListener
-from evoshard.studies.wording import STOPS, VERDICTS
+from evoshard.studies.wording import STOPS, VERDICTS, audit_figures, early_stop, holdout_name
 from evoshard.trial.records import STATUSES
 
 _REFRESH_SECONDS = 3
@@ -285,17 +285,15 @@ class StudyPage(FlowPage):
         with contextlib.suppress(*_VIEW_ERRORS):
             spent = f"{counted(result.rollouts_spent, 'rollout')} spent"
             self._show("progress", "progress", 100.0, spent)
-        low, high = (100 * each for each in result.interval)
-        headline = (
-            f"Verdict: {result.verdict}. {100 * result.difference:+.1f} points on the holdout "
-            f"(95% interval {low:+.1f} to {high:+.1f}), p = {result.p_value:.2g}"
-        )
+        headline = f"Verdict: {result.verdict}. On the holdout: {audit_figures(result)}"
+        holdout = holdout_name(result)
         lines = [
             VERDICTS[result.verdict],
+            *filter(None, [early_stop(result)]),
             f"Champion on training: {result.train_score:.1%}",
             f"Seed on training: {result.seed_train_score:.1%}",
-            f"Champion on the holdout: {_known(result.holdout_score, '{:.1%}')}",
-            f"Seed on the holdout: {_known(result.seed_holdout_score, '{:.1%}')}",
+            f"Champion on the {holdout}: {_known(result.holdout_score, '{:.1%}')}",
+            f"Seed on the {holdout}: {_known(result.seed_holdout_score, '{:.1%}')}",
             f"Overfit flag: {'yes' if result.overfit else 'no'}",
             f"The search stopped as {STOPS[result.stop_reason]}.",
             f"Cost: {_known(result.usd_spent, '${:,.2f}')}",

@@ -27,6 +27,7 @@ class StudyOptions(TypedDict, total=False):
     training_instances: Sequence[str] | Path | None
     holdout_instances: Sequence[str] | Path | None
     holdout_fraction: float | None
+    full_audit: bool | None
     strategy: Literal["joint", "classic"] | None
     model: str | None
     evaluator: str | None
@@ -34,6 +35,7 @@ class StudyOptions(TypedDict, total=False):
     scheduler: str | None
     timeout: float | None
     sandbox: str | None
+    max_streak: int | None
 
 
 def evolve(

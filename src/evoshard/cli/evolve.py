@@ -8,7 +8,7 @@ import typer
 from evoshard.api import evolving
 from evoshard.cli import display
 from evoshard.cli.display import say
-from evoshard.cli.options import Verbose, given
+from evoshard.cli.options import MaxStreak, Verbose, given
 from evoshard.cli.study_display import live_progress, show_result
 from evoshard.errors import Refused
 from evoshard.studies.config import default_study, load_study
@@ -52,6 +52,12 @@ def evolve(
     holdout_fraction: Annotated[
         float | None, _flag("X", "The share of the tasks to hold out.  [default: 0.4]")
     ] = None,
+    full_audit: Annotated[
+        bool | None,
+        typer.Option(
+            "--full-audit", help="Run every holdout task, even once the verdict is clear."
+        ),
+    ] = None,
     strategy: Annotated[str | None, _flag("joint|classic", "How rollouts are spent.")] = None,
     model: Annotated[str | None, _flag("A", "The agent of nodes that name none.")] = None,
     evaluator: Annotated[
@@ -61,6 +67,7 @@ def evolve(
     scheduler: Annotated[str | None, _flag("ADDRESS", "Run trials on this Dask cluster.")] = None,
     timeout: Annotated[float | None, _flag("S", "Seconds that a patch's tests may take.")] = None,
     sandbox: Annotated[str | None, _flag("KIND", "As for run.")] = None,
+    max_streak: MaxStreak = None,
     verbose: Verbose = False,
 ) -> None:
     """Improve a workflow, and audit it on held-out tasks. With only --out, run the demo."""

@@ -10,6 +10,7 @@ from evoshard.cli import display
 from evoshard.cli.display import say
 from evoshard.errors import counted
 from evoshard.progress import listening
+from evoshard.studies import wording
 from evoshard.studies.budget import Reserve, amount
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.models import StudyResult
@@ -43,7 +44,7 @@ class _Live(StudyListener):
                 say(f"Resuming in generation {len(generations)}, with {spent} spent.", aside=True)
         for each in generations[self._shown :]:
             say(
-                f"generation {each.generation}: best {each.best_score:.1%} "
+                f"generation {each.generation}: best training score {each.best_score:.1%} "
                 f"(fitness {each.best_fitness:.3f}) of {each.candidates} candidates; {spent}",
                 aside=True,
             )
@@ -96,23 +97,16 @@ def show_result(result: StudyResult, folder: StudyFolder) -> None:
     )
     say(f"With the audit, it took {counted(result.rollouts_spent, 'rollout')}{usd}.")
     _show_champion(result)
-    priced = bool(result.cost_usd or result.seed_cost_usd)
-    table = display.table("", "training", "holdout", *["$ a rollout"] * priced)
-    for name, train, holdout, cost in (
-        ("seed", result.seed_train_score, result.seed_holdout_score, result.seed_cost_usd),
-        ("champion", result.train_score, result.holdout_score, result.cost_usd),
-    ):
-        cells = [f"{train:.1%}", _known(holdout, ".1%"), *[_known(cost, ".3f")] * priced]
-        table.add_row(name, *cells)
+    rows = wording.score_rows(result)
+    table = display.table(*rows[0])
+    for row in rows:
+        table.add_row(*row.values())
     display.show(table)
     if len(result.pareto_front) > 1:
         _show_front(result)
-    low, high = (100 * each for each in result.interval)
-    say(
-        f"Audit: {100 * result.difference:+.1f} points (95% interval {low:+.1f} to {high:+.1f}); "
-        f"{result.gained} gained and {result.lost} lost of {counted(result.pairs, 'task')}, "
-        f"p = {result.p_value:.2g}."
-    )
+    say(f"Audit: {wording.audit_figures(result)}.")
+    if early := wording.early_stop(result):
+        say(early)
     if result.overfit:
         say(
             "Overfit flag: the holdout score is more than 15% below the training score. "
@@ -135,15 +129,22 @@ def _show_champion(result: StudyResult) -> None:
 
 
 def _show_front(result: StudyResult) -> None:
-    priced = any(each.cost_usd for each in result.pareto_front)
-    names = ("estimated score", "nodes", "rollouts", *["$ a rollout"] * priced)
-    table = display.table("Pareto front", *names)
-    for each in result.pareto_front[:8]:
+    front = result.pareto_front[:8]
+    priced = any(each.cost_usd for each in front)
+    scores: dict[str, list[float | None]] = {
+        "training": [each.train_score for each in front],
+        "estimated": [each.estimated_score for each in front],
+    }
+    if None in scores["training"]:
+        del scores["training"]
+    elif scores["training"] == scores["estimated"]:
+        del scores["estimated"]
+    table = display.table("Pareto front", *scores, "nodes", "rollouts", *["$ a rollout"] * priced)
+    for each, *own in zip(front, *scores.values(), strict=True):
         label = {result.seed: " (seed)", result.champion: " (champion)"}.get(each.behaviour, "")
-        cells = [f"{each.estimated_score:.1%}", str(each.nodes), f"{each.rollouts:,}"]
-        table.add_row(each.behaviour[:12] + label, *cells, *[_known(each.cost_usd, ".3f")] * priced)
+        cells = [*(f"{score:.1%}" for score in own), str(each.nodes), f"{each.rollouts:,}"]
+        cells += [wording.shown(each.cost_usd, ".3f")] * priced
+        table.add_row(each.behaviour[:12] + label, *cells)
     display.show(table)
-
-
-def _known(value: float | None, form: str) -> str:
-    return "unknown" if value is None else format(value, form)
+    if "estimated" in scores:
+        say(wording.TWO_SCORES)

@@ -25,6 +25,7 @@ class Candidate(NamedTuple):
     rollouts: int
     score: float | None
     """On the training tasks: the search's estimate once it is over, and until then the mean."""
+    score_name: str
     cost_usd: float | None
     seconds: float | None
     """Like the cost, of one rollout."""
@@ -56,6 +57,7 @@ def read_candidates(folder: StudyFolder, search: SearchState, finished: bool) ->
             features=features(individual.workflow),
             rollouts=len(own),
             score=known(mean(each.score for each in own)) if score is None else score,
+            score_name="mean score" if score is None else "estimated score",
             cost_usd=known(mean(each.cost_usd for each in own)),
             seconds=known(mean(sum(n.seconds for n in each.nodes) for each in own if each.nodes)),
             in_archive=row.get("in_archive", False),

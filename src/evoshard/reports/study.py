@@ -17,7 +17,7 @@ from evoshard.search.models import Evaluation
 from evoshard.studies.budget import amount
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.models import StudyState
-from evoshard.studies.wording import STOPS, VERDICTS
+from evoshard.studies.wording import STOPS, TWO_SCORES, VERDICTS, early_stop, holdout_name
 
 _COLUMNS = (
     Column("Task"),
@@ -49,6 +49,9 @@ def study_page(folder: StudyFolder) -> Page:
     values = {
         "result": result,
         "meaning": VERDICTS[result.verdict] if result else None,
+        "early_stop": early_stop(result) if result else None,
+        "holdout": holdout_name(result) if result else None,
+        "two_scores": TWO_SCORES if manifest.settings.get("strategy") == "joint" else None,
         "stop": STOPS[state.stop_reason] if state.stop_reason else None,
         "ledger": state.ledger,
         "budget": ", ".join(amount(*cap) for cap in manifest.budget.caps.items()),
@@ -74,14 +77,14 @@ def study_page(folder: StudyFolder) -> Page:
             result.difference, result.interval, result.verdict, "seed", "champion"
         )
         figures["scores"] = study_charts.scores(result)
-        _fill(table, folder, state, {"Seed": seed, "Champion": champion})
+        _fill(table, folder, state, {"Seed": seed, "Champion": champion}, result.pairs)
     return Page("study.html", values, figures, table)
 
 
 def _fill(
-    table: Table, folder: StudyFolder, state: StudyState, sides: dict[str, Candidate]
+    table: Table, folder: StudyFolder, state: StudyState, sides: dict[str, Candidate], pairs: int
 ) -> None:
-    """The audit's pairs: the instances on which both sides have all their repeats."""
+    """The audit's pairs: the first instances on which both sides have all their repeats."""
     results: defaultdict[str, defaultdict[str, list[Evaluation]]]
     results = defaultdict(lambda: defaultdict(list))
     for each in state.holdout:
@@ -94,7 +97,7 @@ def _fill(
             old, new = (round(mean(each.score for each in own), 12) for own in pair.values())
             change = "same" if new == old else "gained" if new > old else "lost"
             rows.append((table.tags.index(change), instance_id, old, new, pair))
-    for rank, instance_id, old, new, pair in sorted(rows, key=lambda row: row[:2]):
+    for rank, instance_id, old, new, pair in sorted(rows[:pairs], key=lambda row: row[:2]):
         trials = [
             exhibit
             for name, own in pair.items()

@@ -10,6 +10,7 @@ from evoshard.reports.candidates import Candidate
 from evoshard.reports.charts import Figure, Trace, axis, figure, hover, name_axis, share_axis
 from evoshard.runs.wording import dollars
 from evoshard.studies.models import StudyResult, StudyState
+from evoshard.studies.wording import holdout_name
 
 _HEIGHT = 290
 _SHADES = [[0, "#d5e3f8"], [1, "#1d4e9e"]]
@@ -48,7 +49,7 @@ def progress(state: StudyState, by_key: Mapping[str, Candidate]) -> Figure | Non
         [best, holdout] if watched else [best],
         _HEIGHT,
         xaxis=axis("training rollouts spent", rangemode="tozero"),
-        yaxis=share_axis("score", rangemode="tozero"),
+        yaxis=share_axis("score" if watched else "training score", rangemode="tozero"),
         showlegend=bool(watched),
     )
 
@@ -58,7 +59,7 @@ def scores(result: StudyResult) -> Figure:
         {
             "type": "bar",
             "name": name,
-            "x": ["training", "holdout"],
+            "x": ["training", holdout_name(result)],
             "y": values,
             "marker": {"color": colour},
             "text": [f"{value or 0:.1%}" for value in values],
@@ -196,7 +197,7 @@ def score_against_cost(
         groups,
         _HEIGHT,
         xaxis=axis(title, rangemode="tozero"),
-        yaxis=share_axis("score on the training tasks"),
+        yaxis=share_axis(champion.score_name),
         annotations=[_note(cost(e), e.score, named[e.number]) for e in placed if e.number in named],
         showlegend=True,
     )
@@ -235,7 +236,8 @@ def _note(x: float | None, y: float | None, text: str) -> dict[str, Any]:
 
 def _hover(candidate: Candidate) -> str:
     individual, score, cost = candidate.individual, candidate.score, candidate.cost_usd
-    result = "" if score is None else f"{score:.1%} from {counted(candidate.rollouts, 'rollout')}"
+    rollouts = counted(candidate.rollouts, "rollout")
+    result = "" if score is None else f"{candidate.score_name} {score:.1%} from {rollouts}"
     return hover(
         f"{candidate.name}, generation {individual.generation}",
         result + (f", {dollars(cost)} each" if cost else "") or "not run yet",

@@ -56,6 +56,8 @@ class StudyConfig(SearchSettings, TrialSettings):
     repeats: int = 1
     """Only here to be refused with advice."""
     audit_repeats: int = Field(default=1, ge=1, le=1000)
+    full_audit: bool = False
+    """Run every holdout task, even once the verdict is clear. The next setting implies it."""
     holdout_each_generation: bool = False
 
     seed_workflow: File | None = None

@@ -46,7 +46,10 @@ class FrontMember(StrictModel):
     """A candidate that no other matches in score, cost and size at once."""
 
     behaviour: str
+    train_score: float | None = None
+    """As in the result. None in one of format 1."""
     estimated_score: float
+    """What the search ranks by. Under `joint` it also draws on the candidate's relatives."""
     cost_usd: float | None
     nodes: int
     rollouts: int
@@ -59,14 +62,22 @@ class StudyResult(Stored):
 
     verdict: Conclusion
     train_score: float
+    """What the champion's own trials imply for all training tasks; the next is the seed's."""
     seed_train_score: float
     holdout_score: float | None
-    """None, like the next, only if a cap left room for no pair."""
+    """On `pairs` of the `holdout_tasks`, like the next. None if a cap left room for no pair."""
     seed_holdout_score: float | None
     difference: float
     interval: tuple[float, float]
-    p_value: float
+    p_value: float | None
+    """None for an audit that looked more than once. Its interval allows for every look."""
     pairs: int
+    """The holdout tasks on which the verdict and the holdout scores rest."""
+    holdout_tasks: int | None = None
+    """All that were held out. None in a result of format 1."""
+    audit_stopped_early: bool = False
+    rollouts_saved: int = 0
+    """Those of the audit's share that stopping early left unspent."""
     gained: int
     lost: int
     detectable_gain: float | None
@@ -89,3 +100,8 @@ class StudyResult(Stored):
     mutations: tuple[Mutation, ...]
     """From that origin to the champion."""
     pareto_front: tuple[FrontMember, ...]
+
+    def _repr_html_(self) -> str:
+        from evoshard.studies.wording import notebook_tables  # That module imports this one.
+
+        return notebook_tables(self)

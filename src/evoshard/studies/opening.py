@@ -43,7 +43,12 @@ class StudySetup:
     def __init__(self, config: StudyConfig) -> None:
         """Raises Refused, with nothing spent or written, if the study cannot go ahead."""
         self.folder = StudyFolder(config.out)
-        begun = self.folder.manifest().source if self.folder.exists() else None
+        stored = self.folder.manifest() if self.folder.exists() else None
+        begun = stored.source if stored else None
+        # A study that began before audits could stop early ends as it was planned.
+        is_older = stored is not None and "full_audit" not in stored.settings
+        if is_older:
+            config = config.model_copy(update={"full_audit": True})
         suite = load_suite(config.tasks, config.split, resuming=begun) if config.tasks else None
         self.config = config = with_splits(config, suite)
         check_budget(config)
@@ -72,6 +77,8 @@ class StudySetup:
         self._proposer = proposer_of(config, self._seed, self._constraints)
 
         self._manifest = manifest_of(config, self._inputs, suite.source if suite else None)
+        if is_older:
+            del self._manifest.settings["full_audit"]
         if written := Secrets().found_in(f"{self._manifest} {self._seed}"):
             raise Refused(
                 f"The study's settings hold the value of {listing(written)}, and they are stored "

@@ -1,47 +1,47 @@
 """From a study's state to its result."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable
 
 from evoshard.search.engine import Search
 from evoshard.search.history import mean
-from evoshard.search.models import Evaluation
 from evoshard.search.selection import pareto_front
-from evoshard.stats.paired import judge_differences
-from evoshard.stats.power import detectable_gain
-from evoshard.studies.config import StudyConfig
+from evoshard.studies.audit import Audit, task_scores
 from evoshard.studies.models import FrontMember, StudyResult, StudyState
 
 OVERFIT = 0.15
 
 
-def conclude(config: StudyConfig, state: StudyState, search: Search) -> StudyResult:
-    """Judge champion against seed, on the holdout tasks on which both have all their repeats."""
+def conclude(audit: Audit, state: StudyState, search: Search) -> StudyResult:
     assert state.stop_reason
     line = [search.champion.individual]
     while line[0].parent:
         line.insert(0, search.candidate(line[0].parent).individual)
     champion, seed = line[-1].behaviour, state.search.individuals[0].behaviour
-    ours, theirs = (_whole(state.holdout, key, config.audit_repeats) for key in (champion, seed))
-    paired = sorted(ours.keys() & theirs.keys())
-    new, old = ([mean(e.score for e in side[i]) for i in paired] for side in (ours, theirs))
+    found = audit.judge(state.holdout)
+    new, old = task_scores(found.champion), task_scores(found.seed)
     new_cost, old_cost = (
-        known(mean(each.cost_usd for i in paired for each in side[i])) for side in (ours, theirs)
+        known(mean(each.cost_usd for repeats in side for each in repeats))
+        for side in (found.champion, found.seed)
     )
     train = search.strategy.training_score(search.history.numbers[champion])
     ledger = state.ledger
     differences = [round(a - b, 12) for a, b in zip(new, old, strict=True)]
     return StudyResult(
-        **judge_differences(differences)._asdict(),
-        pairs=len(paired),
+        verdict=found.verdict,
+        difference=found.difference,
+        interval=found.interval,
+        p_value=found.p_value,
+        pairs=len(new),
+        holdout_tasks=len(audit.order),
+        audit_stopped_early=found.stopped_early,
+        rollouts_saved=len(audit.requests) - len(state.holdout) if found.stopped_early else 0,
         gained=sum(each > 0 for each in differences),
         lost=sum(each < 0 for each in differences),
         train_score=train,
         seed_train_score=search.strategy.training_score(0),
         holdout_score=known(mean(new)),
         seed_holdout_score=known(mean(old)),
-        detectable_gain=detectable_gain(len(paired)),
+        detectable_gain=found.detectable_gain,
         overfit=is_overfit(train, mean(new)),
         cost_usd=new_cost,
         seed_cost_usd=old_cost,
@@ -58,6 +58,7 @@ def conclude(config: StudyConfig, state: StudyState, search: Search) -> StudyRes
         pareto_front=tuple(
             FrontMember(
                 behaviour=search.individual(each).behaviour,
+                train_score=search.strategy.training_score(each.number),
                 estimated_score=each.score,
                 cost_usd=known(each.cost),
                 nodes=each.nodes,
@@ -75,11 +76,3 @@ def is_overfit(train: float, holdout: float) -> bool:
 
 def known(value: float) -> float | None:
     return None if math.isnan(value) else value
-
-
-def _whole(results: Iterable[Evaluation], key: str, repeats: int) -> dict[str, list[Evaluation]]:
-    by_instance = defaultdict(list)
-    for each in results:
-        if each.behaviour == key:
-            by_instance[each.instance_id].append(each)
-    return {name: found for name, found in by_instance.items() if len(found) == repeats}

@@ -5,6 +5,7 @@ import random
 from evoshard.errors import Refused, counted
 from evoshard.stats.paired import FEWEST_TASKS
 from evoshard.stats.power import detectable_gain
+from evoshard.studies.audit import stopping_rule
 from evoshard.studies.config import SPLITS, StudyConfig
 from evoshard.suites.base import Suite
 
@@ -53,8 +54,9 @@ def check_budget(config: StudyConfig) -> None:
 
 def power_statement(config: StudyConfig) -> str:
     holdout = len(config.holdout_instances or ())
+    early = ", and stops once its verdict is clear" if stopping_rule(config) else ""
     reserved = (
-        f"The audit has {2 * holdout * config.audit_repeats:,} rollouts reserved. "
+        f"The audit has {2 * holdout * config.audit_repeats:,} rollouts reserved{early}. "
         f"With {counted(holdout, 'holdout task')} it"
     )
     if gain := detectable_gain(holdout):

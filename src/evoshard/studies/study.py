@@ -1,14 +1,14 @@
 """An open study: its five stages, each of which can be tried again after a fault."""
 
-import random
 from collections.abc import Callable
 from typing import cast
 
 from evoshard.errors import counted
 from evoshard.search.engine import Search
 from evoshard.search.history import mean
-from evoshard.search.models import Evaluation, Request
+from evoshard.search.models import Request
 from evoshard.search.proposal import Proposer
+from evoshard.studies.audit import Audit, holdout_order
 from evoshard.studies.budget import Reserve
 from evoshard.studies.config import StudyConfig
 from evoshard.studies.evaluator import Evaluator
@@ -36,9 +36,7 @@ class Study:
         self.config, self.state, self.search, self.evaluator = config, state, search, evaluator
         self._proposer, self._checkpoint = proposer, checkpoint
         self._scheduler = BudgetScheduler(config, state, search, evaluator)
-        holdout = sorted(config.holdout_instances or ())
-        # If a cap cuts the audit short, what it has run is a fair sample.
-        self._holdout = random.Random(config.random_seed).sample(holdout, len(holdout))
+        self._holdout = holdout_order(config)
 
     @property
     def is_searching(self) -> bool:
@@ -92,18 +90,25 @@ class Study:
         self._checkpoint(self.state)
 
     def audit(self) -> StudyResult:
-        """Run the champion and the seed on the holdout, pair by pair, and judge them."""
+        """Run the champion and the seed on the holdout, pair by pair, until there is a verdict.
+
+        There is no checkpoint on the way: a resumed audit gets its finished trials back for free.
+        """
         seed = self.state.search.individuals[0].behaviour
-        champion = self.search.champion.individual.behaviour
-        self._run_holdout([champion, seed], self.config.audit_repeats, Reserve())
-        result = conclude(self.config, self.state, self.search)
-        if result.pairs < len(self._holdout):
+        audit = Audit(self.config, seed, self.search.champion.individual.behaviour)
+        while trials := audit.next_trials(self.state.holdout):
+            if self._run_holdout(trials, Reserve()).cap:
+                break
+        result = conclude(audit, self.state, self.search)
+        is_whole = result.pairs == len(self._holdout)
+        if not is_whole and not result.audit_stopped_early:
             self._scheduler.warn_once(
                 f"The budget ended the audit after {result.pairs} of "
                 f"{counted(len(self._holdout), 'holdout task')}."
             )
         if self.config.holdout_each_generation:
-            self.state.holdout_scores[result.generations - 1] = result.holdout_score
+            score = result.holdout_score if is_whole else None
+            self.state.holdout_scores[result.generations - 1] = score
         self._checkpoint(self.state)
         return result
 
@@ -148,23 +153,19 @@ class Study:
         if not self.config.holdout_each_generation or len(scores) == len(generations):
             return
         last = generations[-1]
-        found = self._run_holdout([last.champion], 1, self._scheduler.audit_reserve())
+        due = dict.fromkeys(Request(last.champion, instance, 0) for instance in self._holdout)
+        known = {each.request for each in self.state.holdout}
+        reserve = self._scheduler.audit_reserve()
+        self._run_holdout([each for each in due if each not in known], reserve)
+        found = [each for each in self.state.holdout if each.request in due]
         score = mean(each.score for each in found) if len(found) == len(self._holdout) else None
         scores[last.generation] = score
         self._checkpoint(self.state)
         if score is not None:
             study_listener().watched(last.generation, score)
 
-    def _run_holdout(self, keys: list[str], repeats: int, reserve: Reserve) -> list[Evaluation]:
-        """What is known already is free."""
-        due = dict.fromkeys(
-            Request(key, instance, repeat)
-            for instance in self._holdout
-            for repeat in range(repeats)
-            for key in keys
-        )
-        known = {each.request for each in self.state.holdout}
-        batch = self._scheduler.run([each for each in due if each not in known], reserve)
+    def _run_holdout(self, requests: list[Request], reserve: Reserve) -> EvaluationBatch:
+        batch = self._scheduler.run(requests, reserve)
         self.state.holdout += batch.evaluations
         self.state.ledger = batch.ledger
-        return [each for each in self.state.holdout if each.request in due]
+        return batch

@@ -1,7 +1,10 @@
-"""A study's ending in words, the same in the terminal and in its report."""
+"""A study's ending in words, the same in the terminal, in its report and in a notebook."""
 
+from evoshard.errors import counted
+from evoshard.notebook import html_table
 from evoshard.stats.paired import Conclusion
-from evoshard.studies.models import StopReason
+from evoshard.studies.budget import amount
+from evoshard.studies.models import StopReason, StudyResult
 
 STOPS: dict[StopReason, str] = {
     "rollouts": "its share of the rollouts was spent",
@@ -17,3 +20,72 @@ VERDICTS: dict[Conclusion, str] = {
     "inconclusive": "The audit cannot tell the champion from the seed.",
     "worse": "The champion loses to the seed on tasks that the search never saw.",
 }
+TWO_SCORES = (
+    "The training score is what a workflow's own trials imply for all training tasks. The search "
+    "ranks by the estimated score, which also draws on its relatives, to discount lucky trials."
+)
+
+
+def audit_figures(result: StudyResult) -> str:
+    low, high = (100 * each for each in result.interval)
+    interval = f"95% interval {low:+.1f} to {high:+.1f}"
+    if result.p_value is None:
+        interval += ", allowing for every look"
+    chance = "" if result.p_value is None else f", p = {result.p_value:.2g}"
+    return (
+        f"{100 * result.difference:+.1f} points ({interval}); {result.gained} gained and "
+        f"{result.lost} lost of {counted(result.pairs, 'task')}{chance}"
+    )
+
+
+def holdout_name(result: StudyResult) -> str:
+    """The heading of the holdout scores, which says if they are of a part."""
+    if result.pairs >= (result.holdout_tasks or 0):
+        return "holdout"
+    return f"holdout ({result.pairs:,} of {result.holdout_tasks:,} tasks)"
+
+
+def early_stop(result: StudyResult) -> str | None:
+    if not result.audit_stopped_early:
+        return None
+    saved = f", which saved {counted(result.rollouts_saved, 'rollout')}"
+    return (
+        f"{result.pairs:,} of {result.holdout_tasks:,} held-out tasks were enough"
+        f"{saved if result.rollouts_saved else ''}. The holdout scores are of that part, and lean "
+        "towards the verdict. With --full-audit a study scores all of them."
+    )
+
+
+def score_rows(result: StudyResult) -> list[dict[str, str]]:
+    """The seed's and the champion's scores, with their costs if any is known."""
+    rows = []
+    for name, train, holdout, cost in (
+        ("seed", result.seed_train_score, result.seed_holdout_score, result.seed_cost_usd),
+        ("champion", result.train_score, result.holdout_score, result.cost_usd),
+    ):
+        row = {"": name, "training": f"{train:.1%}", holdout_name(result): shown(holdout, ".1%")}
+        if result.cost_usd or result.seed_cost_usd:
+            row["$ a rollout"] = shown(cost, ".3f")
+        rows.append(row)
+    return rows
+
+
+def shown(value: float | None, form: str) -> str:
+    return "unknown" if value is None else format(value, form)
+
+
+def notebook_tables(result: StudyResult) -> str:
+    spent = counted(result.rollouts_spent, "rollout")
+    if result.usd_spent:
+        spent += f" and {amount('usd', result.usd_spent)}"
+    lines = [
+        f"Verdict: {result.verdict}. {VERDICTS[result.verdict]}",
+        f"Audit: {audit_figures(result)}.",
+        early_stop(result),
+        f"The study took {spent}. The search stopped as {STOPS[result.stop_reason]}.",
+    ]
+    tables = html_table(score_rows(result), "\n".join(filter(None, lines)))
+    if changes := [m.model_dump(include={"operator", "node", "detail"}) for m in result.mutations]:
+        start = "seed" if result.origin == "seed" else f"{result.origin} design"
+        tables += html_table(changes, f"From the {start} to the champion")
+    return tables

@@ -1,0 +1,117 @@
+"""The audit's test: the order of the holdout tasks, when to stop, and the verdict."""
+
+import itertools
+import random
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from evoshard.search.history import mean
+from evoshard.search.models import Evaluation, Request
+from evoshard.stats.paired import Conclusion, judge_differences
+from evoshard.stats.power import detectable_gain
+from evoshard.stats.sequential import StoppingRule
+from evoshard.studies.config import StudyConfig
+
+
+class Finding(NamedTuple):
+    verdict: Conclusion
+    difference: float
+    interval: tuple[float, float]
+    p_value: float | None
+    """None if the stopping rule judged, since a p-value holds only for a single look."""
+    detectable_gain: float | None
+    stopped_early: bool
+    seed: list[list[Evaluation]]
+    """Its trials on each task that the verdict rests on; the next has the champion's."""
+    champion: list[list[Evaluation]]
+
+
+def holdout_order(config: StudyConfig) -> list[str]:
+    """A seeded shuffle, so that any first part of it is a fair sample."""
+    holdout = sorted(config.holdout_instances or ())
+    return random.Random(config.random_seed).sample(holdout, len(holdout))
+
+
+def stopping_rule(config: StudyConfig) -> StoppingRule | None:
+    """None where the audit looks only once, at all holdout tasks."""
+    if config.full_audit or config.holdout_each_generation:
+        return None
+    rule = StoppingRule(len(config.holdout_instances or ()))
+    return rule if len(rule.looks) > 1 else None
+
+
+def task_scores(side: Iterable[list[Evaluation]]) -> list[float]:
+    return [mean(each.score for each in repeats) for repeats in side]
+
+
+class Audit:
+    """It keeps no results, so a study that is resumed comes to the same verdict."""
+
+    def __init__(self, config: StudyConfig, seed: str, champion: str) -> None:
+        self._config, self._seed, self._champion = config, seed, champion
+        self.order = holdout_order(config)
+        # A seed that stayed champion ties with itself, so no look could end its audit.
+        self._rule = stopping_rule(config) if seed != champion else None
+        self.requests = [
+            Request(key, instance, repeat)
+            for instance in self.order
+            for repeat in range(config.audit_repeats)
+            for key in dict.fromkeys([champion, seed])
+        ]
+        """All of its trials, in the order in which they start."""
+
+    def next_trials(self, results: list[Evaluation]) -> list[Request]:
+        """Those up to the next look, and a few more where workers would else be idle."""
+        known = {each.request for each in results}
+        due = [each for each in self.requests if each not in known]
+        if not self._rule or not due:
+            return due
+        seed, champion = self._pairs(results)
+        if self._rule.decide(task_scores(seed), task_scores(champion)).verdict != "open":
+            return []
+        look = next(tasks for tasks in self._rule.looks if tasks > len(seed))
+        tasks = set(self.order[:look])
+        needed = sum(each.instance_id in tasks for each in due)
+        return due[: needed + -needed % self._config.workers]
+
+    def judge(self, results: list[Evaluation]) -> Finding:
+        seed, champion = self._pairs(results)
+        old, new = task_scores(seed), task_scores(champion)
+        # If the budget ended the audit before its first look, this is the only one.
+        if not self._rule or len(seed) < self._rule.looks[0]:
+            exact = judge_differences(round(a - b, 12) for a, b in zip(new, old, strict=True))
+            return Finding(
+                **exact._asdict(),
+                detectable_gain=detectable_gain(len(seed)),
+                stopped_early=False,
+                seed=seed,
+                champion=champion,
+            )
+        verdict, tasks, difference, interval = self._rule.decide(old, new)
+        is_early = verdict != "open" and tasks < len(self.order)
+        return Finding(
+            verdict if verdict == "improved" or verdict == "worse" else "inconclusive",
+            difference,
+            interval,
+            p_value=None,
+            detectable_gain=detectable_gain(len(self.order) if is_early else tasks),
+            stopped_early=is_early,
+            seed=seed[:tasks],
+            champion=champion[:tasks],
+        )
+
+    def _pairs(
+        self, results: list[Evaluation]
+    ) -> tuple[list[list[Evaluation]], list[list[Evaluation]]]:
+        """Both sides' trials by task, up to the first task on which one is missing."""
+        trials = defaultdict(list)
+        for each in results:
+            trials[each.behaviour, each.instance_id].append(each)
+        sides, repeats = (self._seed, self._champion), self._config.audit_repeats
+        whole = itertools.takewhile(
+            lambda task: all(len(trials[key, task]) == repeats for key in sides), self.order
+        )
+        tasks = list(whole)
+        seed, champion = ([trials[key, task] for task in tasks] for key in sides)
+        return seed, champion
