@@ -17,7 +17,7 @@ from pathlib import Path
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import gepa
-from worlds import HOLDOUT, Lineage, RealOutcomes, World, read_outcomes
+from worlds import HOLDOUT, Lineage, RealOutcomes, TwoModels, World, read_outcomes
 
 from evoshard.search.engine import Search
 from evoshard.search.models import SearchState
@@ -28,7 +28,7 @@ from evoshard.studies.study import Study
 from evoshard.workflows.canonical import behaviour
 
 RATE = 0.3
-WORLDS = ["small", "large", "real", "null"]
+WORLDS = ["small", "large", "real", "null", "audit"]
 Maker = Callable[[int], World]
 Method = Callable[[Maker, int, Sequence[int]], list[float]]
 """From a kind of world, a random seed and rising budgets to the true gain at each."""
@@ -55,7 +55,7 @@ def study(world: World, random_seed: int, budget: int, **settings: object) -> St
     state = StudyState(search=SearchState())
     search = Search(config, world.seed, world.training, world.constraints, state.search)
     result = Study(config, state, search, world, world).complete()
-    assert result.pairs == HOLDOUT and result.usd_spent <= budget
+    assert (result.pairs == HOLDOUT or result.audit_stopped_early) and result.usd_spent <= budget
     return result
 
 
@@ -175,6 +175,26 @@ def null(studies: int, budget: int) -> None:
         )
 
 
+def audits(studies: int) -> None:
+    print(f"\nAudit (simulated): {studies} studies a row, and 4 times as many with no gain")
+    print("true gain, audit: its rollouts, % improved, % worse, error of the difference in points")
+    for points in (20, 10, 0, -20):
+        for name in ("full", "early"):
+            worlds = (TwoModels(points, seed) for seed in range(studies * (1 if points else 4)))
+            results = [
+                study(world, seed, 300, **TwoModels.SETTINGS, full_audit=name == "full")
+                for seed, world in enumerate(worlds)
+            ]
+            assert all(each.champion != each.seed for each in results)
+            columns = (
+                [2 * HOLDOUT - each.rollouts_saved for each in results],
+                [100 * (each.verdict == "improved") for each in results],
+                [100 * (each.verdict == "worse") for each in results],
+                [100 * each.difference - points for each in results],
+            )
+            print(f"{points:+3} {name:6}", *(f"{spread(c):>13}" for c in columns), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -193,6 +213,8 @@ def main() -> None:
     for world in arguments.worlds:
         if world == "null":
             null(4 * arguments.seeds, 600)
+        elif world == "audit":
+            audits(4 * arguments.seeds)
         else:
             compare(*worlds[world], arguments.seeds, sorted(arguments.budgets))
     print(f"\n{time.process_time():.0f} s of CPU")

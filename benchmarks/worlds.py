@@ -16,6 +16,7 @@ from evoshard.search.constraints import Constraints
 from evoshard.search.models import Outcome
 from evoshard.search.proposal import Evidence, MutationSpace, Proposal
 from evoshard.search.proposer import RandomProposer
+from evoshard.stats.power import DISCORDANT
 from evoshard.studies.evaluator import Evaluator, WorkflowRequest
 from evoshard.workflows.canonical import behaviour
 from evoshard.workflows.workflow import Workflow
@@ -107,6 +108,35 @@ class Lineage(World):
         nodes, weights = self._UNSEEN
         logits = self._ability[candidate] + math.hypot(3, 0.5) * nodes
         return float(np.average(1 / (1 + np.exp(-logits)), weights=weights))
+
+
+class TwoModels(World):
+    """Simulated: the one mutant wins in training, and has a given true gain on the holdout."""
+
+    SETTINGS = {  # noqa: RUF012
+        "strategy": "classic",
+        "population": 2,
+        "subset_size": 1,
+        "target_score": 1,
+        "workers": 4,
+    }
+
+    def __init__(self, points: int, random_seed: int) -> None:
+        space = MutationSpace(models=["a", "b"], roles=[], prompts=False, weights={"parameter": 1})
+        super().__init__(solo("a"), space, Constraints(max_nodes=1))
+        self.training, self.holdout = ["train"], [f"task-{n}" for n in range(HOLDOUT)]
+        self._gain, self._first = points / 100, behaviour(self.seed)
+        rng = random.Random(f"world {random_seed}")
+        both = (1 - DISCORDANT) / 2
+        chances = [both, (DISCORDANT - self._gain) / 2, (DISCORDANT + self._gain) / 2, both]
+        pairs = rng.choices([(1, 1), (1, 0), (0, 1), (0, 0)], chances, k=HOLDOUT)
+        self._pairs = dict(zip(self.holdout, pairs, strict=True)) | {"train": (0, 1)}
+
+    def passes(self, candidate: str, instance: str) -> bool:
+        return bool(self._pairs[instance][candidate != self._first])
+
+    def truth(self, candidate: str) -> float:
+        return 0.5 + self._gain / (-2 if candidate == self._first else 2)
 
 
 Outcomes = dict[str, dict[str, bool]]
