@@ -4,12 +4,14 @@ import base64
 import contextlib
 import functools
 import itertools
+import re
 import secrets
 import shlex
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 
-from evoshard.errors import EvoshardError, Fault
+from evoshard.agents.bulk import choose_bulk
+from evoshard.errors import EvoshardError, Fault, listing
 from evoshard.files import archives
 from evoshard.files.text import MAX_PATCH_BYTES
 from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Provider, Sandbox
@@ -121,6 +123,8 @@ class Workspace:
     """Names its state as of the last snapshot."""
     patch = b""
     """From the start to `current`."""
+    remark: str | None = None
+    """A sentence on what was dropped to keep the patch within its limit."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
@@ -240,6 +244,7 @@ class GitWorkspace(Workspace):
             yield (copy := GitWorkspace(host, self._provider, self._copy_to))
             if keep:
                 copy.snapshot()
+                self.remark = copy.remark or self.remark
                 if not self.apply(copy.patch):
                     raise Fault("The changes made on the host could not be carried back.")
 
@@ -247,7 +252,8 @@ class GitWorkspace(Workspace):
     def fresh(self) -> Iterator["GitWorkspace"]:
         """Another sandbox of the same task, as it was at the start."""
         with self._provider.open(self.sandbox.spec) as sandbox:
-            yield GitWorkspace(sandbox, self._provider, self._prepare)
+            yield (copy := GitWorkspace(sandbox, self._provider, self._prepare))
+            self.remark = copy.remark or self.remark
 
     def end_processes(self) -> None:
         self.sandbox.end_processes()
@@ -256,9 +262,25 @@ class GitWorkspace(Workspace):
         try:
             self._report("take a snapshot")
         except TooLarge:
-            # Most likely a log or a dump, which should not take the fix down with it.
-            large = f"-type f -size +{MAX_PATCH_BYTES // 8}c -delete"
-            self._report("take a snapshot", f"added | xargs -0r -I@ find ./@ {large}")
+            # Most likely an environment, a build or a log, which should not take the fix with it.
+            self._drop_bulk()
+
+    def _drop_bulk(self) -> None:
+        def sizes(tree: str) -> dict[bytes, int]:
+            listed = self._script("list the files", f"snap ls-tree -rlz {tree}")
+            return {m[2]: int(m[1]) for m in re.finditer(rb" (\d+)\t([^\0]+)\0", listed)}
+
+        old = sizes('"$start"')
+        new = {path: size for path, size in sizes("$(take)").items() if path not in old}
+        bulk = choose_bulk(new, old, MAX_PATCH_BYTES // 2)
+        paths = b"".join(b"./%b\0" % path for group in bulk.values() for path in group)
+        remove = 'xargs -0 sh -c \'rm -f "$@" || { chmod -R u+w .; rm -f "$@"; }\' sh'
+        self._script("drop what is too large", remove, paths)
+        self._report("take a snapshot")
+        self.remark = (
+            f"To keep the patch within {MAX_PATCH_BYTES >> 20} MiB, these new files were "
+            f"dropped: {listing(list(bulk), 5)}."
+        )
 
     def revert(self) -> None:
         """Go back to the last snapshot."""

@@ -1,6 +1,8 @@
 """Tar archives, packed so that equal files give equal bytes."""
 
 import io
+import os
+import posixpath
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -24,15 +26,28 @@ class Entry(NamedTuple):
             return cls(name, type=tarfile.SYMTYPE, link=str(path.readlink()))
         if path.is_dir():
             return cls(name, type=tarfile.DIRTYPE)
-        return cls(name, path.read_bytes(), 0o755 if path.stat().st_mode & 0o100 else 0o644)
+        return cls.of_file(str(path), name)
+
+    @classmethod
+    def of_file(cls, path: str, name: str) -> "Entry":
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (Faster, for many files.)
+            is_program = os.fstat(file.fileno()).st_mode & 0o100
+            return cls(name, file.readall(), 0o755 if is_program else 0o644)
 
 
-def pack(entries: Iterable[Entry]) -> bytes:
+def points_outside(name: str, link: str) -> bool:
+    """Whether a link with this name and text leads out of the folder that it is unpacked in."""
+    target = posixpath.normpath(posixpath.join(posixpath.dirname(name), link))
+    return target.partition("/")[0] in ("", "..")
+
+
+def pack(entries: Iterable[Entry], modified: float = MODIFIED) -> bytes:
     packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w", format=tarfile.GNU_FORMAT) as archive:
+    kind = tarfile.GNU_FORMAT if modified == MODIFIED else tarfile.PAX_FORMAT  # It keeps fractions.
+    with tarfile.open(fileobj=packed, mode="w", format=kind) as archive:
         for entry in entries:
             header = tarfile.TarInfo(entry.name)
-            header.mtime, header.mode, header.size = MODIFIED, entry.mode, len(entry.content)
+            header.mtime, header.mode, header.size = modified, entry.mode, len(entry.content)
             header.type, header.linkname = entry.type, entry.link
             archive.addfile(header, io.BytesIO(entry.content))
     return packed.getvalue()

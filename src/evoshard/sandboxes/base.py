@@ -178,9 +178,12 @@ class Sandbox(ABC):
         """Kill all that runs in it and remove it. May be called from any thread, and twice."""
 
     def upload(self, files: Mapping[str, str | bytes] | bytes, folder: str = ".") -> None:
-        """Write files, given by path or as a tar archive, into a folder that is made if need be."""
+        """Write files, given by path or as a tar archive, into a folder that is made if need be.
+
+        They are dated now, so that build tools see them as newer than what was built before.
+        """
         target = shlex.quote(folder)
-        command = f"mkdir -p {target}; tar -xPf - --no-same-owner -C {target}"
+        command = f"mkdir -p {target}; tar -xmPf - --no-same-owner -C {target}"
         self.chore(f"copy files to {folder}", command, stdin=archives.of(files))
 
     def download(self, paths: Collection[str]) -> bytes:
@@ -319,6 +322,14 @@ class Machine(Sandbox):
     @abstractmethod
     def connect(self, online: bool) -> None:
         """Give or take the network, unless its spec has none."""
+
+    @abstractmethod
+    def spare_processes(self) -> None:
+        """Have `end_processes` spare what runs now, and whatever that starts later."""
+
+    @abstractmethod
+    def save(self, folder: str) -> Callable[[], None]:
+        """Copy a folder out. Returns what puts it back as it is now, once it has been removed."""
 
     @abstractmethod
     def is_still(self) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import select
 import shutil
@@ -10,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import IO
 
@@ -19,6 +20,7 @@ import psutil
 from evoshard.errors import Refused, Stopped, listing
 from evoshard.faults import check_room
 from evoshard.files.stored import digest
+from evoshard.sandboxes import import_hook
 from evoshard.sandboxes.base import COMMAND_MARK, Sandbox, SandboxSpec
 
 # No other variable is passed on, so that keys and tokens stay out.
@@ -39,6 +41,7 @@ def _search_path() -> str:
 
 class LocalSandbox(Sandbox):
     runs_images = False
+    _hook = ""
 
     def __init__(self, spec: SandboxSpec, *, as_user: bool = False) -> None:
         """With `as_user`, commands get the user's whole environment, keys included."""
@@ -110,7 +113,28 @@ class LocalSandbox(Sandbox):
         return subprocess.call(["bash", "--norc"], cwd=self._root / "repo", env=env)
 
     def activated(self, command: str) -> str:
-        return command
+        if not self._hook:
+            return command
+        return re.sub(r"\bPYTHONPATH=", lambda setting: f"{setting[0]}{self._hook}:", command)
+
+    def stand_in_for(self, folder: Path, files: Sequence[str]) -> None:
+        """Have commands use the work folder, which holds these files, for `folder`'s project.
+
+        An installed copy of the project would otherwise be tested in place of the agent's.
+        """
+        work = self._root / "repo"
+        entries = self._env["PATH"].split(os.pathsep)
+        for index, entry in enumerate(Path(os.path.realpath(each)) for each in entries):
+            if entry.is_relative_to(folder) and not (entry.parent / "pyvenv.cfg").exists():
+                copy = work / entry.relative_to(folder)
+                entries[index] = str(copy) if copy.is_dir() else entries[index]
+        self._env["PATH"] = os.pathsep.join(entries)
+        if modules := import_hook.modules_in(files):
+            self._env["PYTHONPATH"] = self._hook = str(self._root / "hook")
+            source = Path(import_hook.__file__).read_text(encoding="utf-8")
+            start = f"install({str(folder)!a}, {str(work)!a}, {modules!a})\n"
+            Path(self._hook).mkdir(exist_ok=True)
+            Path(self._hook, "sitecustomize.py").write_text(source + start, encoding="utf-8")
 
     def _follow(
         self, process: subprocess.Popen[bytes], deadline: float, output: Callable[[bytes], None]

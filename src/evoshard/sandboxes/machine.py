@@ -1,8 +1,11 @@
 """A container that runs as its image says."""
 
 import contextlib
+import functools
+import posixpath
 import shlex
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from typing import IO
 
 from evoshard.errors import Fault
@@ -18,7 +21,6 @@ _POLL_SECONDS = 0.2
 _BOOT = f"""\
 for _ in {{1..100}}; do [ ! -e {_UP} ] || break; sleep 0.1; done
 mkdir -p "$EVOSHARD_SCRATCH" && chmod 1777 "$EVOSHARD_SCRATCH"
-cd /proc && echo [0-9]*
 """
 
 # A server that was started without a redirection would die at its first line after the command's
@@ -50,11 +52,32 @@ after=([0-9]*)
 [ "${after[*]}" = "${before[*]}" ]
 """
 
+_SESSIONS = """\
+cd /proc
+for pid in [0-9]*; do
+    { read -r line <"$pid/stat"; } 2>&- && fields=(${line##*) }) || continue
+    [ "${fields[3]}" = $$ ] || echo "${fields[3]}"
+done
+"""
+
+# Each command has a session of its own and can join no other, so a process in a spared session, or
+# descended from one, is the image's. Orphans go to process 1, which so proves nothing. All are
+# stopped before any is killed, so that none can start another.
 _KILL_OTHERS = """\
 cd /proc
-for signal in STOP STOP STOP KILL KILL; do
+is_spared() {
+    local pid=$1
+    while :; do
+        read -rd '' line <"$pid/stat"; fields=(${line##*) }); line=
+        [[ ${fields[3]} ]] || return 1
+        [[ $spared = *" ${fields[3]} "* ]] && return
+        (( (pid = fields[1]) > 1 )) || return 1
+    done
+}
+for signal in STOP STOP STOP STOP KILL KILL; do
     for pid in [0-9]*; do
-        case " $$ $spared " in *" $pid "*) ;; *) kill -$signal "$pid" || true ;; esac
+        (( pid == 1 || pid == $$ )) && continue
+        is_spared "$pid" || kill -$signal -- "-$pid" "$pid"
     done
 done
 """
@@ -76,7 +99,7 @@ class DockerMachine(DockerSandbox, Machine):
         self._api.start(self._id)
         try:
             make_workdir = f"mkdir -p {shlex.quote(spec.workdir or '/')}\n"
-            self._first_processes = self.chore("set the container up", make_workdir + _BOOT)
+            self._spared = self.chore("set the container up", make_workdir + _BOOT + _SESSIONS)
         finally:
             self._await_health()
 
@@ -119,8 +142,16 @@ class DockerMachine(DockerSandbox, Machine):
         if not folder.startswith("/"):
             folder = f"{self.run('pwd', timeout=CHORE_SECONDS).text.strip()}/{folder}"
         self.chore(f"make {folder}", f"mkdir -p {shlex.quote(folder)}")
+        self._put(archives.pack(archives.unpack(archives.of(files)), time.time()), folder)
+
+    def save(self, folder: str) -> Callable[[], None]:
+        with asking_engine(f"copy {folder}"):
+            packed = b"".join(self._api.get_archive(self._id, folder)[0])
+        return functools.partial(self._put, packed, posixpath.dirname(folder))
+
+    def _put(self, packed: bytes, folder: str) -> None:
         with asking_engine(f"copy files to {folder}"):
-            self._api.put_archive(self._id, folder, archives.of(files))
+            self._api.put_archive(self._id, folder, packed)
 
     def connect(self, online: bool) -> None:
         if not self.spec.network or online == self.online:
@@ -142,10 +173,15 @@ class DockerMachine(DockerSandbox, Machine):
             self._may_restart = any(look.exit_code == 0 for look in looks)
         return self._may_restart
 
+    def spare_processes(self) -> None:
+        self._spared = self.chore("list the image's processes", _SESSIONS)
+
     def end_processes(self) -> None:
-        """Those that the entry point started are spared."""
-        script = f"spared={shlex.quote(self._first_processes.decode().strip())}\n{_KILL_OTHERS}"
-        self.retrying(lambda: self.chore("end the agent's processes", script))
+        """The image's own are spared. If the agent has broken the container, the tests will say."""
+        sessions = " ".join(each for each in self._spared.decode().split() if each != "0")
+        script = f"spared={shlex.quote(f' {sessions} ')}\n{_KILL_OTHERS}"
+        with self.acting_as("0", workdir="/"):
+            self.retrying(lambda: self.run(script, timeout=CHORE_SECONDS))
 
     def activated(self, command: str) -> str:
         return f"exec bash -c {shlex.quote(super().activated(command))} {_RELAY}"

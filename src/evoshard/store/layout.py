@@ -124,8 +124,26 @@ def shard_name(index: int) -> str:
 
 def is_results_folder(path: Path) -> bool:
     """Whether evoshard made this folder, so that it is no part of a repository around it."""
-    run = RunStore(path)
-    return run.exists() and (run.result_lock.path.parent.exists() or run.records_file.exists())
+    names = {each.name for each in path.iterdir()}
+
+    def is_stamped(name: str) -> bool:
+        if name not in names or not (path / name).is_file():
+            return False
+        with (path / name).open("rb") as file:
+            return bool(re.match(rb'{\s*"format_version": ?\d+,', file.read(64)))
+
+    is_run = "run.json" in names and not names.isdisjoint({"shards", "records.parquet"})
+    is_plan = "shard-00.txt" in names and is_stamped("plan.json")
+    is_check = "noop" in names and names <= {"noop", "gold", "shard-00.txt"}
+    is_export = "records.csv" in names and not names.isdisjoint({"predictions.jsonl", "repeat-0"})
+    return (
+        is_run
+        or is_plan
+        or is_export
+        or is_stamped("study.json")
+        or (is_check and (path / "noop/run.json").exists())
+        or (path.name == ".prefect" and "prefect.db" in names)
+    )
 
 
 def _folder_name(instance_id: str) -> str:

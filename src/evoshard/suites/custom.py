@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -11,28 +11,57 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from evoshard.data import DEMO
-from evoshard.errors import Refused, suggestion
+from evoshard.errors import Refused, listing, suggestion
 from evoshard.files.diffs import mended
 from evoshard.files.settings import plain_keys, read_yaml, validated
 from evoshard.files.stored import digest
 from evoshard.files.text import MAX_SETTINGS_BYTES, anchored, read_patch, read_text
-from evoshard.sandboxes.base import Sandbox
-from evoshard.suites.base import COMMIT, Instance, Suite, Verdict
-from evoshard.suites.tree import Tree
+from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Sandbox
+from evoshard.sandboxes.local import LocalSandbox
+from evoshard.suites.base import COMMIT, Instance, Source, Suite, Verdict
+from evoshard.suites.commands import strictly
+from evoshard.suites.tree import Checkouts, Tree
 
 _FILE_NAMES = ("tasks.yaml", "tasks.yml")
 # How pytest and unittest name a failure. It informs the record, and never decides the verdict.
 _FAILURE = re.compile(r"^(?:(?:FAILED|ERROR) (\S+::\S+)|(?:FAIL|ERROR): (\S+ \(\S+\)))", re.M)
 
+# How Python and make say that what they were to run is not there.
+_NOT_FOUND = re.compile(
+    r"^\S*python[\d.]*: (No module named|can't open file)|^make.*\] Error 127$", re.M
+)
+
+# Build tools go by time, and some only by whole seconds. So files are dated in the order in which
+# they must win: the repository, a patch's binaries (which may be stale products), its text, and
+# last the hidden tests. BSD's date has no -d.
+_DATING = """\
+start=$EVOSHARD_SCRATCH/start
+ago() {
+    set -- $(($(date +%s) - $1)) +%Y%m%d%H%M.%S
+    date -ud "@$1" "$2" 2>/dev/null || date -ur "$1" "$2"
+}
+newer() { TZ=UTC find . -name .git -prune -o -type f -newer "$start" "$@"; }
+"""
+# One pack without compression is written several times faster than an object for each file.
+_DATE_START = f"""\
+{_DATING}TZ=UTC touch -t "$(ago 3)" "$start"
+newer -exec touch -r "$start" {{}} +
+export GIT_CONFIG_PARAMETERS="'core.bigFileThreshold=1' 'core.compression=0'"
+"""
+_DATE_PATCH = f"""\
+{_DATING}newer \\( -exec grep -Iq . {{}} \\; -exec touch -t "$(ago 1)" {{}} + \\
+    -o -exec touch -t "$(ago 2)" {{}} + \\) || true
+"""
 # tar does not put a file in the place of a folder that a patch has made.
 _OVERLAY = """\
 tests=$EVOSHARD_SCRATCH/tests.tar
 cat >"$tests"
-tar -xf "$tests" --no-same-owner || {
+tar -xmf "$tests" --no-same-owner || {
     tar -tf "$tests" | grep -v '/$' | while IFS= read -r path; do rm -rf "./$path"; done
-    tar -xf "$tests" --no-same-owner
+    tar -xmf "$tests" --no-same-owner
 }
 """
+_UNDO_PATCH = "git reset -q --hard && git clean -fdq"
 _TEST_FILE = re.compile(r"(^|/)(tests?/|test_[^/]*$|[^/]*[._](test|spec)\.\w+$)")
 # An image's history would still hold the fix.
 _REMOVE_FIX = """\
@@ -78,8 +107,16 @@ class CustomInstance(Instance):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        trees = [tree.digest if tree else None for tree in (self.files, self.hidden_tests)]
-        return digest(trees, self.test_command, self.fix_to_remove, self.workdir)
+        empty = [tree and tree.empty_folders for tree in (self.files, self.hidden_tests)]
+        return digest(self.content(), empty)
+
+    def content(self, *, former: bool = False) -> str:
+        """A digest of what makes it this task. With `former`, as format 1 took it."""
+        trees = [
+            tree and (tree.former if former else tree) for tree in (self.files, self.hidden_tests)
+        ]
+        digests = [tree and tree.digest for tree in trees]
+        return digest(digests, self.test_command, self.fix_to_remove, self.workdir)
 
     def is_open_test(self, path: str) -> bool:
         return not self.hidden_tests and (
@@ -110,7 +147,10 @@ class CustomSuite(Suite[CustomInstance]):
         answers = {path.resolve() for path in self._paths}
         for _, entry in entries:
             answers |= {path for path in (entry.gold_patch, entry.hidden_tests) if path}
-        trees = functools.cache(functools.partial(Tree, withheld=frozenset(answers)))
+        checkouts = Checkouts({entry.repo for _, entry in entries if entry.repo})
+        trees = functools.cache(
+            functools.partial(Tree, withheld=frozenset(answers), checkouts=checkouts)
+        )
 
         def instance(place: str, entry: _Entry) -> CustomInstance:
             gold = read_patch(entry.gold_patch) if entry.gold_patch else None
@@ -136,32 +176,78 @@ class CustomSuite(Suite[CustomInstance]):
         self.answer_paths = answers | {e.repo for _, e in entries if e.repo and e.repo_has_fix}
         return [instance(place, entry) for place, entry in entries]
 
+    @functools.cached_property
+    def source(self) -> Source:
+        return source_by(self, CustomInstance.content)
+
+    def remarks(self, instance: CustomInstance) -> list[str]:
+        links = instance.files.outward_links if instance.files else {}
+        copied = [f"{name} ({target})" for name, target in links.items() if target]
+        told = f"the agent gets a copy of what these links point to: {listing(copied, 3)}."
+        return [told] if copied else []
+
     def obstacle(self, instance: CustomInstance, sandbox: type[Sandbox]) -> str | None:
-        if sandbox.runs_images or instance.files:
-            return None
-        return "the code is in an image, which a local sandbox cannot use. Use --sandbox docker."
+        if not (sandbox.runs_images or instance.files):
+            return (
+                "the code is in an image, which a local sandbox cannot use. Use --sandbox docker."
+            )
+        if tests := instance.hidden_tests:
+            for link in (tests.root / name for name, to in tests.outward_links.items() if not to):
+                if not (sandbox.runs_images and link.readlink().is_absolute()):
+                    return (
+                        f"{link} is a link to {link.readlink()}, which is missing or cannot be "
+                        "copied. Put a copy in its place."
+                    )
+        return None
 
     def prepare(self, instance: CustomInstance, sandbox: Sandbox) -> None:
         if instance.files:
             sandbox.upload(instance.files.archive())
-        if instance.fix_to_remove:
+            if isinstance(sandbox, LocalSandbox):
+                sandbox.stand_in_for(instance.files.root, instance.files.files)
+        if fix := instance.fix_to_remove:
             purpose = "take the gold patch out of the repository (repo_has_fix)"
-            sandbox.chore(purpose, _REMOVE_FIX + COMMIT, stdin=instance.fix_to_remove)
+            sandbox.chore(purpose, _DATE_START + _REMOVE_FIX + COMMIT, stdin=fix)
         else:
-            self.commit(sandbox)
+            sandbox.chore("start the repository", _DATE_START + COMMIT)
 
     def verify(self, instance: CustomInstance, sandbox: Sandbox, timeout: float) -> Verdict:
-        if instance.hidden_tests:
-            sandbox.chore("add the hidden tests", _OVERLAY, stdin=instance.hidden_tests.archive())
-        tests = sandbox.run(instance.test_command, timeout=timeout, activate=True)
+        tests = _run_tests(instance, sandbox, timeout)
         if tests.timed_out:
             return Verdict.of(tests)
         if tests.exit_code == 0:
             return Verdict.of(tests, True, broken_tests=0)
         failed = dict.fromkeys(match[1] or match[2] for match in _FAILURE.finditer(tests.text))
-        hint = " Is test_command right?" * (tests.exit_code in (126, 127))
-        detail = f"The tests exited with status {tests.exit_code}.{hint}"
+        detail = f"The tests exited with status {tests.exit_code}."
+        if not failed and _is_missing(tests) and not _needs_the_fix(instance):
+            # The patch is not to blame if the command cannot start without it either.
+            sandbox.run(_UNDO_PATCH, timeout=CHORE_SECONDS)
+            if _is_missing(_run_tests(instance, sandbox, min(timeout, 2 * tests.seconds + 10))):
+                detail += " They cannot start, even without the patch. Is test_command right?"
+                return Verdict.of(tests, tests_ran=False, detail=detail)
         return Verdict.of(tests, failed_tests=tuple(failed), detail=detail)
+
+
+def _run_tests(instance: CustomInstance, sandbox: Sandbox, timeout: float) -> Completed:
+    if hidden := instance.hidden_tests:
+        sandbox.chore("add the hidden tests", _DATE_PATCH + _OVERLAY, stdin=hidden.archive())
+    else:
+        sandbox.chore("date the patch's files", _DATE_PATCH)
+    return sandbox.run(strictly(instance.test_command), timeout=timeout, activate=True)
+
+
+def _is_missing(tests: Completed) -> bool:
+    """Whether the command failed because a program that it runs is not there."""
+    if tests.exit_code in (0, None):
+        return False
+    return tests.exit_code in (126, 127) or bool(_NOT_FOUND.search(tests.text))
+
+
+def _needs_the_fix(instance: CustomInstance) -> bool:
+    """Whether the command names a file that the solution adds, and that an agent may not have."""
+    added = re.findall(rb"^--- /dev/null.*\n\+\+\+ (?:b/)?(\S+)", instance.gold_patch or b"", re.M)
+    named = set(re.findall(r"[\w-]+", instance.test_command))
+    return any(Path(os.fsdecode(path)).stem in named for path in added)
 
 
 class Demo(CustomSuite):
@@ -169,6 +255,15 @@ class Demo(CustomSuite):
 
     def __init__(self, name: str, split: str | None = None) -> None:
         super().__init__("demo", task_files(DEMO))
+
+
+def source_by(suite: Suite, content: Callable[[Any], str]) -> Source:
+    """As `Suite.source`, with another digest of each instance than the one that keys verdicts."""
+    described = sorted(
+        (each.id, each.statement, each.gold_patch or b"", each.image or "", content(each))
+        for each in suite.instances.values()
+    )
+    return Source(name=suite.name, digest=digest(described), size=len(described))
 
 
 def task_files(folder: Path) -> list[Path]:

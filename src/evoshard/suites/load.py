@@ -11,7 +11,7 @@ from evoshard.redaction import raised
 from evoshard.suites import hub
 from evoshard.suites.base import Source, Suite
 from evoshard.suites.columns import COLUMNS
-from evoshard.suites.custom import CustomSuite, task_files
+from evoshard.suites.custom import CustomSuite, source_by, task_files
 from evoshard.suites.featurebench.task import FeatureBench, is_featurebench
 from evoshard.suites.harbor.suite import Harbor
 from evoshard.suites.harbor.task import task_folders
@@ -46,7 +46,10 @@ def is_table(tasks: str) -> bool:
 
 
 def load_suite(tasks: str, split: str | None = None, *, resuming: Source | None = None) -> Suite:
-    """`resuming` is the source that the work began with. Its commit holds if a branch has moved."""
+    """`resuming` is the source that the work began with.
+
+    Its commit holds if a branch has moved, and its digest if format 1 took that of the same tasks.
+    """
     if is_path(tasks):
         suite = _suite_at(tasks, split)
     elif hub.is_known(tasks) or not plugins.class_path("suites", tasks):
@@ -56,6 +59,14 @@ def load_suite(tasks: str, split: str | None = None, *, resuming: Source | None 
     if split and not suite.split:
         raise Refused(f"{tasks} has no splits; only hub data sets do. Leave out --split.")
     suite.instances  # noqa: B018 (Bad tasks are refused here.)
+    if (
+        resuming
+        and isinstance(suite, CustomSuite | Harbor)
+        and suite.source.digest != resuming.digest
+    ):
+        former = source_by(suite, lambda instance: instance.content(former=True))
+        if former.digest == resuming.digest:
+            suite.source = former
     return suite
 
 

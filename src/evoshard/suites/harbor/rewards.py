@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -11,6 +12,10 @@ FOLDER = "/logs/verifier"
 NAMES = ("reward.json", "reward.txt")
 """The first that exists counts."""
 MAX_REWARD_BYTES = 1 << 16
+OFF_SCALE = "which is no reward from 0 to 1 and counts as 0"
+
+_ROUNDING = 1e-9
+_FAILURES = ("failed", "failures", "error", "errors")
 
 Files = Mapping[str, bytes]
 
@@ -34,12 +39,29 @@ def grade(files: Files) -> Reward:
         wanted = "a JSON object of finite numbers" if name == NAMES[0] else "a finite number"
         shown = files[name].decode(errors="replace").strip()
         return Reward(0.0, f"{name} is not {wanted}: {shown[:80]!r}.")
-    counted = [rewards["reward"]] if "reward" in rewards else list(rewards.values())
-    reward = math.fsum(min(max(each, 0), 1) for each in counted) / len(counted)
+    counted = _counted(rewards)
     told = listing(f"{key!r:.60} {value:g}" for key, value in rewards.items())
+    if not counted or max(counted) > 1 + _ROUNDING:
+        return Reward(0.0, f"{name} has {told}, {OFF_SCALE}.")
+    reward = math.fsum(min(max(each, 0), 1) for each in counted) / len(counted)
     is_plain = counted == [reward] and len(rewards) == 1
     detail = f"The reward is {reward:g}." if is_plain else f"The rewards are {told}."
     return Reward(reward, None if is_plain and reward == 1 else detail)
+
+
+def _counted(rewards: Mapping[str, float]) -> list[float]:
+    """The values whose mean is the reward. Empty if more is not better in all of them."""
+    if "reward" in rewards:
+        return [rewards["reward"]]
+    named = {
+        re.sub(r"^(n|num|tests?)_|_(tests|count)$", "", k.lower()): v for k, v in rewards.items()
+    }
+    if named.keys().isdisjoint({*_FAILURES, "total"}):
+        return list(rewards.values())
+    if "passed" not in named or named.keys() - {*_FAILURES, "passed", "skipped", "total"}:
+        return list(rewards.values()) if named.keys().isdisjoint(_FAILURES) else []
+    run = sum(abs(named.get(key, 0)) for key in (*_FAILURES, "passed"))
+    return [named["passed"] / max(run, named.get("total", 0) - named.get("skipped", 0), 1)]
 
 
 def credit(files: Files) -> float:

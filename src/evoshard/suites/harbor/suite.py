@@ -4,10 +4,11 @@ import dataclasses
 import os
 import time
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from weakref import WeakKeyDictionary
 
 from evoshard.errors import Fault, Refused, listing
+from evoshard.progress import listener
 from evoshard.sandboxes.base import (
     CHORE_SECONDS,
     Completed,
@@ -31,10 +32,12 @@ for tool in base64 cat cp cut grep head sleep tr; do
     type $tool >/dev/null
 done
 """
+_LOOK = "[ -d /tests ] && echo yes || echo no; compgen -c || true"
 
 
 class Harbor(Suite[HarborTask]):
     grader = "Harbor verifier 1"
+    _told_of_scale = False
 
     def __init__(self, name: str, folders: Sequence[Path]) -> None:
         super().__init__(name)
@@ -63,6 +66,13 @@ class Harbor(Suite[HarborTask]):
             f"task.toml has {key}, which is no setting and is passed over, as in Harbor."
             for key in instance.settings.unknown_keys()
         ]
+        folders = instance.environment, instance.tests, instance.solution
+        is_converted = instance.tests.is_converted or instance.solution.is_converted
+        if crlf := [f"{f.root.name}/{n}" for f in folders for n in f.left_crlf(is_converted)]:
+            remarks.append(
+                f"Windows line ends (CRLF) are left as they are in {listing(crlf, 3)}. If a "
+                "checkout made them, check the task out with core.autocrlf=false."
+            )
         return remarks + [
             f"your {name} is not passed on, since {variables.ALLOWED} does not name it."
             for name in instance.settings.variables_asked_for()
@@ -98,12 +108,7 @@ class Harbor(Suite[HarborTask]):
         """Whatever could keep the tests from running is met here, before the agent is paid."""
         assert isinstance(sandbox, Machine)
         settings = instance.settings
-        self._packed[sandbox] = Tests(
-            archive=instance.tests.archive(),
-            user=settings.verifier.user,
-            env=variables.resolved(settings.verifier.env),
-            online=settings.is_online(settings.verifier),
-        )
+        archive, env = instance.tests.archive(), variables.resolved(settings.verifier.env)
         sandbox.chore("make the task's log folders", _SET_UP)
         for user in {settings.agent.user, settings.verifier.user}:
             with sandbox.acting_as(user):
@@ -115,6 +120,20 @@ class Harbor(Suite[HarborTask]):
             sandbox.upload(instance.environment.archive(), here.text.strip())
         if check := settings.environment.healthcheck:
             self._await_health(instance, sandbox, check)
+        sandbox.spare_processes()
+        has_tests, *commands = (
+            sandbox.chore("look at the image", _LOOK).decode(errors="replace").split()
+        )
+        is_workdir = PurePosixPath(here.text.strip()).is_relative_to("/tests")
+        self._packed[sandbox] = Tests(
+            archive=archive,
+            user=settings.verifier.user,
+            env=env,
+            online=settings.is_online(settings.verifier),
+            commands=frozenset(commands),
+            is_workdir=is_workdir,
+            restore=sandbox.save("/tests") if has_tests == "yes" and not is_workdir else None,
+        )
         sandbox.connect(instance.agent_is_online)
 
     def solve(self, instance: HarborTask, sandbox: Sandbox, timeout: float) -> Completed:
@@ -129,13 +148,23 @@ class Harbor(Suite[HarborTask]):
 
     def verify(self, instance: HarborTask, sandbox: Sandbox, timeout: float) -> Verdict:
         assert isinstance(sandbox, Machine)
-        tests = Verifier(sandbox, self._packed.pop(sandbox)).verify(timeout)
+        packed = self._packed.pop(sandbox)
+        tests = Verifier(sandbox, packed).verify(timeout)
         if tests.timed_out:
             return Verdict.of(tests)
         if tests.wrecked:
             return Verdict.of(tests, detail="The agent left its container unfit to run the tests.")
         found = rewards.grade(tests.files)
-        return Verdict.of(tests, found.resolved, forged_reward=tests.forged, **found._asdict())
+        if rewards.OFF_SCALE in (found.detail or "") and not self._told_of_scale:
+            self._told_of_scale = True
+            listener().notice(f"{instance.id}: {found.detail} Have its tests write one that is.")
+        return Verdict.of(
+            tests,
+            found.resolved,
+            forged_reward=tests.forged,
+            tests_ran=tests.ran(packed.commands),
+            **found._asdict(),
+        )
 
     def _await_health(self, instance: HarborTask, machine: Machine, check: Healthcheck) -> None:
         grace_ends, failures = time.monotonic() + check.start_period_sec, 0

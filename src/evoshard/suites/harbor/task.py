@@ -34,8 +34,13 @@ class HarborTask(Instance):
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        return self.content()
+
+    def content(self, *, former: bool = False) -> str:
+        """A digest of what makes it this task. With `former`, as format 1 took it."""
         folders = self.environment, self.tests, self.solution
-        return digest(self.settings.behaviour(), [each.digest for each in folders])
+        digests = [(each.former() if former else each).digest for each in folders]
+        return digest(self.settings.behaviour(), digests)
 
     @property
     def group(self) -> tuple[str, ...]:

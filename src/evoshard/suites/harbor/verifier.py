@@ -9,7 +9,7 @@ A second run, after the agent's processes are ended, shows which.
 import base64
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -29,6 +29,11 @@ done
 chmod 777 {FOLDER} && chmod 1777 "$EVOSHARD_SCRATCH"
 rm -rf {_LOG} {FOLDER}/{{,.*-}}reward.{{txt,json}}
 """
+# The tests would load a module or a conftest.py that the agent left. A volume is only emptied.
+_CLEAR_TESTS = "rm -rf /tests || [ -d /tests ]\n"
+_NOT_FOUND = re.compile(r"([^\s:/]+): (?:command not found|not found$)", re.M)
+_RUNNERS = {"pytest", "uv", "uvx"}
+_FAILED_TEST = re.compile(r"\bFAIL(ED)?\b|\bAssertionError\b|\b\d+ (failed|errors?)\b")
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,20 @@ class Verified(Completed):
     forged: bool = False
     wrecked: bool = False
     """Whether the agent left the container unfit to run the tests."""
+
+    def ran(self, commands: frozenset[str]) -> bool:
+        """Whether the tests judged the work, or were kept from that by the agent.
+
+        `commands` are those that were there before the agent.
+        """
+        missing = set(_NOT_FOUND.findall(self.text))
+        if credit(self.files) or self.forged or missing & commands:
+            return True
+        has_failure = bool(_FAILED_TEST.search(self.text))
+        if self.files:  # Many a script writes 0 when it could not install its test runner.
+            return has_failure or not missing & _RUNNERS
+        # A script may also stop at the first check that fails.
+        return self.exit_code in (0, 1) and (has_failure or not self.text.strip())
 
 
 @dataclass(frozen=True)
@@ -57,6 +76,12 @@ class Tests:
     user: str
     env: Mapping[str, str] = field(repr=False)
     online: bool
+    commands: frozenset[str] = field(repr=False)
+    """Those that the container had before the agent."""
+    is_workdir: bool
+    """Whether the agent's work lies in /tests, which then cannot be cleared."""
+    restore: Callable[[], None] | None
+    """Puts back what the image had in /tests."""
 
 
 class Verifier:
@@ -104,10 +129,13 @@ class Verifier:
         script = f"/tests/test.sh >{_LOG} 2>&1 </dev/null"
         if prefix:  # Until they are put aside, the files can still be written over.
             folder = f'"$EVOSHARD_SCRATCH"/{secrets.token_hex(8)}'
-            script = f"mkdir -p {folder}; {script}; cp {FOLDER}/{{,{prefix}}}reward.* {folder}; :"
+            keep = f"cp {FOLDER}/{{,{prefix}}}reward.* {folder}"
+            script = f"mkdir -p {folder}; {script}; status=$?; {keep}; exit $status"
 
         def run() -> Completed:
-            self._as_root(f"{CLEAR}[ -d /tests ] || {{ rm -f /tests; mkdir /tests; }}")
+            self._as_root(CLEAR + _CLEAR_TESTS * (not self._tests.is_workdir))
+            if self._tests.restore:
+                self._tests.restore()
             machine.upload(archive, "/tests")
             with machine.acting_as(self._tests.user):
                 return machine.run(script, timeout=timeout, env=self._tests.env)
