@@ -8,13 +8,16 @@ import pytest
 
 import evoshard
 from evoshard import Refused
+from evoshard.files.archives import unpack
 from evoshard.runs.config import RunConfig
 from evoshard.runs.opening import open_run
 from evoshard.suites.harbor import rewards
+from evoshard.suites.harbor.verifier import Verified
 from evoshard.suites.load import load_suite
 from tests.suites.harbor_tasks import write_task
 from tests.support import FIX, predictions, write, write_yaml
 
+FORMAT_1_DIGEST = "ecc53dc39cdfb84b307b3b03e36481c1551bbe7dba60d444c7baecffad6b6ef0"
 DOCKERFILE = {"environment/Dockerfile": "FROM rebuilt/base\n"}
 
 
@@ -180,7 +183,14 @@ def test_a_tasks_own_time_limits_hold_and_flags_cap_them(flags, limits):
         ({"txt": " 0.25 "}, 0.25, "is 0.25"),
         ({"txt": "1", "json": '{"reward": 0.5, "speed": 9}'}, 0.5, "'speed' 9"),
         ({"json": '{"accuracy": true}'}, 1, None),
-        ({"json": '{"a": 7, "b": 0}'}, 0.5, "'a' 7, 'b' 0"),
+        ({"json": '{"a": 1, "b": 0}'}, 0.5, "'a' 1, 'b' 0"),
+        ({"json": '{"a": 7, "b": 1}'}, 0, "no reward from 0 to 1"),
+        ({"txt": "35"}, 0, "no reward from 0 to 1"),
+        ({"txt": "1.0000000000000002"}, 1, "are 'reward' 1"),
+        ({"json": '{"passed": 3, "failed": 7}'}, 0.3, "'failed' 7"),
+        ({"json": '{"passed": 1, "failed": 1}'}, 0.5, "'failed' 1"),
+        ({"json": '{"tests_passed": 4, "tests_total": 4}'}, 1, "'tests_total' 4"),
+        ({"json": '{"style": 1, "errors": 1}'}, 0, "no reward from 0 to 1"),
         ({"txt": "-3"}, 0, "-3"),
         ({}, 0, "no reward file"),
         ({"txt": ""}, 0, "not a finite number"),
@@ -196,3 +206,62 @@ def test_rewards(files, reward, told):
     grade = rewards.grade({f"reward.{kind}": text.encode() for kind, text in files.items()})
     assert (grade.reward, grade.resolved) == (reward, reward == 1)
     assert told in grade.detail if told else grade.detail is None
+
+
+def sent(folder):
+    return {entry.name: entry.link or entry.content for entry in unpack(folder.archive())}
+
+
+@pytest.mark.parametrize(
+    "call", ["bash -e /tests/lib/a.sh", 'if . "$(dirname "$0")/lib/a.sh"; then', "/tests/lib/a.sh"]
+)
+def test_a_crlf_helper_is_mended_and_data_is_named(call):
+    files = dict.fromkeys(["tests/lib/a.sh", "tests/wanted.sh"], "true\r\n")
+    write_task("a", f"{call}\ncmp out.sh /tests/wanted.sh", files=files)
+    assert (sent(task().tests)["lib/a.sh"], sent(task().tests)["wanted.sh"]) == (
+        b"true\n",
+        b"true\r\n",
+    )
+    [notice] = opened().notices
+    assert "(CRLF) are left as they are in tests/wanted.sh." in notice
+
+
+def test_a_converted_checkout_is_the_same_source_and_its_run_of_format_1_resumes():
+    folder = write_task("a", files={"tests/helper": "#!/bin/sh\ntrue\n"})
+    clean = load_suite("tasks").source
+    for path in (folder / "tests").iterdir():
+        write(path, path.read_text().replace("\n", "\r\n"))
+    assert load_suite("tasks").source == clean
+    stored = clean.model_copy(update={"digest": FORMAT_1_DIGEST})
+    assert load_suite("tasks", resuming=stored).source == stored
+
+
+def test_a_link_out_of_the_tests_is_followed_inside_its_task_and_refused_beyond():
+    folder = write_task("a", files={"common/check.py": "check"})
+    for name, target in {"lib": "../common", "app": "../app", "sh": "/bin/sh"}.items():
+        (folder / "tests" / name).symlink_to(target)
+    found, before = sent(task().tests), task().fingerprint
+    assert (found["lib/check.py"], found["app"], found["sh"]) == (b"check", "../app", "/bin/sh")
+    write(folder / "common/check.py", "changed")
+    assert task().fingerprint != before
+    (folder / "tests/far").symlink_to("../../" + write("tasks/shared.py", "").name)
+    with pytest.raises(Refused, match="far is a link that leaves its task"):
+        task()
+
+
+@pytest.mark.parametrize(
+    ("status", "log", "reward", "ran"),
+    [
+        (127, "test.sh: line 2: pytset: command not found", None, False),
+        (137, "", None, False),
+        (1, "ERROR: No matching distribution found for pytest", None, False),
+        (0, "test.sh: line 9: uvx: command not found", b"0", False),
+        (0, "test.sh: line 2: the-tool-to-write: command not found", b"0", True),
+        (127, "test.sh: line 2: python: command not found", None, True),
+        (1, "FAILED test_out.py::test_done", None, True),
+        (1, "", None, True),
+    ],
+)
+def test_a_verifier_that_died_gives_no_evidence_unless_the_agent_is_why(status, log, reward, ran):
+    files = {"reward.txt": reward} if reward else {}
+    assert Verified(status, log.encode(), False, 1, files).ran(frozenset({"python"})) == ran

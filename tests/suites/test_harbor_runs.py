@@ -1,6 +1,7 @@
 """Harbor tasks in real containers."""
 
 import contextlib
+import json
 from pathlib import Path
 
 import pytest
@@ -77,7 +78,8 @@ def test_the_container_is_as_the_task_and_its_image_say(building, monkeypatch):
 def test_whatever_the_agent_does_its_container_is_tested(engine):
     served = rewarding(f"{{ {IS_SERVED}; }} && ! grep -qa '^sleep.7001' /proc/*/cmdline")
     write_task("crash", solve="touch /done; exit 3")
-    write_task("hang", served, f"{SERVE}\nsleep 7001; :", agent={"timeout_sec": 2})
+    stopped = rewarding("! grep -qa '^sleep.7001' /proc/*/cmdline")
+    write_task("hang", stopped, "sleep 7001; :", agent={"timeout_sec": 2})
     write_task("serve", served, SERVE)
     write_task("partial", f"""echo 1 >{TXT}; echo '{{"reward": 0.25}}' >{JSON}; exit 1""")
     write_task("slow", f"echo 1 >{TXT}; echo begun; sleep 7002", verifier={"timeout_sec": 1})
@@ -95,6 +97,42 @@ def test_whatever_the_agent_does_its_container_is_tested(engine):
     assert not our_containers(engine)
     again = open_run(RunConfig(tasks="tasks", agent='cmd:bash "$EVOSHARD_STATEMENT"', out="out"))
     assert not again.pending(again.shards[0])
+
+
+def test_the_tests_find_the_images_files_and_none_of_the_agents(building):
+    image = f"{building}RUN mkdir /tests && echo own >/tests/data && chown daemon /tests/data\n"
+    plant = "mkdir -p /tests; echo planted | tee /tests/{data,conftest.py,.hidden} /built"
+    look = "ls -A /tests; cat /tests/data 2>&-; stat -c %U /tests/data 2>&-"
+    test = f"{look}; {rewarding('[ /tests/test.sh -nt /built ]')}"
+    write_task("own", test, plant, files={"environment/Dockerfile": image})
+    write_task("none", test, plant)
+    write_task("link", test, f"mkdir /mine; ln -s /mine /tests; {plant}")
+    write_task("workdir", test, plant, environment={"workdir": "/tests"})
+    assert outcomes(run_at_once(), "log", "reward") == {
+        "own": ("data\ntest.sh\nown\ndaemon\n", 1),
+        "none": ("test.sh\n", 1),
+        "link": ("test.sh\n", 1),
+        "workdir": (".hidden\nconftest.py\ndata\ntest.sh\nplanted\nroot\n", 1),
+    }
+
+
+def test_all_that_the_agent_started_can_be_ended_and_the_images_services_stay(building):
+    service = "(until [ -e /go ]; do sleep .1; done; sleep 7101 & setsid -w sleep 7102; :) &"
+    entry = json.dumps(["bash", "-c", f'{service} exec "$@"', "-"])
+    write_task("a", files={"environment/Dockerfile": f"{building}ENTRYPOINT {entry}\n"})
+    run = open_run(RunConfig(tasks="tasks", agent="empty", out="o"))
+    suite, runtime = run.runtime.suite, run.runtime
+    agent = """touch /go; setsid env -i sleep 7103 & (sleep 7104 &)
+        hop() { sleep .02; echo >>/work; hop & }; export -f hop; setsid bash -c hop &
+        setsid -w sleep 7105 & wait"""
+    look = "rm /work; sleep .3; ls /work 2>&-; cat /proc/*/cmdline | grep -aoP 'sleep\\x00\\K71..'"
+    with run.working():
+        runtime.images.require(suite.instances["a"].image)
+        with runtime.sandboxes.open(runtime.spec(suite.instances["a"], "")) as machine:
+            suite.prepare(suite.instances["a"], machine)
+            assert machine.run(agent, timeout=2).timed_out
+            machine.end_processes()
+            assert sorted(machine.run(look, timeout=60).text.split()) == ["7101", "7102"]
 
 
 def test_a_reward_that_the_agent_writes_does_not_count():

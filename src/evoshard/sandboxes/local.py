@@ -198,7 +198,8 @@ def _prefix(owner: str) -> str:
 
 
 def _remove(root: Path) -> None:
-    shutil.rmtree(root, ignore_errors=True)
+    with contextlib.suppress(OSError):  # It is twice as fast as rmtree.
+        subprocess.run(["rm", "-rf", root], capture_output=True, check=False)
     if root.is_dir() and not root.is_symlink():  # Tools such as Go leave read-only folders.
         subprocess.run(["chmod", "-R", "u+rwX", root], capture_output=True, check=False)
         shutil.rmtree(root, ignore_errors=True)

@@ -17,8 +17,8 @@ from evoshard.files.settings import plain_keys, read_yaml, validated
 from evoshard.files.stored import digest
 from evoshard.files.text import MAX_SETTINGS_BYTES, anchored, read_patch, read_text
 from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Sandbox
-from evoshard.sandboxes.local import LocalSandbox
-from evoshard.suites.base import COMMIT, Instance, Source, Suite, Verdict
+from evoshard.suites import staging
+from evoshard.suites.base import Instance, Source, Suite, Verdict
 from evoshard.suites.commands import strictly
 from evoshard.suites.tree import Checkouts, Tree
 
@@ -31,45 +31,7 @@ _NOT_FOUND = re.compile(
     r"^\S*python[\d.]*: (No module named|can't open file)|^make.*\] Error 127$", re.M
 )
 
-# Build tools go by time, and some only by whole seconds. So files are dated in the order in which
-# they must win: the repository, a patch's binaries (which may be stale products), its text, and
-# last the hidden tests. BSD's date has no -d.
-_DATING = """\
-start=$EVOSHARD_SCRATCH/start
-ago() {
-    set -- $(($(date +%s) - $1)) +%Y%m%d%H%M.%S
-    date -ud "@$1" "$2" 2>/dev/null || date -ur "$1" "$2"
-}
-newer() { TZ=UTC find . -name .git -prune -o -type f -newer "$start" "$@"; }
-"""
-# One pack without compression is written several times faster than an object for each file.
-_DATE_START = f"""\
-{_DATING}TZ=UTC touch -t "$(ago 3)" "$start"
-newer -exec touch -r "$start" {{}} +
-export GIT_CONFIG_PARAMETERS="'core.bigFileThreshold=1' 'core.compression=0'"
-"""
-_DATE_PATCH = f"""\
-{_DATING}newer \\( -exec grep -Iq . {{}} \\; -exec touch -t "$(ago 1)" {{}} + \\
-    -o -exec touch -t "$(ago 2)" {{}} + \\) || true
-"""
-# tar does not put a file in the place of a folder that a patch has made.
-_OVERLAY = """\
-tests=$EVOSHARD_SCRATCH/tests.tar
-cat >"$tests"
-tar -xmf "$tests" --no-same-owner || {
-    tar -tf "$tests" | grep -v '/$' | while IFS= read -r path; do rm -rf "./$path"; done
-    tar -xmf "$tests" --no-same-owner
-}
-"""
-_UNDO_PATCH = "git reset -q --hard && git clean -fdq"
 _TEST_FILE = re.compile(r"(^|/)(tests?/|test_[^/]*$|[^/]*[._](test|spec)\.\w+$)")
-# An image's history would still hold the fix.
-_REMOVE_FIX = """\
-fix=$EVOSHARD_SCRATCH/fix.patch
-cat >"$fix"
-git apply -R "$fix" || tr -d '\\r' <"$fix" | git apply -R
-rm -rf .git "$fix"
-"""
 
 
 class _Entry(BaseModel):
@@ -201,15 +163,7 @@ class CustomSuite(Suite[CustomInstance]):
         return None
 
     def prepare(self, instance: CustomInstance, sandbox: Sandbox) -> None:
-        if instance.files:
-            sandbox.upload(instance.files.archive())
-            if isinstance(sandbox, LocalSandbox):
-                sandbox.stand_in_for(instance.files.root, instance.files.files)
-        if fix := instance.fix_to_remove:
-            purpose = "take the gold patch out of the repository (repo_has_fix)"
-            sandbox.chore(purpose, _DATE_START + _REMOVE_FIX + COMMIT, stdin=fix)
-        else:
-            sandbox.chore("start the repository", _DATE_START + COMMIT)
+        staging.put_repository(sandbox, instance.files, instance.fix_to_remove)
 
     def verify(self, instance: CustomInstance, sandbox: Sandbox, timeout: float) -> Verdict:
         tests = _run_tests(instance, sandbox, timeout)
@@ -221,7 +175,7 @@ class CustomSuite(Suite[CustomInstance]):
         detail = f"The tests exited with status {tests.exit_code}."
         if not failed and _is_missing(tests) and not _needs_the_fix(instance):
             # The patch is not to blame if the command cannot start without it either.
-            sandbox.run(_UNDO_PATCH, timeout=CHORE_SECONDS)
+            sandbox.run("git reset -q --hard && git clean -fdq", timeout=CHORE_SECONDS)
             if _is_missing(_run_tests(instance, sandbox, min(timeout, 2 * tests.seconds + 10))):
                 detail += " They cannot start, even without the patch. Is test_command right?"
                 return Verdict.of(tests, tests_ran=False, detail=detail)
@@ -229,10 +183,7 @@ class CustomSuite(Suite[CustomInstance]):
 
 
 def _run_tests(instance: CustomInstance, sandbox: Sandbox, timeout: float) -> Completed:
-    if hidden := instance.hidden_tests:
-        sandbox.chore("add the hidden tests", _DATE_PATCH + _OVERLAY, stdin=hidden.archive())
-    else:
-        sandbox.chore("date the patch's files", _DATE_PATCH)
+    staging.put_tests(sandbox, instance.hidden_tests)
     return sandbox.run(strictly(instance.test_command), timeout=timeout, activate=True)
 
 

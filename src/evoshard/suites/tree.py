@@ -17,8 +17,10 @@ from evoshard.files.stored import digest, home
 from evoshard.files.text import MAX_FILE_BYTES, size
 from evoshard.store.layout import is_results_folder
 
+MANY_FILES = 500
+"""Past this, what is made of a folder is worth keeping in memory."""
+
 _LEFT_OUT = {".git", "__pycache__"}
-_MANY_FILES = 500
 # A link into these means the sandbox's own programs and devices, or would carry off a key.
 _SYSTEM = r"(/private)?/(bin|dev|etc|lib\w*|proc|run|sbin|sys|usr)(?=/|$)"
 _DRAFT = re.compile(r"\..*\.[0-9a-f]{12}\.draft")
@@ -149,7 +151,7 @@ class Tree:
         )
 
     def _packed(self) -> bytes:
-        return (_pack_once if len(self._items) > _MANY_FILES else _pack)(self)
+        return (_pack_once if len(self._items) > MANY_FILES else _pack)(self)
 
     @functools.cached_property
     def _items(self) -> list[_Item]:

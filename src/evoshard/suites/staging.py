@@ -1,0 +1,96 @@
+"""Puts the repository and the hidden tests of a user's own task in a sandbox.
+
+Build tools go by time, and some only by whole seconds. So files are dated in the order in which
+they must win: the repository, a patch's binaries (which may be stale products), its text, and last
+the hidden tests.
+"""
+
+import functools
+import io
+
+from evoshard.sandboxes.base import Sandbox
+from evoshard.sandboxes.local import LocalSandbox
+from evoshard.suites.base import COMMIT
+from evoshard.suites.tree import MANY_FILES, Tree
+
+# BSD's date has no -d.
+_DATING = """\
+start=$EVOSHARD_SCRATCH/start
+ago() {
+    set -- $(($(date +%s) - $1)) +%Y%m%d%H%M.%S
+    date -ud "@$1" "$2" 2>/dev/null || date -ur "$1" "$2"
+}
+newer() { TZ=UTC find . -name .git -prune -o -type f -newer "$start" "$@"; }
+"""
+_DATE_START = f"""\
+{_DATING}TZ=UTC touch -t "$(ago 3)" "$start"
+newer -exec touch -r "$start" {{}} +
+"""
+_DATE_PATCH = f"""\
+{_DATING}newer \\( -exec grep -Iq . {{}} \\; -exec touch -t "$(ago 1)" {{}} + \\
+    -o -exec touch -t "$(ago 2)" {{}} + \\) || true
+"""
+# An image's history would still hold the fix.
+_REMOVE_FIX = """\
+fix=$EVOSHARD_SCRATCH/fix.patch
+cat >"$fix"
+git apply -R "$fix" || tr -d '\\r' <"$fix" | git apply -R
+rm -rf .git "$fix"
+"""
+# One pack without compression is written faster than an object for each file, as long as the
+# allocator does not hand zlib's buffers back after each.
+_IN_ONE_PACK = """\
+export GIT_CONFIG_PARAMETERS="'core.bigFileThreshold=1' 'core.compression=0' 'core.fsync=none'"
+export MALLOC_TRIM_THRESHOLD_=100000000 MALLOC_MMAP_THRESHOLD_=1000000
+"""
+_REUSE_HISTORY = "tar -xmf - --no-same-owner; git update-index -q --refresh"
+# tar does not put a file in the place of a folder that a patch has made.
+_OVERLAY = """\
+tests=$EVOSHARD_SCRATCH/tests.tar
+cat >"$tests"
+tar -xmf "$tests" --no-same-owner || {
+    tar -tf "$tests" | grep -v '/$' | while IFS= read -r path; do rm -rf "./$path"; done
+    tar -xmf "$tests" --no-same-owner
+}
+"""
+
+
+def put_repository(sandbox: Sandbox, files: Tree | None, fix: bytes | None) -> None:
+    """Copy the files over the work folder, take the fix out of it, and commit what is there."""
+    if files:
+        sandbox.upload(files.archive())
+        if isinstance(sandbox, LocalSandbox):
+            sandbox.stand_in_for(files.root, files.files)
+    purpose, script = "start the repository", _DATE_START
+    if fix:
+        purpose = "take the gold patch out of the repository (repo_has_fix)"
+        script += _REMOVE_FIX
+    if not files or len(files.files) <= MANY_FILES:
+        sandbox.chore(purpose, script + COMMIT, stdin=fix or b"")
+        return
+    if not sandbox.chore(purpose, f"{script}[ -e .git ] || printf new", stdin=fix or b"").endswith(
+        b"new"
+    ):
+        return
+    if kept := _history(files, fix, type(sandbox), sandbox.spec.image, sandbox.spec.workdir):
+        sandbox.chore("start the repository", _REUSE_HISTORY, stdin=kept[0])
+        return
+    sandbox.chore("start the repository", _IN_ONE_PACK + COMMIT)
+    sandbox.chore(
+        "copy the repository", "tar -cf - .git 2>/dev/null", into=(packed := io.BytesIO())
+    )
+    kept[:] = [packed.getvalue()]
+
+
+@functools.lru_cache(maxsize=3)
+def _history(*start: object) -> list[bytes]:
+    """A place for the `.git` of a large repository, which later sandboxes need not make again."""
+    return []
+
+
+def put_tests(sandbox: Sandbox, hidden: Tree | None) -> None:
+    """To be called once the patch is applied."""
+    if hidden:
+        sandbox.chore("add the hidden tests", _DATE_PATCH + _OVERLAY, stdin=hidden.archive())
+    else:
+        sandbox.chore("date the patch's files", _DATE_PATCH)
