@@ -144,6 +144,11 @@ def test_an_installed_copy_of_the_project_is_not_what_is_tested(
     assert b"No module named" in verdict(tasks, f"rm -r {module.parent}").log
 
 
+def test_a_module_that_wraps_a_library_of_its_name_still_gets_the_library(project):
+    write(project.path / "repo/src/yaml.py", "import yaml\nyaml.safe_load")
+    assert verdict(project.tasks(test_command=f"{sys.executable} -c 'import src.yaml'")).resolved
+
+
 def test_a_program_on_the_path_comes_from_the_work_folder(project, monkeypatch):
     write(project.path / "repo/bin/tool", "#!/bin/sh\ntrue").chmod(0o755)
     monkeypatch.setenv("PATH", f"{(project.path / 'repo/bin').resolve()}:{os.environ['PATH']}")

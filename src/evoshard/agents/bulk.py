@@ -49,7 +49,7 @@ def choose_bulk(
             return heaviest((*folder, name[:-1]), group)
         return "/".join((*folder, name)), group
 
-    bulk, rest = defaultdict[str, list[bytes]](list), []
+    bulk, rest = defaultdict[str, list[bytes]](list), list[bytes]()
     for path, each in parts.items():
         home = next((each[:n] for n in range(1, len(each)) if each[:n] in installed), None)
         (bulk["/".join(home) + "/"] if home else rest).append(path)

@@ -30,7 +30,8 @@ mkdir "$new/info"
 head=$(git rev-parse HEAD) branch=$(git symbolic-ref -q HEAD || echo refs/heads/main)
 git for-each-ref --merged HEAD --format='%(objectname) %(refname)' refs/tags >"$new/packed-refs"
 { echo "$head"; cut -d' ' -f1 "$new/packed-refs"; } |
-    git pack-objects -q --revs --indexed-objects --window=0 "$new/objects/pack/pack" >/dev/null
+    git -c core.fsync=none pack-objects -q --revs --indexed-objects --window=0 \\
+        "$new/objects/pack/pack" >/dev/null
 echo "$head $branch" >>"$new/packed-refs"
 echo "ref: $branch" >"$new/HEAD"
 {

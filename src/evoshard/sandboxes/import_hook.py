@@ -15,6 +15,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from types import ModuleType
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _SOURCE_FOLDERS = ("src", "lib", "python")
@@ -46,7 +47,7 @@ class _Finder:
         self._standard = os.path.dirname(os.path.realpath(os.__file__)) + "/"
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: None = None
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         """Steps in only where the usual search would find another copy of one of the modules."""
         parent, _, last = name.rpartition(".")
@@ -63,6 +64,8 @@ class _Finder:
         ):
             return spec
         folder = self._modules.get(name)
+        if folder in _SOURCE_FOLDERS and folder in sys.modules:
+            folder = None  # The project says `src.redis` for its own, so `redis` is the library.
         if origin.startswith(self._original) and not is_installed:
             same = os.path.dirname(origin[len(self._original) :])
             same = os.path.dirname(same) if spec.submodule_search_locations else same
@@ -76,7 +79,7 @@ class _Finder:
 
 def install(original: str, work: str, modules: dict[str, str]) -> None:
     """`original` is the folder of which `work` is a copy."""
-    sys.meta_path.insert(0, _Finder(original, work, modules))  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _Finder(original, work, modules))
     # This file hides any sitecustomize that the environment has of its own.
     others = [each for each in sys.path if each != os.path.dirname(__file__)]
     if (hidden := PathFinder.find_spec("sitecustomize", others)) and hidden.loader:

@@ -26,6 +26,7 @@ from evoshard.sandboxes.base import COMMAND_MARK, Sandbox, SandboxSpec
 # No other variable is passed on, so that keys and tokens stay out.
 _INHERITED = ("HOME", "USER", "LOGNAME", "VIRTUAL_ENV", "CONDA_PREFIX")
 _POLL_SECONDS = 0.2
+_SETS_PATH = re.compile(r"(^|[;&|(!]|\b(env|export|then|do) ) *(\w+=\S* +)*PYTHONPATH=", re.M)
 
 _Process = tuple[int, float]
 """A process id, and a number that tells it from an earlier process with the same id."""
@@ -113,9 +114,13 @@ class LocalSandbox(Sandbox):
         return subprocess.call(["bash", "--norc"], cwd=self._root / "repo", env=env)
 
     def activated(self, command: str) -> str:
+        return command
+
+    def keeping_hook(self, command: str) -> str:
+        """The command, with what `stand_in_for` put in PYTHONPATH kept where it sets that."""
         if not self._hook:
             return command
-        return re.sub(r"\bPYTHONPATH=", lambda setting: f"{setting[0]}{self._hook}:", command)
+        return _SETS_PATH.sub(lambda setting: f"{setting[0]}{self._hook}:", command)
 
     def stand_in_for(self, folder: Path, files: Sequence[str]) -> None:
         """Have commands use the work folder, which holds these files, for `folder`'s project.

@@ -124,7 +124,7 @@ def shard_name(index: int) -> str:
 
 def is_results_folder(path: Path) -> bool:
     """Whether evoshard made this folder, so that it is no part of a repository around it."""
-    names = {each.name for each in path.iterdir()}
+    names = {each.name for each in path.glob("*")}
 
     def is_stamped(name: str) -> bool:
         if name not in names or not (path / name).is_file():
@@ -135,7 +135,9 @@ def is_results_folder(path: Path) -> bool:
     is_run = "run.json" in names and not names.isdisjoint({"shards", "records.parquet"})
     is_plan = "shard-00.txt" in names and is_stamped("plan.json")
     is_check = "noop" in names and names <= {"noop", "gold", "shard-00.txt"}
-    is_export = "records.csv" in names and not names.isdisjoint({"predictions.jsonl", "repeat-0"})
+    is_export = "records.csv" in names and any(
+        (path / part / "evoshard.json").exists() for part in ("", "repeat-0")
+    )
     return (
         is_run
         or is_plan

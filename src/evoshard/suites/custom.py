@@ -19,7 +19,6 @@ from evoshard.files.text import MAX_SETTINGS_BYTES, anchored, read_patch, read_t
 from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Sandbox
 from evoshard.suites import staging
 from evoshard.suites.base import Instance, Source, Suite, Verdict
-from evoshard.suites.commands import strictly
 from evoshard.suites.tree import Checkouts, Tree
 
 _FILE_NAMES = ("tasks.yaml", "tasks.yml")
@@ -166,7 +165,10 @@ class CustomSuite(Suite[CustomInstance]):
         staging.put_repository(sandbox, instance.files, instance.fix_to_remove)
 
     def verify(self, instance: CustomInstance, sandbox: Sandbox, timeout: float) -> Verdict:
-        tests = _run_tests(instance, sandbox, timeout)
+        run = functools.partial(
+            staging.run_tests, sandbox, instance.hidden_tests, instance.test_command
+        )
+        tests = run(timeout)
         if tests.timed_out:
             return Verdict.of(tests)
         if tests.exit_code == 0:
@@ -176,15 +178,10 @@ class CustomSuite(Suite[CustomInstance]):
         if not failed and _is_missing(tests) and not _needs_the_fix(instance):
             # The patch is not to blame if the command cannot start without it either.
             sandbox.run("git reset -q --hard && git clean -fdq", timeout=CHORE_SECONDS)
-            if _is_missing(_run_tests(instance, sandbox, min(timeout, 2 * tests.seconds + 10))):
+            if _is_missing(run(min(timeout, 2 * tests.seconds + 10))):
                 detail += " They cannot start, even without the patch. Is test_command right?"
                 return Verdict.of(tests, tests_ran=False, detail=detail)
         return Verdict.of(tests, failed_tests=tuple(failed), detail=detail)
-
-
-def _run_tests(instance: CustomInstance, sandbox: Sandbox, timeout: float) -> Completed:
-    staging.put_tests(sandbox, instance.hidden_tests)
-    return sandbox.run(strictly(instance.test_command), timeout=timeout, activate=True)
 
 
 def _is_missing(tests: Completed) -> bool:

@@ -1,4 +1,4 @@
-"""Puts the repository and the hidden tests of a user's own task in a sandbox.
+"""Puts the repository and the hidden tests of a user's own task in a sandbox, and runs them.
 
 Build tools go by time, and some only by whole seconds. So files are dated in the order in which
 they must win: the repository, a patch's binaries (which may be stale products), its text, and last
@@ -6,11 +6,11 @@ the hidden tests.
 """
 
 import functools
-import io
 
-from evoshard.sandboxes.base import Sandbox
+from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Sandbox
 from evoshard.sandboxes.local import LocalSandbox
 from evoshard.suites.base import COMMIT
+from evoshard.suites.commands import strictly
 from evoshard.suites.tree import MANY_FILES, Tree
 
 # BSD's date has no -d.
@@ -68,18 +68,16 @@ def put_repository(sandbox: Sandbox, files: Tree | None, fix: bytes | None) -> N
     if not files or len(files.files) <= MANY_FILES:
         sandbox.chore(purpose, script + COMMIT, stdin=fix or b"")
         return
-    if not sandbox.chore(purpose, f"{script}[ -e .git ] || printf new", stdin=fix or b"").endswith(
-        b"new"
-    ):
+    told = sandbox.chore(purpose, f"{script}[ -e .git ] || printf new", stdin=fix or b"")
+    if not told.endswith(b"new"):
         return
     if kept := _history(files, fix, type(sandbox), sandbox.spec.image, sandbox.spec.workdir):
         sandbox.chore("start the repository", _REUSE_HISTORY, stdin=kept[0])
         return
     sandbox.chore("start the repository", _IN_ONE_PACK + COMMIT)
-    sandbox.chore(
-        "copy the repository", "tar -cf - .git 2>/dev/null", into=(packed := io.BytesIO())
-    )
-    kept[:] = [packed.getvalue()]
+    copy = sandbox.run("tar -cf - .git 2>/dev/null", timeout=CHORE_SECONDS, keep_bytes=1 << 28)
+    if copy.exit_code == 0 and not copy.truncated:
+        kept[:] = [copy.output]
 
 
 @functools.lru_cache(maxsize=3)
@@ -88,9 +86,12 @@ def _history(*start: object) -> list[bytes]:
     return []
 
 
-def put_tests(sandbox: Sandbox, hidden: Tree | None) -> None:
+def run_tests(sandbox: Sandbox, hidden: Tree | None, command: str, timeout: float) -> Completed:
     """To be called once the patch is applied."""
     if hidden:
         sandbox.chore("add the hidden tests", _DATE_PATCH + _OVERLAY, stdin=hidden.archive())
     else:
         sandbox.chore("date the patch's files", _DATE_PATCH)
+    if isinstance(sandbox, LocalSandbox):
+        command = sandbox.keeping_hook(command)
+    return sandbox.run(strictly(command), timeout=timeout, activate=True)

@@ -256,7 +256,7 @@ _pack_once = functools.lru_cache(maxsize=3)(_pack)
 
 def _folder(name: str, path: Path, content: Iterator[_Item]) -> Iterator[_Item]:
     """The folder and its content. One that holds only what is left out is left out too."""
-    empty = []
+    empty: list[_Item] = []
     for item in content:
         if not item.is_empty:
             yield from (_Item(name, tarfile.DIRTYPE), *empty, item)
