@@ -57,10 +57,12 @@ tar -xmf "$tests" --no-same-owner || {
 
 def put_repository(sandbox: Sandbox, files: Tree | None, fix: bytes | None) -> None:
     """Copy the files over the work folder, take the fix out of it, and commit what is there."""
-    if files:
+    if files and isinstance(sandbox, LocalSandbox):
+        # Nothing was built in an empty folder, so the files can keep the archive's old date.
+        sandbox.chore("copy the repository", "tar -xf - --no-same-owner", stdin=files.archive())
+        sandbox.stand_in_for(files.root, files.files)
+    elif files:
         sandbox.upload(files.archive())
-        if isinstance(sandbox, LocalSandbox):
-            sandbox.stand_in_for(files.root, files.files)
     purpose, script = "start the repository", _DATE_START
     if fix:
         purpose = "take the gold patch out of the repository (repo_has_fix)"
