@@ -72,6 +72,13 @@ def test_ignored_and_linked_files_reach_the_agent_and_count(project):
     assert f"+{FIXING}" in evoshard.compare(before.out, after.out).agent_diff.splitlines()
 
 
+def test_an_agent_cannot_link_to_the_answers(project):
+    write("mine/agent.sh", "")
+    Path("mine/notes.py").symlink_to(project.path / "hidden/check.py")
+    with pytest.raises(Refused, match="give the answers away"):
+        attempt(project.tasks(), {"type": "command", "files": "mine", "command": "true"})
+
+
 def test_a_plain_variable_is_part_of_the_agent_and_a_key_is_not(project, monkeypatch):
     agent = {"type": "command", "command": "true", "env": ["MODEL"], "secrets": ["MY_API_KEY"]}
     given = {"tasks": project.tasks("a", "b", "c"), "agent": write_yaml("agent.yaml", agent)}

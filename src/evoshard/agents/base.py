@@ -124,9 +124,9 @@ class Agent(BaseModel, ABC):
         return ()
 
     @property
-    def carried_folder(self) -> Path | None:
-        """A folder of the user's that goes into its sandbox."""
-        return None
+    def carried_paths(self) -> list[Path]:
+        """The user's folders and files that go into its sandbox."""
+        return []
 
     def located(self, folder: Path) -> Self:
         """A copy whose paths are absolute, where they started at `folder`."""
@@ -211,12 +211,13 @@ class Agent(BaseModel, ABC):
         """As `check`, and whether it can work on these instances."""
         if silent := [instance.id for instance in instances if not instance.statement.strip()]:
             raise Refused(f"{suite.name} has no statement for {listing(silent)}. Add one.")
-        folder = self.carried_folder
-        if folder and (inside := [p for p in suite.answer_paths if p.is_relative_to(folder)]):
-            raise Refused(
-                f"The agent's files, {folder}, hold {listing(sorted(inside), 3)}, which would "
-                "give the answers away. Put the agent in a folder of its own."
-            )
+        for path in self.carried_paths:
+            answers = suite.answer_paths
+            if inside := [p for p in answers if p.is_relative_to(path) or path.is_relative_to(p)]:
+                raise Refused(
+                    f"The agent's files, {path}, hold {listing(sorted(inside), 3)}, which would "
+                    "give the answers away. Put the agent in a folder of its own."
+                )
         if self.on_host:
             refuse_without_patch(instances, f"{self.label} works on a copy on this machine")
         if self.needs_network and (offline := [i.id for i in instances if not i.agent_is_online]):

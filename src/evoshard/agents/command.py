@@ -19,7 +19,7 @@ from evoshard.files.archives import unpack
 from evoshard.files.text import anchored
 from evoshard.redaction import is_secret
 from evoshard.sandboxes.base import Completed, Sandbox
-from evoshard.suites.tree import Tree
+from evoshard.suites.tree import Checkouts, Tree
 
 _SET_UP = """\
 export EVOSHARD_STATEMENT=$EVOSHARD_SCRATCH/statement.md EVOSHARD_USAGE=$EVOSHARD_SCRATCH/usage.json
@@ -87,6 +87,8 @@ class Command(Agent):
     """The names of our own variables that hold keys. On the host it has them all."""
     network: bool = False
 
+    _is_format_1: bool = False
+
     @model_validator(mode="after")
     def _is_sound(self) -> Self:
         if self.on_host and self.network:
@@ -113,8 +115,9 @@ class Command(Agent):
         return (*self.secrets, *(() if self._values else self.env))
 
     @property
-    def carried_folder(self) -> Path | None:
-        return self.files
+    def carried_paths(self) -> list[Path]:
+        links = self._tree.outward_links.values() if self._tree else ()
+        return list(filter(None, [self.files, *links]))
 
     def located(self, folder: Path) -> Self:
         files = anchored(folder, self.files).resolve() if self.files else None
@@ -139,7 +142,7 @@ class Command(Agent):
 
     def as_in_format_1(self) -> Self:
         old = self.model_validate(self.settings() | {"gitignore": True})
-        old._name = self._name
+        old._name, old._is_format_1 = self._name, True
         return old
 
     def check(self) -> list[str]:
@@ -194,17 +197,23 @@ class Command(Agent):
             return []
         environments = [each.parent for each in self.files.glob("*/pyvenv.cfg")]
         keys = [each for each in self.files.rglob(".env*") if not each.name.endswith(".example")]
-        ignored = Tree(self.files)._ignored()
-        return sorted([*environments, *(k for k in keys if k in ignored and k.is_file())])
+        ignored = Checkouts([self.files]).ignored(self.files)
+        return sorted([*environments, *(k for k in keys if str(k) in ignored and k.is_file())])
 
     @functools.cached_property
-    def _snapshot(self) -> Snapshot | None:
+    def _tree(self) -> Tree | None:
         if not self.files or not self.files.is_dir():
-            return Snapshot.read(self.files) if self.files else None
+            return None
         caches = (self.files / name for name in (".mypy_cache", ".pytest_cache", ".ruff_cache"))
         withheld = frozenset(() if self.gitignore else (*self._left_out, *caches))
         tree = Tree(self.files, withheld, ignoring=self.gitignore)
-        return Snapshot(self.files.name, tree.archive())
+        return tree.former if self._is_format_1 else tree
+
+    @functools.cached_property
+    def _snapshot(self) -> Snapshot | None:
+        if self.files and self._tree:
+            return Snapshot(self.files.name, self._tree.archive())
+        return Snapshot.read(self.files) if self.files else None
 
     @functools.cached_property
     def _sources(self) -> Sources:

@@ -7,6 +7,7 @@ from pathlib import Path
 from evoshard.exchange.exporting import Exported, export_folder
 from evoshard.exchange.importing import import_into
 from evoshard.files.text import StrPath
+from evoshard.runs.folder import RunFolder
 from evoshard.runs.merge import merge_folders
 from evoshard.runs.summary import Summary
 from evoshard.suites.ids import Ids, chosen, listed_ids
@@ -74,5 +75,6 @@ def export(
 
     `tasks` lets each report list its tests, where the folder's own table is not at hand.
     """
-    suite = load_suite(os.fspath(tasks), split) if tasks else None
+    source = RunFolder(Path(folder)).manifest.source
+    suite = load_suite(os.fspath(tasks), split, resuming=source) if tasks else None
     return export_folder(Path(folder), Path(out), suite, name=name, leaderboard=leaderboard)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, model_validator
 
 from evoshard.errors import EvoshardError
+from evoshard.suites.base import Source
 from evoshard.trial.records import Record, Trial
 
 _LEAST_MEMORY = 6 << 20  # Docker's own minimum.
@@ -110,7 +111,7 @@ class RuntimeConfig:
     """New for each start. A process builds one Runtime for each."""
     settings: TrialSettings
     tasks: str
-    split: str | None
+    source: Source
     folder: Path
     """Of the run or the study."""
     max_cost: float | None

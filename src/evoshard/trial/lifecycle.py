@@ -192,7 +192,8 @@ class TrialRunner:
                 collected["files"] = sandbox.retrying(lambda: sandbox.download(wanted))
             except OverflowError as error:
                 remark = str(error)
-        collected["detail"] = " ".join(filter(None, [rollout.detail, remark])) or None
+        told = [rollout.detail, workspace.remark, remark]
+        collected["detail"] = " ".join(filter(None, told)) or None
         return StoredRollout(**dict(rollout) | collected)
 
     def _verify(self, sandbox: Sandbox) -> Verdict:

@@ -97,7 +97,7 @@ class Runtime:
         """This process's Runtime for the config, which a Dask worker builds at its first call."""
         with _registering:
             if config.id not in _runtimes:
-                suite = load_suite(config.tasks, config.split)
+                suite = load_suite(config.tasks, config.source.split, resuming=config.source)
                 built = cls(config.settings, suite, [], config.folder, config.max_cost)
                 for theirs, ours in zip(config.versions, built.config.versions, strict=True):
                     if theirs != ours:
@@ -140,7 +140,7 @@ class Runtime:
             id=secrets.token_hex(8),
             settings=self.settings,
             tasks=str(Path(suite.name).resolve()) if is_path(suite.address) else suite.address,
-            split=suite.split,
+            source=suite.source,
             folder=self.folder,
             max_cost=self.max_cost,
             versions=(
