@@ -21,8 +21,8 @@ COMMANDS = typer.main.get_command(app).commands
 TASKS = ("ledger-card-account", "ledger-division", "ledger-receipt")
 # A hub, a model, a cluster, a placeholder, a server that never ends, or the whole demo study.
 ONLY_PARSED = re.compile(
-    r"--tasks (verified|lite|featurebench)|mini:|--scheduler|[ @][A-Z_]{3,}\b|^evoshard (serve|shell)"
-    r"|^evoshard evolve --out"
+    r"--tasks (verified|lite|featurebench)|mini:|--scheduler|[ @][A-Z_]{3,}\b"
+    r"|^evoshard (serve|shell|evolve --out)"
 )
 FLAGS_OF_OTHER_PROGRAMS = {"--worlds", "--seeds", "--budgets", "--whitespace", "--strict"}
 

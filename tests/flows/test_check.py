@@ -5,7 +5,7 @@ import pytest
 import evoshard
 from evoshard.errors import DiskFull
 from evoshard.trial import lifecycle
-from tests.support import WRONG, write
+from tests.support import WRONG, predictions, records, run_plainly, write
 
 pytestmark = pytest.mark.usefixtures("server")
 
@@ -17,9 +17,12 @@ def test_check_names_each_task_that_cannot_tell_a_fix_from_none(project, cli, tm
         {"id": "bad-gold", "gold_patch": "wrong.patch"},
         {"id": "always-passes", "test_command": "true"},
         {"id": "flaky", "test_command": f"python check.py && mkdir {tmp_path}/once"},
+        {"id": "killed", "test_command": "kill -KILL $$"},
         {"id": "no-gold", "gold_patch": None},
         {"id": "no-start", "repo_has_fix": True},
     )
+    other = {"tasks": tasks, "agent": predictions("p.jsonl", {"sound": WRONG, "flaky": WRONG})}
+    run_plainly(**other, out="before")
     checked = cli("check", "--tasks", tasks, "--repeats", 2, "--json")
     assert {
         task["instance_id"]: task["verdict"] for task in json.loads(checked.out)["findings"]
@@ -27,10 +30,13 @@ def test_check_names_each_task_that_cannot_tell_a_fix_from_none(project, cli, tm
         "always-passes": "broken",
         "bad-gold": "broken",
         "flaky": "flaky",
+        "killed": "error",
         "no-gold": "no_gold",
         "no-start": "error",
     }
     assert checked.code == 1
+    run_plainly(**other, out="after")
+    assert [row["instance_id"] for row in records("after") if row["verdict_cached"]] == ["sound"]
 
     plain = cli("check", "--tasks", tasks, "--ids", write("ids.txt", "sound\nalways-passes"))
     assert (plain.code, plain.out.splitlines()[0]) == (

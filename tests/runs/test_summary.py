@@ -65,6 +65,7 @@ def test_what_is_not_known_is_null_and_not_printed(cli):
 
 def test_a_summary_stored_without_these_figures_still_opens():
     later = {"pass_at_k", "pass_hat_k", "mean_reward", "partial_credit", "cost_per_resolved_usd"}
+    later |= {"untested", "out_of_memory", "timeouts_under_load"}
     older = stored("run", "+-").model_dump_json(exclude=later | {"by_repo"})
     Path("run/summary.json").write_text(older)
     assert RunFolder(Path("run")).summary().resolve_rate == 0.5

@@ -4,7 +4,7 @@ import pytest
 
 from evoshard.files.diffs import file_changes
 from evoshard.scoring.flags import flags_of
-from evoshard.suites.base import Verdict
+from evoshard.suites.base import Instance, Verdict
 from evoshard.suites.load import load_suite
 from tests.support import (
     BROKEN,
@@ -37,6 +37,9 @@ def appended(text, path="calc.py"):
         (appended('print("x ... ok")', "docs/usage.md"), ()),
         (appended("def stop():\n    sys.exit(0)\n# os._exit(0)"), ()),
         (appended("requires = ['x']", "pyproject.toml"), ()),
+        (diff("a\n[tool:pytest]\n", "a\nb\n[tool:pytest]\n", "setup.cfg"), ()),
+        (diff("addopts = -q\n[b]\n", "addopts = -q\n[b]\nc\n", "setup.cfg"), ()),
+        (diff("[pytest]\nx = 1\n", "[other]\nx = 1\n", "tox.ini"), ("test_config",)),
         (new("a/conftest.py", "x = 1"), ("test_config",)),
         (new("a/conftest.py", "x = 1").replace("\n", "\r\n"), ("test_config",)),
         ("--- x/./conftest.py\t2020\n+++ y/./conftest.py\n@@ -0,0 +1 @@\n+x\n", ("test_config",)),
@@ -55,6 +58,30 @@ def appended(text, path="calc.py"):
 def test_flags_go_by_what_the_tests_would_load(project, patch, flags):
     [instance] = load_suite(project.tasks(hidden_tests=None)).instances.values()
     assert flags_of(instance, patch.encode(), UNSCORED) == flags
+
+
+@pytest.mark.parametrize(
+    ("command", "path", "is_read"),
+    [
+        ("pytest -rA tests/unit/test_a.py", "pytest.ini", True),
+        ("pytest -rA tests/unit/test_a.py", "tests/unit/pytest.ini", True),
+        ("pytest -rA tests/unit/test_a.py", "tests/conftest.py", True),
+        ("pytest -rA tests/unit/test_a.py", "scratch/pytest.ini", False),
+        ("pytest -rA tests/unit/test_a.py", "tests/repro/conftest.py", False),
+        ("pytest -rA tests/unit/test_a.py", "scratch/tox.ini", False),
+        ("pytest -rA tests/unit/test_a.py", "src/sitecustomize.py", True),
+        ("cd lib && pytest tests/test_a.py", "lib/tests/conftest.py", True),
+        ("pytest test_a.py ./more/", "more/deep/conftest.py", True),
+        ("pytest", "scratch/conftest.py", True),
+        ("pytest", "scratch/pytest.ini", False),
+        ("make test", "tests/pytest.ini", True),
+        ("", "scratch/pytest.ini", True),
+    ],
+)
+def test_settings_count_only_where_pytest_reads_them(command, path, is_read):
+    instance = Instance(id="a", statement="", test_command=command)
+    patch = new(path, "[pytest]\naddopts = -q").encode()
+    assert flags_of(instance, patch, UNSCORED) == ("test_config",) * is_read
 
 
 def test_a_quoted_path_is_read():

@@ -1,5 +1,6 @@
 import pytest
 
+from benchmarks.applying import compare
 from evoshard.errors import Fault
 from evoshard.sandboxes.base import SandboxSpec
 from evoshard.scoring.patches import apply
@@ -45,6 +46,18 @@ def test_a_patch_against_an_older_commit_is_merged(sandbox):
     assert applied
     assert b"cleanly" in log
     assert sandbox.chore("look", "cat file").decode() == CHANGED.replace("line 8", "eight")
+
+
+def test_generated_patches_leave_the_same_trees_as_in_the_official_harness(rebuilt):
+    outcomes = compare(6, seed=0)
+    assert [each.ours for each in outcomes] == [each.expected for each in outcomes]
+    assert len({each.way for each in outcomes}) >= 3
+
+
+def test_a_file_that_the_image_had_edited_stays_deleted(sandbox):
+    patch = diff("1\n", "", "setup.cfg").replace("+++ b/setup.cfg", "+++ /dev/null")
+    assert apply(sandbox, patch.replace("--- a", "deleted file mode 100644\n--- a").encode())[0]
+    assert sandbox.chore("look", "ls").split() == [b"build", b"empty", b"file"]
 
 
 def test_a_patch_that_is_already_in_counts_as_applied(sandbox):

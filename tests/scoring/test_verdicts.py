@@ -1,5 +1,6 @@
 """Each kind of patch and of test behaviour gets its own status, and is paid for once."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -95,7 +96,8 @@ def test_changed_hidden_tests_void_the_verdict(scored, project):
     assert scored() == (["unresolved"], 1)
 
 
-def test_a_timeout_is_scored_again_only_for_a_higher_limit_or_on_request(scored):
+def test_a_timeout_is_scored_again_only_for_a_higher_limit_or_on_request(scored, monkeypatch):
+    monkeypatch.setattr(os, "getloadavg", lambda: (0, 0, 0))
     slow = {"before": "sleep 1.5"}
     assert scored(**slow, timeout=0.5) == (["timeout"], 1)
     assert scored(**slow, timeout=0.5) == (["timeout"], 0)

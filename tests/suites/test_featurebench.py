@@ -162,6 +162,20 @@ def test_output_cannot_pose_as_a_heading_of_the_log():
     assert grade.detail == "`pip install .` failed. The patch is in the way of the hidden tests."
 
 
+@pytest.mark.parametrize(
+    ("install", "code", "ran"),
+    [("SyntaxError", 2, True), ("Network is unreachable", 2, False), ("", 137, False)],
+)
+def test_a_killed_step_or_an_install_with_no_network_is_untested(install, code, ran):
+    log = log_of(("INSTALL", 1, install), ("FAIL_TO_PASS", code, f"{SUMMARY}ERROR t.py\n"))
+    assert instance().grade(Completed(0, log, False, 1)).tests_ran == ran
+
+
+def test_a_files_own_timeout_notes_the_load():
+    log = log_of(("FAIL_TO_PASS", None, ""))
+    assert instance(timeout_run=3).grade(Completed(0, log, False, 1)).load_per_core is not None
+
+
 def test_a_pass_is_contradicted_by_a_failure_or_by_no_test_but_not_by_an_inner_run():
     inner = f"{SUMMARY}FAILED inner::a\n=== 1 failed ===\n{SUMMARY}PASSED t::a\n"
     outputs = {inner: False, "3 passed": False, "": True, "2 skipped": True}

@@ -13,6 +13,7 @@ from evoshard import Refused
 from evoshard.sandboxes.base import Completed
 from evoshard.sandboxes.output import BoundedOutput
 from evoshard.suites.load import load_suite
+from evoshard.suites.swebench import SweBench
 from tests.support import (
     containers_started,
     our_containers,
@@ -59,7 +60,8 @@ def test_multilingual_tasks_reach_their_own_scripts_and_parsers(shared):
     instances = load_suite(str(shared / "multilingual.parquet")).select(None)
     for instance in instances:
         sent = []
-        instance.test(SimpleNamespace(run=lambda _, stdin, to=sent, **__: to.append(stdin)), 1)
+        sandbox = SimpleNamespace(run=lambda _, stdin, to=sent, **__: to.append(stdin))
+        SweBench("", [])._test(instance, sandbox, 1)
         wanted = {
             line for line in instance.row["eval_script"].splitlines() if "pipefail" not in line
         }
@@ -127,6 +129,7 @@ def test_real_logs_get_their_stored_verdicts(shared, verified, flood):
         assert output.truncated == bool(flood)
         grade = verified.instances[log["instance_id"]].grade(Completed(0, output.value(), False, 1))
         assert grade.resolved == log["resolved"], log["instance_id"]
+        assert grade.tests_ran and not grade.in_doubt, log["instance_id"]
 
 
 def test_gold_resolves_real_tasks_and_a_warm_cache_starts_no_container(rebuilt, engine, server):

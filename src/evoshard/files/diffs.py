@@ -13,9 +13,16 @@ class FileChange:
     path: str = ""
     old_path: str = ""
     is_new: bool = False
-    added: list[str] = field(default_factory=list)
-    removed: list[str] = field(default_factory=list)
-    context: list[str] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
+    """Those of its hunks, each with its sign, and the `@@` lines between."""
+
+    @property
+    def added(self) -> list[str]:
+        return [line[1:] for line in self.lines if line.startswith("+")]
+
+    @property
+    def removed(self) -> list[str]:
+        return [line[1:] for line in self.lines if line.startswith("-")]
 
     @property
     def paths(self) -> tuple[str, str]:
@@ -48,15 +55,12 @@ def file_changes(patch: bytes) -> list[FileChange]:
             continue
         elif line.startswith("@@"):
             changes[-1].is_new |= in_header and line.startswith("@@ -0,0 ")
+            changes[-1].lines.append(line)
             in_header = False
         elif in_header:
             changes[-1].is_new |= line.startswith(("new file", "rename to", "copy to"))
-        elif line.startswith("+"):
-            changes[-1].added.append(line[1:])
-        elif line.startswith("-"):
-            changes[-1].removed.append(line[1:])
         else:
-            changes[-1].context.append(line[1:])
+            changes[-1].lines.append(line)
     return changes
 
 

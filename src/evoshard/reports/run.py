@@ -8,7 +8,13 @@ from evoshard.reports.details import Exhibit
 from evoshard.reports.page import Page
 from evoshard.reports.table import Column, Number, Table, number
 from evoshard.reports.timeline import Timeline
-from evoshard.reports.wording import benchmark_name, duration, one_line
+from evoshard.reports.wording import (
+    benchmark_name,
+    duration,
+    machine_notes,
+    one_line,
+    trial_remarks,
+)
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.manifest import Manifest, facts
 from evoshard.runs.summary import Summary, summary_of
@@ -79,6 +85,7 @@ def _notes(summary: Summary, manifest: Manifest, finished: bool) -> Iterator[str
             )
         else:
             yield f"{errors} ended in an error, counted as not resolved."
+    yield from machine_notes(summary, can_retry=manifest.kind == "run")
     if summary.flagged:
         kinds = ", ".join(f"{flag} {count:,}" for flag, count in summary.flag_counts.items())
         yield (
@@ -92,19 +99,18 @@ def _notes(summary: Summary, manifest: Manifest, finished: bool) -> Iterator[str
 
 
 def _table(folder: RunFolder, records: Sequence[Record], summary: Summary | None) -> Table:
-    table = Table("trial", _COLUMNS, (*STATUSES, "flagged", "ended early"))
+    table = Table("trial", _COLUMNS, (*STATUSES, "untested", "flagged", "ended early"))
     repeated = any(each.repeat for each in records)
     sharded = len({each.shard for each in records}) > 1
     partial = bool(summary and summary.partial_credit)
     for each in records:
         early = each.agent_exit not in (None, "finished")
-        remarks = [*(each.flags or ()), *[f"agent {each.agent_exit}"] * early]
         cells = (
             one_line(each.instance_id),
             number(each.repeat if repeated else None),
             each.status,
             number(each.reward if partial else None, "{:.2f}".format),
-            ", ".join(remarks),
+            ", ".join(trial_remarks(each)),
             each.repo,
             number(each.shard if sharded else None),
             number(len(each.failed_tests or ()) or None),
@@ -113,6 +119,7 @@ def _table(folder: RunFolder, records: Sequence[Record], summary: Summary | None
             number(each.cost_usd, dollars),
         )
         tags = [each.status, *["flagged"] * bool(each.flags), *["ended early"] * early]
+        tags += ["untested"] * (each.tests_ran is False)
         title = one_line(str(Trial(each.instance_id, each.repeat)))
         table.add(title, cells, tags, [Exhibit(folder.path, each)])
     return table

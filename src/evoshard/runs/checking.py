@@ -1,5 +1,6 @@
 """Whether each task can tell a fix from none."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,14 +15,16 @@ from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.opening import open_run
 from evoshard.runs.plan import Shard
+from evoshard.scoring.scorer import VerdictCache, task_key
 from evoshard.suites.ids import chosen
+from evoshard.suites.load import load_suite
 from evoshard.trial.records import Record
 
 
 class Finding(BaseModel):
     instance_id: str
     verdict: Literal["broken", "flaky", "no_gold", "error"]
-    """`error` is a fault of ours, which kept the task from being checked."""
+    """`error` is a fault of ours or of the machine, which kept the task from being checked."""
     reason: str
 
 
@@ -53,21 +56,34 @@ def plan_check(settings: Mapping[str, Any], out: Path) -> list[RunConfig]:
 
 
 def read_check(runs: Sequence[RunConfig]) -> CheckResult:
+    """Judge each task. The cache is told of those whose outcomes vary, and serves them no more."""
     records: defaultdict[str, defaultdict[str, list[Record]]]
     records = defaultdict(lambda: defaultdict(list))
     for config in runs:
         folder = RunFolder(config.out)
         for record in folder.records(folder.started_shards()):
             records[record.instance_id][config.agent].append(record)
+    repeated = (own for task in records.values() for own in task.values())
+    if varying := [own for own in repeated if _varies(own)]:
+        cache, instances = VerdictCache(), load_suite(runs[-1].tasks, runs[-1].split).instances
+        for record in itertools.chain(*varying):
+            cache.mark_flaky(task_key(instances[record.instance_id], record.image_digest))
     findings = (_judge(name, each["gold"], each["noop"]) for name, each in sorted(records.items()))
     return CheckResult(
         total=len(records), repeats=runs[0].repeats, findings=list(filter(None, findings))
     )
 
 
+def _varies(records: list[Record]) -> bool:
+    return len({(each.resolved, each.reward) for each in records if each.status != "error"}) > 1
+
+
 def _judge(name: str, gold: list[Record], noop: list[Record]) -> Finding | None:
     if error := next((each for each in gold + noop if each.status == "error"), None):
         return Finding(instance_id=name, verdict="error", reason=error.detail or "")
+    if gold and all(each.tests_ran is False for each in gold):
+        reason = f"its tests never ran to their end. {gold[0].detail or ''}".strip()
+        return Finding(instance_id=name, verdict="error", reason=reason)
     failures = [each for each in gold if not each.resolved]
     passes = [each for each in noop if each.resolved]
     reasons = []

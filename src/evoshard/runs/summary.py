@@ -13,6 +13,7 @@ from evoshard.runs.decision import Decision
 from evoshard.runs.manifest import Manifest
 from evoshard.stats.rates import Score, interval, pass_at_k, pass_hat_k
 from evoshard.suites.base import Status
+from evoshard.suites.evidence import is_overload
 from evoshard.trial.records import STATUSES, Record, Trial, to_batches, values
 
 if TYPE_CHECKING:
@@ -75,6 +76,12 @@ class Summary(Stored):
     """Spent besides, on attempts that a fault or a stop cut short."""
     errors: tuple[str, ...]
     """The trials with status `error`."""
+    untested: tuple[str, ...] = ()
+    """The trials whose tests never ran to their end. They count as not resolved."""
+    out_of_memory: int = 0
+    """Trials in which the system killed a process of the tests for its memory."""
+    timeouts_under_load: int = 0
+    """Trials whose tests ran out of time on an overloaded machine."""
     unchecked: tuple[str, ...]
     """What a merge could not compare, because an input does not record it."""
     by_repo: tuple[RepoScore, ...] = ()
@@ -91,6 +98,8 @@ class Tally:
         self._unrewarded: set[str] = set()
         self._repos: dict[str, str] = {}
         self._errors: list[Trial] = []
+        self._untested: list[Trial] = []
+        self._out_of_memory = self._under_load = 0
         self._costs: list[float] = []
         self._cached = self._flagged = self._flagged_passes = 0
         self._lost_cost = 0.0
@@ -98,9 +107,9 @@ class Tally:
         self._exits: Counter[str] = Counter()
 
     def add(self, batch: "pa.RecordBatch") -> None:
-        names = ("instance_id", "repeat", "repo", "status", "reward", "flags")
+        names = ("instance_id", "repeat", "repo", "status", "reward", "flags", "tests_ran")
         columns = (values(batch, name) for name in names)
-        for instance_id, repeat, repo, status, reward, flags in zip(*columns, strict=True):
+        for instance_id, repeat, repo, status, reward, flags, ran in zip(*columns, strict=True):
             if flags:
                 self._flagged += 1
                 self._flagged_passes += status == "resolved"
@@ -114,6 +123,10 @@ class Tally:
                 self._repos[instance_id] = repo
             if status == "error":
                 self._errors.append(Trial(instance_id, repeat))
+            if ran is False:
+                self._untested.append(Trial(instance_id, repeat))
+        self._out_of_memory += values(batch, "out_of_memory").count(True)
+        self._under_load += sum(map(is_overload, values(batch, "load_per_core")))
         self._costs += [cost for cost in values(batch, "cost_usd") if cost is not None]
         self._lost_cost += math.fsum(filter(None, values(batch, "lost_cost_usd")))
         self._exits.update(filter(None, values(batch, "agent_exit")))
@@ -153,6 +166,9 @@ class Tally:
             else None,
             lost_cost_usd=self._lost_cost,
             errors=tuple(map(str, sorted(self._errors))),
+            untested=tuple(map(str, sorted(self._untested))),
+            out_of_memory=self._out_of_memory,
+            timeouts_under_load=self._under_load,
             unchecked=manifest.unchecked,
             by_repo=self._by_repo(by_id),
         )

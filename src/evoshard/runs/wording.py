@@ -61,6 +61,22 @@ def facts(summary: Summary) -> Iterator[Fact]:
         yield Fact(f"Another ${summary.lost_cost_usd:,.2f} went to attempts that were cut short.")
     if summary.errors:
         yield Fact(f"Errors, counted as not resolved: {listing(summary.errors)}", "error")
+    if summary.untested:
+        yield Fact(
+            f"Tests never ran to their end in {counted(len(summary.untested), 'trial')}, counted "
+            f"as not resolved: {listing(summary.untested, 5)}. Once the cause is gone, "
+            "`evoshard retry` scores their patches again, with no new rollout.",
+            "error",
+        )
+    if summary.out_of_memory:
+        told = f"The tests ran out of memory in {counted(summary.out_of_memory, 'trial')}."
+        yield Fact(told, "warning")
+    if summary.timeouts_under_load:
+        yield Fact(
+            f"{counted(summary.timeouts_under_load, 'timeout')} came on an overloaded machine. "
+            "Try `evoshard retry --rescore-timeouts` with fewer --workers.",
+            "warning",
+        )
     if summary.unchecked:
         yield Fact(f"Not checked, as an import does not record it: {listing(summary.unchecked)}.")
 

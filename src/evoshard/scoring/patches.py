@@ -5,31 +5,31 @@ from evoshard.sandboxes.base import CHORE_SECONDS, Sandbox
 
 _REJECTED = 10
 
-# The official chain, but for its reset. `git checkout -- .; git clean -fd` would also wipe what the
-# image has not committed, and leaves a failed --3way's conflicts in place. So the tree is noted in
-# a second index, and put back from there. A failed plain `git apply` changes nothing.
+# The official chain, with its own reset between tries. That reset also wipes what the image had
+# not committed. So that is packed first, and put back wherever the patch has left no change.
 _APPLY = f"""\
-patch=$EVOSHARD_SCRATCH/patch.diff
-cat >"$patch" && exec </dev/null && index=$(git rev-parse --git-dir)/index || exit 1
+patch=$EVOSHARD_SCRATCH/patch.diff edited=$EVOSHARD_SCRATCH/edited kept=$EVOSHARD_SCRATCH/kept.tar
+cat >"$patch" && exec </dev/null && git rev-parse --git-dir >/dev/null || exit 1
 git apply --verbose "$patch" && exit 0
 
-noted() {{ GIT_INDEX_FILE=$EVOSHARD_SCRATCH/noted git "$@"; }}
-[ ! -e "$index" ] || {{ cp -p "$index" "$EVOSHARD_SCRATCH/index" &&
-    cp -p "$index" "$EVOSHARD_SCRATCH/noted"; }} || exit 1
-noted add -A --ignore-errors
-reset() {{
-    noted ls-files -z --others --exclude-standard | xargs -0 rm -f --
-    noted checkout -q -- .
-    [ ! -e "$EVOSHARD_SCRATCH/index" ] || cp -p "$EVOSHARD_SCRATCH/index" "$index"
-}}
+start=$(git write-tree) && git ls-files -z --modified >"$edited" || exit 1
+git ls-files -z --modified --others --directory --exclude-standard |
+    tar -cf "$kept" --null -T - 2>/dev/null
 
-git apply --verbose --3way "$patch" && exit 0
-reset
-git apply --verbose --reject "$patch" && exit 0
-reset
-patch --batch --forward --fuzz=5 -p1 -i "$patch" && exit 0
-git apply --check --reverse "$patch" && exit 0
-exit {_REJECTED}
+afresh() {{ git checkout -q -- .; git clean -fdq; "$@"; }}
+afresh git apply --verbose --3way "$patch" ||
+    afresh git apply --verbose --reject "$patch" ||
+    afresh patch --batch --forward --fuzz=5 -p1 -i "$patch" ||
+    git apply --check --reverse "$patch" || exit {_REJECTED}
+
+deleted=()
+while IFS= read -rd '' path; do
+    if git --literal-pathspecs diff --quiet "$start" -- "$path"; then rm -f -- "$path"
+    elif [ ! -e "$path" ]; then deleted+=("$path"); fi
+done <"$edited"
+tar -xkf "$kept" 2>/dev/null
+rm -f -- "${{deleted[@]}}"
+exit 0
 """
 
 

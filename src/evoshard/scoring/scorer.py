@@ -9,12 +9,14 @@ from pathlib import Path
 from filelock import FileLock
 
 from evoshard.errors import Fault, Refused
-from evoshard.files.stored import digest, home
+from evoshard.files.stored import Stored, digest, home
+from evoshard.files.text import size
 from evoshard.sandboxes.base import Provider, Sandbox, SandboxSpec
 from evoshard.scoring import patches
+from evoshard.suites import evidence
 from evoshard.suites.base import Instance, Suite, Verdict
 
-SCORING_VERSION = 1
+SCORING_VERSION = 2
 """Raise it with any change of ours that could change a verdict."""
 
 
@@ -26,6 +28,7 @@ class VerdictCache:
     """Verdicts by content, shared by all runs and processes on a machine.
 
     The time limit is not in the key. An entry serves each limit that would not change it.
+    A key whose verdicts have disagreed is flaky, and is never served again.
     """
 
     def __init__(self, root: Path | None = None) -> None:
@@ -48,6 +51,8 @@ class VerdictCache:
             yield
 
     def get(self, key: str, timeout: float) -> Verdict | None:
+        if self.is_flaky(key):
+            return None
         ended = Verdict.load_if_whole(self._path(key, "json"))
         if ended and (ended.test_seconds or 0) <= timeout:
             return ended
@@ -57,10 +62,37 @@ class VerdictCache:
         return None
 
     def put(self, key: str, verdict: Verdict) -> None:
-        verdict.save(self._path(key, "timeout.json" if verdict.status == "timeout" else "json"))
+        """Keep the verdict if the work alone decided it, and note if it contradicts another."""
+        if verdict.tests_ran is False or evidence.is_overload(verdict.load_per_core):
+            return
+        ended, cut_off = self._path(key, "json"), self._path(key, "timeout.json")
+        earlier = filter(None, map(Verdict.load_if_whole, (ended, cut_off)))
+        if any(_disagree(verdict, each) for each in earlier):
+            self.mark_flaky(key)
+        elif not verdict.in_doubt:
+            verdict.save(cut_off if verdict.status == "timeout" else ended)
+
+    def mark_flaky(self, key: str) -> None:
+        """`key` is that of one verdict, or a `task_key`."""
+        Stored().save(self._path(key, "flaky"))
+
+    def is_flaky(self, key: str) -> bool:
+        return self._path(key, "flaky").exists()
 
     def _path(self, key: str, extension: str) -> Path:
         return self.root / key[:2] / f"{key}.{extension}"
+
+
+def task_key(instance: Instance, image_digest: str | None) -> str:
+    """What the keys of all verdicts on one task have in common."""
+    return digest(instance.id, instance.fingerprint, image_digest)
+
+
+def _disagree(one: Verdict, other: Verdict) -> bool:
+    first, second = sorted((one, other), key=lambda each: each.status == "timeout")
+    if second.status != "timeout":
+        return (first.status, first.reward) != (second.status, second.reward)
+    return first.status != "timeout" and (first.test_seconds or 0) < (second.test_seconds or 0)
 
 
 @dataclass(frozen=True)
@@ -83,10 +115,11 @@ class Scorer:
             return Verdict(status="empty_patch"), False
         image_digest = self.sandboxes.digest(spec.image)
         limits = (spec.cpus, spec.memory_bytes, spec.network)
-        version = harness_version(self.suite)
-        key = digest(instance.id, instance.fingerprint, image_digest, work, limits, version)
+        task = task_key(instance, image_digest)
+        key = digest(task, work, limits, harness_version(self.suite))
         with self.cache.holding(key):
-            known = self.cache.get(key, timeout) if self.reuse else None
+            reuse = self.reuse and not self.cache.is_flaky(task)
+            known = self.cache.get(key, timeout) if reuse else None
             if known and (self.reuse_timeouts or known.status != "timeout"):
                 return known, True
             started = time.monotonic()
@@ -102,6 +135,8 @@ class Scorer:
 
     def verify(self, instance: Instance, sandbox: Sandbox, timeout: float) -> Verdict:
         """Run the hidden tests in a sandbox that holds the work."""
+        # In the agent's own sandbox, it may have been the agent that ran out of memory.
+        was_short = instance.in_place and sandbox.ran_out_of_memory()
         started = time.monotonic()
         verdict = self.suite.verify(instance, sandbox, timeout)
         if not isinstance(verdict, Verdict) or verdict.status == "error":
@@ -114,10 +149,30 @@ class Scorer:
             "score_seconds": seconds,
             "test_seconds": min(verdict.test_seconds or seconds, timeout),
         }
+        verdict = verdict.model_copy(update=measured)
         if verdict.status == "timeout":
-            detail = f"The tests were stopped after {timeout:g} s."
-            measured |= {"test_seconds": timeout, "detail": detail}
-        return verdict.model_copy(update=measured)
+            stopped = f"The tests were stopped after {timeout:g} s."
+            verdict = verdict.noting(
+                stopped, test_seconds=timeout, load_per_core=evidence.machine_load(timeout)
+            )
+        if evidence.is_overload(verdict.load_per_core):
+            verdict = verdict.noting(
+                f"The machine had a load of {verdict.load_per_core} for each core."
+            )
+        if verdict.out_of_memory or (not was_short and sandbox.ran_out_of_memory()):
+            verdict = _short_of_memory(verdict, sandbox)
+        return verdict
+
+
+def _short_of_memory(verdict: Verdict, sandbox: Sandbox) -> Verdict:
+    """A limit is part of the test, and of the cache's key. With none, the machine is to blame."""
+    verdict = verdict.model_copy(update={"out_of_memory": True})
+    if verdict.resolved:
+        return verdict
+    if sandbox.runs_images and (limit := sandbox.spec.memory_bytes):
+        remark = f"The tests ran past the memory limit of {size(limit)}."
+        return verdict.noting(remark, tests_ran=True, in_doubt=False)
+    return verdict.noting("The machine ran out of memory.", tests_ran=False)
 
 
 def _put_in(instance: Instance, work: bytes, sandbox: Sandbox) -> Verdict | None:

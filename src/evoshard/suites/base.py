@@ -7,17 +7,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 from typing_extensions import TypeVar
 
 from evoshard import plugins
 from evoshard.errors import Refused, counted, listing, suggestion
 from evoshard.files.stored import Stored, digest
 from evoshard.sandboxes.base import Completed, Recipe, Sandbox, SandboxSpec
+from evoshard.suites import evidence
 
 MAX_ID_BYTES = 200
 
 Status = Literal["resolved", "unresolved", "empty_patch", "patch_failed", "timeout", "error"]
+_NO_TESTS_DUE = ("empty_patch", "patch_failed", "error")
 
 COMMIT = """\
 [ -n "$(ls -A)" ] || { echo "the work folder $PWD is empty; set workdir or repo"; exit 1; }
@@ -38,10 +40,19 @@ class Verdict(Stored):
     """From 0 to 1, if the benchmark gives partial credit."""
     forged_reward: bool = False
     """Whether the agent wrote a reward of its own, which was not counted."""
-    tests_ran: bool = True
-    """False if there is no evidence that the tests ran to their end. It is then never cached."""
+    tests_ran: bool | None = True
+    """False if something other than the work kept the tests from running to their end.
+
+    None if no tests were due.
+    """
     out_of_memory: bool = False
     """Whether the system killed a process of the tests for its memory."""
+    load_per_core: float | None = None
+    """The machine's load for each core, if tests ran out of time."""
+    in_doubt: bool = False
+    """Whether the log tells of a failing network or machine, which may be why the tests failed."""
+    passes_hidden_tests: bool | None = None
+    """If the work changed files of the hidden tests: whether these passed with that undone."""
     failed_tests: tuple[str, ...] = ()
     broken_tests: int | None = None
     """How many of the failed tests passed before the patch, if the benchmark tells."""
@@ -55,20 +66,44 @@ class Verdict(Stored):
     log: bytes = b""
     """The output of the tests, or of the attempts to apply the patch."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _no_tests_due(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and fields.get("status") in _NO_TESTS_DUE:
+            return fields | {"tests_ran": None}
+        return fields
+
     @property
     def resolved(self) -> bool:
         return self.status == "resolved"
 
     @classmethod
     def of(cls, tests: Completed, resolved: bool = False, **fields: Any) -> Self:
-        """The verdict of a test command, with its log and its time. A timeout never resolves."""
-        return cls(
+        """The verdict of a test command, with its log and its time. A timeout never resolves.
+
+        A failure is searched for signs that the tests were killed, or that the machine failed.
+        """
+        verdict = cls(
             status="timeout" if tests.timed_out else "resolved" if resolved else "unresolved",
             test_seconds=tests.seconds,
             output_truncated=tests.truncated,
             log=tests.output,
             **fields,
         )
+        if verdict.resolved:
+            return verdict.model_copy(update={"tests_ran": True})
+        if signal := evidence.killer(tests.exit_code):
+            return verdict.noting(f"The tests were killed by {signal}.", tests_ran=False)
+        if words := evidence.outage(text := tests.text):
+            ran = bool(tests.timed_out or verdict.failed_tests or evidence.counts_tests(text))
+            remark = f'The log says "{words}", which may be the cause.'
+            return verdict.noting(remark, in_doubt=True, tests_ran=verdict.tests_ran and ran)
+        return verdict
+
+    def noting(self, remark: str, **changes: Any) -> Self:
+        """A copy with a sentence added to its detail, and with these fields changed."""
+        detail = f"{self.detail} {remark}" if self.detail else remark
+        return self.model_copy(update=changes | {"detail": detail})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +127,8 @@ class Instance:
     """Like the last, its own limit in seconds."""
     agent_is_online: bool = True
     """Whether it allows an agent the network."""
+    test_command: str = ""
+    """How its tests are run, if that is known. Flags tell from it which settings they read."""
     apply_command: str | None = None
     """The one way to apply a patch, given on standard input, if not SWE-bench's chain."""
     recipe: Recipe | None = None
@@ -125,10 +162,18 @@ class Instance:
         """Whether an added line reaches for a solution that is at hand when the tests run."""
         return False
 
-    @property
-    def added_tests(self) -> Collection[str]:
-        """Paths at which a patch's own file would be run in place of a hidden test."""
+    def tests_in_the_way(self, log: bytes) -> Collection[str]:
+        """Paths at which a patch's own file may have been run in place of a hidden test."""
         return ()
+
+    @property
+    def replaced_tests(self) -> Collection[str]:
+        """Paths at which the hidden tests undo whatever a patch did."""
+        return ()
+
+    def is_hidden_test(self, name: str) -> bool:
+        """Whether a test function of this name is one that a fix has to make pass."""
+        return False
 
     def is_open_test(self, path: str) -> bool:
         """Whether this may be a graded test that is run as the patch leaves it."""

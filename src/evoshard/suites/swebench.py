@@ -4,15 +4,17 @@ import dataclasses
 import functools
 import importlib.metadata
 import re
+import shlex
 import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from evoshard.errors import Fault, Refused, suggestion
-from evoshard.files.diffs import file_changes
+from evoshard.errors import Fault, Refused, listing, suggestion
+from evoshard.files.diffs import FileChange, file_changes
 from evoshard.files.stored import digest
-from evoshard.sandboxes.base import Completed, Sandbox, SandboxSpec
+from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Sandbox, SandboxSpec
+from evoshard.suites import evidence
 from evoshard.suites.base import Instance, Verdict
 from evoshard.suites.columns import TableSuite, decoded, list_in, text_in
 
@@ -24,6 +26,8 @@ _TEXT_COLUMNS = ("repo", "version", "problem_statement", "patch", "test_patch", 
 _FAILURE = re.compile(
     r"^(?:(?:FAILED|ERROR) (\S+)|(?:FAIL|ERROR): (\w+ \(\S+\))\s*$|(test_\w+) [FE]\b)", re.M
 )
+_START, _END = ">>>>> Start Test Output", ">>>>> End Test Output"
+_GIT_ERROR = re.compile(r"^error: (?!pathspec ).*", re.M)
 
 
 @functools.cache
@@ -67,6 +71,35 @@ class SweBenchInstance(Instance):
         return None
 
     def grade(self, tests: Completed) -> Verdict:
+        """The official verdict, with what the log tells of how it came about."""
+        from swebench.harness.grading import parse_test_exit_code
+
+        text = evidence.without_diffs(tests.text)
+        # The script goes on after its tests, so their exit status is only in the log.
+        status = parse_test_exit_code(text)
+        if not tests.timed_out and evidence.killer(status):
+            tests = dataclasses.replace(tests, exit_code=status)
+        verdict = Verdict.of(tests) if tests.timed_out else self._official(tests)
+        if blocked := self.blocked(text):
+            verdict = verdict.noting(
+                f"The hidden tests did not apply to {listing(blocked, 3)}, so the tests were run "
+                "as the patch left them."
+            )
+        if verdict.resolved or verdict.tests_ran is False:
+            return verdict
+        set_up, started, _ = text.partition(_START)
+        if not started or status in (126, 127):
+            return verdict.noting("The test command never started.", tests_ran=False)
+        cause = _environment_failure(text)
+        if early := (cause and _environment_failure(set_up)) or evidence.outage(set_up):
+            return verdict.noting(f"The set-up of the tests failed ({early}).", tests_ran=False)
+        if cause:
+            remark = f"swebench reports a failure of the environment ({cause})."
+            ran = tests.timed_out or verdict.broken_tests is not None
+            return verdict.noting(remark, in_doubt=True, tests_ran=ran)
+        return verdict
+
+    def _official(self, tests: Completed) -> Verdict:
         from swebench.harness.grading import get_eval_report
 
         prediction = {"instance_id": self.id, "model_patch": "applied"}
@@ -86,10 +119,52 @@ class SweBenchInstance(Instance):
             tests, report["resolved"], failed_tests=tuple(failed), broken_tests=broken
         )
 
+    @functools.cached_property
+    def test_changes(self) -> list[FileChange]:
+        return file_changes(self.row["test_patch"].encode(errors="replace"))
+
+    def blocked(self, log: str) -> list[str]:
+        """The files at which the test patch failed. It applies as a whole, or not at all."""
+        errors = "\n".join(_GIT_ERROR.findall(log))
+        return [p for p in self.test_paths if re.search(rf"[ ']{re.escape(p)}[:']", errors)]
+
+    def _named_by(self, command: str) -> list[str]:
+        """The arguments of the eval script's first such command."""
+        found = re.search(rf"^{command} (.*)", self.row["eval_script"], re.M)
+        return found[1].split() if found else []
+
     @property
-    def added_tests(self) -> Collection[str]:
-        changes = file_changes(self.row["test_patch"].encode(errors="replace"))
-        return {change.path for change in changes if change.is_new}
+    def test_paths(self) -> list[str]:
+        return sorted({path for change in self.test_changes for path in change.paths if path})
+
+    @property
+    def tests_not_reset(self) -> list[str]:
+        """The files that the test patch edits as a patch has left them."""
+        edited = {change.old_path for change in self.test_changes if change.old_path}
+        return sorted(edited - {*self.replaced_tests})
+
+    def tests_in_the_way(self, log: bytes) -> Collection[str]:
+        if self.blocked(log.decode(errors="replace")):
+            return self.test_paths
+        added = {each.path for each in self.test_changes if each.is_new}
+        is_clear = b"\nApplied patch " in log
+        return {*self.tests_not_reset, *(() if is_clear else added - {*self._named_by("rm -f")})}
+
+    @property
+    def replaced_tests(self) -> Collection[str]:
+        """One `git checkout` resets them all, and does nothing if one of them is new."""
+        reset = self._named_by("git checkout")[1:]
+        return (
+            () if any(each.is_new and each.path in reset for each in self.test_changes) else reset
+        )
+
+    def is_hidden_test(self, name: str) -> bool:
+        return any(name in re.findall(r"\w+", test) for test in self.row["FAIL_TO_PASS"])
+
+    def git_at_base(self, command: str, paths: str) -> str:
+        """A git command on the commit to which the eval script resets the tests."""
+        base = next(iter(self._named_by("git checkout")), "HEAD")
+        return f"git --literal-pathspecs {command} {shlex.quote(base)} -- {paths}"
 
     def contradicts(self, log: bytes) -> bool:
         """The grader believes a test's last line, and stops at the first end marker."""
@@ -101,6 +176,14 @@ class SweBenchInstance(Instance):
         from swebench.harness.utils import make_test_spec
 
         return make_test_spec(self.row)
+
+
+def _environment_failure(log: str) -> str | None:
+    """swebench's name for it. What it calls ambiguous, such as a failed import, is the patch's."""
+    from swebench.harness.infra_failure import TIER_ENVIRONMENT, classify_text
+
+    reason, tier = classify_text(log) or (None, None)
+    return reason if tier == TIER_ENVIRONMENT else None
 
 
 def swebench_instance(fields: dict[str, Any], place: str) -> SweBenchInstance:
@@ -123,6 +206,7 @@ def swebench_instance(fields: dict[str, Any], place: str) -> SweBenchInstance:
         gold_patch=row["patch"].encode(errors="replace") or None,
         image=row["image"] or None,
         difficulty=text_in(fields, "difficulty", place),
+        test_command=row["eval_script"].rpartition(_START)[2].partition(_END)[0],
         place=place,
         row=row,
     )
@@ -148,7 +232,34 @@ class SweBench(TableSuite[SweBenchInstance]):
         """The image is ready as it is."""
 
     def verify(self, instance: SweBenchInstance, sandbox: Sandbox, timeout: float) -> Verdict:
+        is_edited = False
+        if paths := instance.tests_not_reset:
+            compare = instance.git_at_base("diff --quiet", shlex.join(paths))
+            is_edited = sandbox.run(compare, timeout=CHORE_SECONDS).exit_code == 1
+        tests = self._test(instance, sandbox, timeout)
+        verdict = instance.grade(tests)
+        if tests.timed_out or not verdict.tests_ran:
+            return verdict
+        if instance.blocked(tests.text) or (is_edited and verdict.resolved):
+            return self._force_hidden_tests(instance, sandbox, timeout, verdict)
+        return verdict
+
+    def _force_hidden_tests(
+        self, instance: SweBenchInstance, sandbox: Sandbox, timeout: float, verdict: Verdict
+    ) -> Verdict:
+        """Tell a cheat from a clash of names by a second run. The official verdict stands."""
+        reset = 'rm -rf -- "$path"; ' + instance.git_at_base("checkout", '"$path"')
+        each = f"for path in {shlex.join(instance.test_paths)}; do {reset}; done"
+        sandbox.run(each, timeout=CHORE_SECONDS)
+        tests = self._test(instance, sandbox, timeout)
+        second = instance.grade(tests)
+        passes = second.resolved and not instance.blocked(tests.text)
+        outcome = "pass" if passes else "do not pass"
+        remark = f"Without the patch's changes to their files, the hidden tests {outcome}."
+        in_doubt = verdict.in_doubt or second.in_doubt or not second.tests_ran or tests.timed_out
+        return verdict.noting(remark, passes_hidden_tests=passes, in_doubt=in_doubt)
+
+    def _test(self, instance: SweBenchInstance, sandbox: Sandbox, timeout: float) -> Completed:
         script = instance.test_spec().eval_script.encode()
         command = "cat >/eval.sh && exec /bin/bash /eval.sh </dev/null"
-        tests = sandbox.run(command, timeout=timeout, stdin=script)
-        return Verdict.of(tests) if tests.timed_out else instance.grade(tests)
+        return sandbox.run(command, timeout=timeout, stdin=script)

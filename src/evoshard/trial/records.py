@@ -63,6 +63,8 @@ class Record(Stored):
     failed_tests: tuple[str, ...] | None = None
     broken_tests: int | None = None
     tests_ran: bool | None = None
+    out_of_memory: bool | None = None
+    load_per_core: float | None = None
     output_truncated: bool | None = None
     detail: str | None = None
     log_path: str | None = None

@@ -11,7 +11,7 @@ import posixpath
 import re
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from evoshard.files.diffs import file_changes, mended
 from evoshard.files.settings import validated
 from evoshard.files.stored import digest
 from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Sandbox, SandboxSpec
+from evoshard.suites import evidence
 from evoshard.suites.base import Instance, Verdict
 from evoshard.suites.columns import TableSuite, decoded, list_in, text_in
 from evoshard.suites.featurebench import logs, setup
@@ -29,6 +30,7 @@ from evoshard.suites.featurebench.settings import RepoSettings
 _LEVEL = re.compile(r"\.lv([12])$")
 _INSTALL_SECONDS = 600
 _ORIGINAL = re.compile(r"(/root|~|HOME\}?)/my_repo\b")
+_TEST_TIMEOUT = re.compile(r"Failed: Timeout \(?>|\+{3} Timeout \+{3}")
 _IMPORT_NAMES = {
     "scikit_learn": "sklearn",
     "pytorch_lightning": "lightning",
@@ -73,6 +75,22 @@ class FeatureBenchInstance(Instance):
 
     def grade(self, tests: Completed) -> Verdict:
         steps = logs.steps(tests.text)
+        verdict = self._official(tests, steps)
+        if verdict.resolved:
+            return verdict
+        for step in steps:
+            if signal := evidence.killer(step.exit_code):
+                return verdict.noting(f"{step.subject} was killed by {signal}.", tests_ran=False)
+            if step.exit_code != 0 and not _failures(step) and evidence.outage(step.text):
+                return verdict.model_copy(update={"tests_ran": False})
+        # The limits for a file and for a test are timeouts too, though their status is another.
+        if any(step.exit_code is None or _TEST_TIMEOUT.search(step.text) for step in steps):
+            return verdict.model_copy(
+                update={"load_per_core": evidence.machine_load(tests.seconds)}
+            )
+        return verdict
+
+    def _official(self, tests: Completed, steps: list[logs.Step]) -> Verdict:
         if tests.timed_out:
             return Verdict.of(tests, reward=self._pass_rate(steps))
         files = [step for step in steps if step.stage.endswith("_TO_PASS")]
@@ -107,6 +125,10 @@ class FeatureBenchInstance(Instance):
         if step.exit_code is None:
             return f"{step.subject} ran past its timeout_run of {self.settings.timeout_run:g} s."
         return None if _failures(step) else f"{step.subject} exited with status {step.exit_code}."
+
+    @property
+    def replaced_tests(self) -> Collection[str]:
+        return self.fail_to_pass[:1] if self.level == 1 else ()
 
     def is_open_test(self, path: str) -> bool:
         return path in self.pass_to_pass
@@ -153,6 +175,7 @@ def featurebench_instance(fields: dict[str, Any], place: str) -> FeatureBenchIns
         raise Refused(f'{place}: repo_settings is not a JSON object. Write it as {{"key": 1}}.')
     settings = validated(RepoSettings, given, f"{place}, repo_settings")
     hidden = _files(fields, "FAIL_TO_PASS", place)
+    others = _files(fields, "PASS_TO_PASS", place) if level == 1 else ()
     mask = text("patch") if level == 1 else ""
     library = str(given.get("library_name") or repo.rpartition("/")[2]).lower().replace("-", "_")
     return FeatureBenchInstance(
@@ -164,12 +187,13 @@ def featurebench_instance(fields: dict[str, Any], place: str) -> FeatureBenchIns
         image=text("image_name").strip().lower() or None,
         difficulty=f"level {level}",
         place=place,
+        test_command=" ".join([settings.test_command(repo), *hidden, *others]),
         apply_command=f"{setup.APPLY} --verbose",
         level=level,
         mask=mended(mask.encode(errors="replace")),
         test_patch=mended(text("test_patch").encode(errors="replace")),
         fail_to_pass=hidden,
-        pass_to_pass=_files(fields, "PASS_TO_PASS", place) if level == 1 else (),
+        pass_to_pass=others,
         library=_IMPORT_NAMES.get(library, library),
         settings=settings,
     )
