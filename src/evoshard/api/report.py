@@ -1,7 +1,7 @@
 """The commands that show results."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,13 +45,19 @@ def shell(
 
 
 def report(
-    folder: StrPath, out: StrPath, *, baseline: StrPath | None = None, full: bool = False
+    folder: StrPath | Iterable[StrPath],
+    out: StrPath,
+    *,
+    baseline: StrPath | None = None,
+    full: bool = False,
 ) -> Path:
     """Write a run, a study, or a run's comparison with `baseline`, as one HTML file.
 
+    Several runs, or a folder that holds runs, give their ranking, their trend and a grid of tasks.
     Long patches, logs and trajectories are shortened so that the page stays quick, unless `full`.
     """
     from evoshard.reports.writing import write_report
 
-    write_report(Path(folder), Path(out), None if baseline is None else Path(baseline), full)
+    folders = [Path(folder)] if isinstance(folder, str | os.PathLike) else list(map(Path, folder))
+    write_report(folders, Path(out), None if baseline is None else Path(baseline), full)
     return Path(out)

@@ -1,6 +1,5 @@
 """The `compare` and `rank` commands."""
 
-import itertools
 from pathlib import Path
 from typing import Annotated
 
@@ -12,8 +11,7 @@ from evoshard.cli.options import Json
 from evoshard.cli.trial import show_patch
 from evoshard.comparing import wording
 from evoshard.comparing.models import Comparison, Ranking
-from evoshard.errors import counted, listing
-from evoshard.runs.wording import dollars
+from evoshard.errors import listing
 
 commands = typer.Typer()
 _DIFF_LINES = 40
@@ -42,7 +40,9 @@ def compare(
 
 @commands.command(short_help="Rank runs by score, with their ties and costs.")
 def rank(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="The runs' folders.")],
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders that hold runs.")
+    ],
     json: Json = False,
 ) -> None:
     """Rank runs on the tasks that all have, and say which of them cannot be told apart."""
@@ -56,31 +56,14 @@ def rank(
 
 
 def _show_ranking(ranking: Ranking) -> None:
-    numbers = {run.path: number for number, run in enumerate(ranking.runs, 1)}
-    rows = table("#", "run", "score", "95% interval", "tied with", "cost a trial")
+    cells = wording.ranking_rows(ranking)
+    rows = table(*cells[0])
     rows.columns[1].justify, rows.columns[1].overflow = "left", "fold"
-    for run in ranking.runs:
-        cost = "unknown" if run.cost_per_trial_usd is None else dollars(run.cost_per_trial_usd)
-        rows.add_row(
-            str(numbers[run.path]),
-            plain(run.path),
-            f"{run.resolve_rate:.1%}",
-            "{:.1%} to {:.1%}".format(*run.interval),
-            _ranges([numbers[path] for path in run.tied_with]) or "none",
-            f"* {cost}" if run.on_front else cost,
-        )
+    for row in cells:
+        rows.add_row(*map(plain, row.values()))
     show(rows)
-    pairs = counted(len(numbers) * (len(numbers) - 1) // 2, "comparison")
-    say(f"On {counted(ranking.tasks, 'task')}. Ties allow for {pairs}, by Holm's method.")
-    if any(run.on_front for run in ranking.runs):
-        say("* No other run scores as high for less, or higher for as much.")
-
-
-def _ranges(numbers: list[int]) -> str:
-    """Rising numbers, as in "1-3, 5"."""
-    groups = itertools.groupby(enumerate(numbers), lambda each: each[1] - each[0])
-    spans = ([number for _, number in group] for _, group in groups)
-    return ", ".join(f"{own[0]}-{own[-1]}" if own[1:] else str(own[0]) for own in spans)
+    for note in wording.ranking_notes(ranking):
+        say(note)
 
 
 def show_comparison(comparison: Comparison) -> None:

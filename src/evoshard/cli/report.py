@@ -95,9 +95,12 @@ def _telling() -> Iterator[None]:
         raise typer.Exit(1) from None
 
 
-@commands.command(short_help="Write a run, a comparison or a study as one HTML file.")
+@commands.command(short_help="Write runs, a comparison or a study as one HTML file.")
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or a study's folder.")],
+    folders: Annotated[
+        list[Path],
+        typer.Argument(metavar="DIR...", help="A run, a study, several runs, or a folder of runs."),
+    ],
     out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
     baseline: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A run to compare this one with.")
@@ -106,6 +109,6 @@ def report(
         bool, typer.Option("--full", help="Shorten no patch, log or trajectory, however large.")
     ] = False,
 ) -> None:
-    """Write a run, a comparison or a study as one HTML file that needs no network."""
-    page = reporting.report(folder, out, baseline=baseline, full=full)
+    """Write a run, a comparison, many runs or a study as one HTML file that needs no network."""
+    page = reporting.report(folders, out, baseline=baseline, full=full)
     say(f"Report: {page} ({page.stat().st_size / 1e6:.1f} MB)")

@@ -36,7 +36,8 @@ def _compared(base: Results, new: Results) -> Comparison:
     if early:
         verdict = "inconclusive" if early.verdict == "open" else early.verdict
         judged = early.model_dump(include={"difference", "interval"})
-        judged |= {"verdict": verdict, "p_value": None}
+        margin = early.margin if new.stopping else None
+        judged |= {"verdict": verdict, "p_value": None, "margin": margin}
         sentence = early.sentence
     elif selection:
         judged = Judgement(judgement.difference, (-1.0, 1.0), 1.0, "inconclusive")._asdict()

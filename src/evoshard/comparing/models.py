@@ -71,13 +71,15 @@ class Comparison(Stored):
     lost: int
     difference: float
     interval: tuple[float, float]
-    """95%. It holds 0 exactly when the verdict is inconclusive."""
+    """95%. It leaves out 0 exactly when the verdict is improved or worse."""
     p_value: float | None
     """Two-sided. It is 0.05 or more exactly when the verdict is inconclusive.
 
     None if a run stopped early, where the usual p-value would be too small.
     """
     test: Literal["mcnemar", "permutation", "sequential"]
+    margin: float | None = None
+    """In points: the gain that a `no_better` rules out, if the new run stopped early with one."""
     chosen_by: Literal["base", "new"] | None = None
     """The run whose outcomes seem to have chosen the paired tasks. No test is valid then, so the
     verdict is inconclusive, the interval is -1 to 1 and p is 1."""
@@ -131,4 +133,6 @@ class Ranking(Stored):
     """Best first: by resolve rate, and then by cost."""
     tasks: int
     """How many tasks all the runs have."""
+    stopped_early: tuple[str, ...] = ()
+    """The paths of the runs that are not ranked, since they stopped by their results."""
     warnings: tuple[str, ...]

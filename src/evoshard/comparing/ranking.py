@@ -8,7 +8,7 @@ from pathlib import Path
 
 from evoshard.comparing.folders import side_of
 from evoshard.comparing.models import RankedRun, Ranking, Side
-from evoshard.comparing.results import Results, read_all, shared_ids
+from evoshard.comparing.results import Results, read_many, shared_ids
 from evoshard.comparing.warnings import conditions, find_selection, unfinished
 from evoshard.errors import Refused, counted
 from evoshard.stats.paired import Pair, holm, judge
@@ -16,10 +16,15 @@ from evoshard.stats.paired import Pair, holm, judge
 
 def rank_folders(paths: Sequence[Path]) -> Ranking:
     """Raises Refused if a folder cannot be read, or if no fair set of tasks is common to all."""
-    if not paths:
-        raise Refused("There is nothing to rank. Name the folders of some runs.")
-    # A folder that two patterns both match is one run, and must not count as more comparisons.
-    runs = read_all(list({path.resolve(): path for path in paths}.values()))
+    return rank_runs(*read_many(paths))
+
+
+def rank_runs(given: Sequence[Results], left_out: Sequence[str]) -> Ranking:
+    """A run that stops by its results is not ranked: no test of a fixed size holds for it."""
+    runs = [run for run in given if not run.stops_early]
+    stopped = [run for run in given if run.stops_early]
+    if not runs:
+        raise Refused(*map(_why_not_ranked, stopped))
     ids = shared_ids(runs)
     smallest = min(runs, key=lambda run: len(run.by_id))
     for run in runs:
@@ -53,12 +58,27 @@ def rank_folders(paths: Sequence[Path]) -> Ranking:
             on_front=not any(_dominates(other, own) for other in sides.values()) if costs else None,
         )
 
-    warnings = [*_warnings(runs, ids)] + [
+    warnings = [*left_out, *map(_why_not_ranked, stopped), *_warnings(runs, ids)] + [
         f"The cost of {run.path} covers only {len(own):,} of the {len(ids):,} tasks."
         for run, own in costed.items()
         if 0 < len(own) < len(ids)
     ]
-    return Ranking(runs=tuple(map(row, runs)), tasks=len(ids), warnings=tuple(warnings))
+    return Ranking(
+        runs=tuple(map(row, runs)),
+        tasks=len(ids),
+        stopped_early=tuple(str(run.path) for run in stopped),
+        warnings=tuple(warnings),
+    )
+
+
+def _why_not_ranked(run: Results) -> str:
+    found = run.decision
+    verdict = f" Its verdict against {found.baseline} is {found.verdict}." if found else ""
+    return (
+        f"{run.path} is not ranked: it stops by its results, so its score on "
+        f"{counted(len(run.by_id), 'task')} is biased.{verdict} "
+        "To rank it, run it again without --until-decided."
+    )
 
 
 def _price(side: Side) -> float:

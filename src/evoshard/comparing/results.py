@@ -1,15 +1,18 @@
 """A folder's records, gathered by instance."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from evoshard.errors import Refused, listing
-from evoshard.runs.decision import StoppingPlan
+from evoshard.runs.decision import Decision, StoppingPlan
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.summary import credit, lacks_credit
 from evoshard.stats.rates import Score
+from evoshard.store.layout import StudyStore
 from evoshard.trial.records import values
 
 _COLUMNS = ("instance_id", "repo", "status", "reward", "flags", "cost_usd", "image", "image_digest")
@@ -32,6 +35,7 @@ class InstanceResult:
     """None if that of any trial is unknown."""
     images: set[str] = field(default_factory=set)
     digests: set[str] = field(default_factory=set)
+    starts: list[datetime] = field(default_factory=list)
 
     @property
     def score(self) -> Score:
@@ -46,11 +50,54 @@ class Results:
         self.path, self.manifest, self.finished = path, folder.manifest, folder.is_finished()
         self.stopping = folder.stopping_file.find(StoppingPlan)
         """The test that it follows, if it stops by its results."""
+        self.decision = folder.decision_file.find(Decision)
         self.by_id = _gathered(folder)
         if not self.by_id:
             raise Refused(
                 f"{path} has no finished trial. Wait for its run, or use `evoshard retry {path}`."
             )
+
+    @property
+    def stops_early(self) -> bool:
+        """Whether its own results decide how many tasks it has."""
+        return bool(self.stopping) and not self.finished
+
+    @property
+    def started_at(self) -> datetime | None:
+        return min((start for own in self.by_id.values() for start in own.starts), default=None)
+
+
+def runs_inside(path: Path) -> list[Path]:
+    """The runs in a folder that is itself no run and no study, such as a schedule's `runs`."""
+    if RunFolder(path).exists() or StudyStore(path).exists():
+        return []
+    return [each.path for each in RunFolder.inside(path) if not each.path.name.startswith(".")]
+
+
+def read_many(paths: Sequence[Path]) -> tuple[list[Results], list[str]]:
+    """The runs named, with those in the folders named, and why any of the latter was left out."""
+    if not paths:
+        raise Refused("There is nothing to rank. Name the folders of some runs.")
+    inside = {path: runs_inside(path) for path in paths}
+    runs, left_out = read_all([path for path in inside if not inside[path]]), []
+    for path in itertools.chain(*inside.values()):
+        try:
+            run = Results(path)
+        except Refused as refusal:
+            left_out.append(f"Left out: {refusal}")
+            continue
+        # One broken night would cut the tasks that all runs have down to its few.
+        if run.finished or run.decision:
+            runs.append(run)
+        else:
+            left_out.append(f"Left out: {path} is unfinished. Name it to include it.")
+    if not runs:
+        raise Refused(*left_out)
+    # A folder that two patterns both match is one run, and must not count as more comparisons.
+    unique: dict[Path, Results] = {}
+    for run in runs:
+        unique.setdefault(run.path.resolve(), run)
+    return list(unique.values()), left_out
 
 
 def read_all(paths: Sequence[Path]) -> list[Results]:
@@ -81,8 +128,8 @@ def shared_ids(runs: Sequence[Results]) -> list[str]:
 def _gathered(folder: RunFolder) -> dict[str, InstanceResult]:
     results: defaultdict[str, InstanceResult] = defaultdict(InstanceResult)
     for batch in folder.batches():
-        rows = zip(*(values(batch, name) for name in _COLUMNS), strict=True)
-        for instance_id, repo, status, reward, flags, cost, image, digest in rows:
+        rows = zip(*(values(batch, name) for name in (*_COLUMNS, "started_at")), strict=True)
+        for instance_id, repo, status, reward, flags, cost, image, digest, start in rows:
             result = results[instance_id]
             result.repo = result.repo or repo
             result.trials += 1
@@ -96,4 +143,6 @@ def _gathered(folder: RunFolder) -> dict[str, InstanceResult]:
                 result.images.add(image)
             if digest:
                 result.digests.add(digest)
+            if start:
+                result.starts.append(start)
     return dict(results)

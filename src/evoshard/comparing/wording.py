@@ -1,6 +1,9 @@
 """A comparison in plain words, the same in the terminal, the report and the Prefect page."""
 
-from evoshard.comparing.models import Comparison, Side
+import itertools
+import math
+
+from evoshard.comparing.models import Comparison, Ranking, Side
 from evoshard.errors import counted
 from evoshard.runs.wording import dollars
 from evoshard.stats import sequential
@@ -85,6 +88,39 @@ def cost_change(comparison: Comparison) -> str | None:
     if comparison.costed < comparison.paired:
         text += f", on the {counted(comparison.costed, 'task')} whose costs both runs know"
     return text
+
+
+def ranking_rows(ranking: Ranking) -> list[dict[str, str]]:
+    """The table of a ranking, as the cells of each row by heading."""
+    numbers = {run.path: number for number, run in enumerate(ranking.runs, 1)}
+    return [
+        {
+            "#": str(numbers[run.path]),
+            "run": run.path,
+            "score": f"{run.resolve_rate:.1%}",
+            "95% interval": "{:.1%} to {:.1%}".format(*run.interval),
+            "tied with": _ranges([numbers[path] for path in run.tied_with]) or "none",
+            "cost a trial": "unknown"
+            if run.cost_per_trial_usd is None
+            else "* " * bool(run.on_front) + dollars(run.cost_per_trial_usd),
+        }
+        for run in ranking.runs
+    ]
+
+
+def ranking_notes(ranking: Ranking) -> list[str]:
+    pairs = counted(math.comb(len(ranking.runs), 2), "comparison")
+    notes = [f"On {counted(ranking.tasks, 'task')}. Ties allow for {pairs}, by Holm's method."]
+    if any(run.on_front for run in ranking.runs):
+        notes.append("* No other run scores as high for less, or higher for as much.")
+    return notes
+
+
+def _ranges(numbers: list[int]) -> str:
+    """Rising numbers, as in "1-3, 5"."""
+    groups = itertools.groupby(enumerate(numbers), lambda each: each[1] - each[0])
+    spans = ([number for _, number in group] for _, group in groups)
+    return ", ".join(f"{own[0]}-{own[-1]}" if own[1:] else str(own[0]) for own in spans)
 
 
 def points(share: float) -> str:

@@ -20,7 +20,7 @@ STATUS_COLOURS: dict[Status, str] = {
     "timeout": "#9068d0",
     "error": RED,
 }
-VERDICT_COLOURS = {"improved": GREEN, "inconclusive": AMBER, "worse": RED}
+VERDICT_COLOURS = {"improved": GREEN, "inconclusive": AMBER, "no_better": GREY, "worse": RED}
 
 MOST_REPOS = 30
 # plotly draws a second axis only if a trace uses it.
@@ -103,12 +103,17 @@ def whiskers(
 
 
 def difference_chart(
-    difference: float, interval: tuple[float, float], verdict: str, base: str, new: str
+    difference: float,
+    interval: tuple[float, float],
+    verdict: str,
+    base: str,
+    new: str,
+    margin: float | None = None,
 ) -> Figure:
-    """A difference in points with its interval, against the line of no difference."""
+    """A difference in points with its interval, against no difference and the margin."""
     value, (low, high) = 100 * difference, (100 * each for each in interval)
     colour = VERDICT_COLOURS[verdict]
-    reach = 1.2 * max(abs(low), abs(high), 1)
+    reach = 1.2 * max(abs(low), abs(high), margin or 0, 1)
     point = {
         "x": [value],
         "y": [0],
@@ -121,11 +126,15 @@ def difference_chart(
         {"x": x, "y": 1, "xref": "paper", "yref": "paper", "text": text, "showarrow": False}
         for x, text in ((0, f"{base} is better"), (1, f"{new} is better"))
     ]
+    if margin:
+        below = {"y": 0, "yref": "paper", "xanchor": "right", "showarrow": False}
+        sides.append({"x": margin, "text": "margin", **below})
     return figure(
         [point],
         150,
         xaxis=axis("difference in points", range=[-reach, reach], zeroline=True, fixedrange=True),
         yaxis={"visible": False, "fixedrange": True},
         annotations=sides,
+        shapes=[upright(margin)] if margin else [],
         showlegend=False,
     )

@@ -40,7 +40,7 @@ def comparison_page(base: RunFolder, new: RunFolder) -> Page:
     }
     figures = {
         "difference": charts.difference_chart(
-            found.difference, found.interval, found.verdict, "baseline", "new run"
+            found.difference, found.interval, found.verdict, "baseline", "new run", found.margin
         ),
         "rates": _rates(found),
         "flips": _flips(found),
@@ -130,11 +130,11 @@ def _flips(found: Comparison) -> Figure | None:
 
 def _table(found: Comparison, base: RunFolder, new: RunFolder) -> Table:
     ids = {flip.instance_id for flip in found.flips}
-    before, after = _trials(base, "Baseline", ids), _trials(new, "New run", ids)
+    before, after = exhibits(base, "Baseline", ids), exhibits(new, "New run", ids)
     table = Table("task", _COLUMNS, ("lost", "gained"))
 
     def outcome(trials: list[Exhibit], resolved: int, total: int) -> Cell:
-        if found.test == "mcnemar" and trials:
+        if found.base.trials == found.new.trials == found.paired and trials:
             return trials[0].record.status
         return Number(f"{resolved:,} of {total:,} resolved", resolved / total)
 
@@ -152,7 +152,8 @@ def _table(found: Comparison, base: RunFolder, new: RunFolder) -> Table:
     return table
 
 
-def _trials(folder: RunFolder, side: str, ids: Collection[str]) -> defaultdict[str, list[Exhibit]]:
+def exhibits(folder: RunFolder, side: str, ids: Collection[str]) -> defaultdict[str, list[Exhibit]]:
+    """A run's trials of these tasks, each headed by `side`."""
     trials = defaultdict(list)
     flipped = (each for each in folder.all_records() if each.instance_id in ids)
     for record in sorted(flipped, key=lambda each: each.repeat):

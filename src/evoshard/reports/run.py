@@ -1,9 +1,10 @@
 """The page of a run, a merge or an import."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 
 from evoshard.errors import counted, listing
-from evoshard.reports import run_charts
+from evoshard.reports import charts, run_charts
 from evoshard.reports.details import Exhibit
 from evoshard.reports.page import Page
 from evoshard.reports.table import Column, Number, Table, number
@@ -15,10 +16,11 @@ from evoshard.reports.wording import (
     one_line,
     trial_remarks,
 )
+from evoshard.runs.decision import Decision
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.manifest import Manifest, facts
 from evoshard.runs.summary import Summary, summary_of
-from evoshard.runs.wording import dollars
+from evoshard.runs.wording import coverage, dollars
 from evoshard.trial.records import STATUSES, Record, Trial
 
 _COLUMNS = (
@@ -37,10 +39,12 @@ _COLUMNS = (
 
 
 def run_page(folder: RunFolder) -> Page:
-    manifest, finished = folder.manifest, folder.is_finished()
+    manifest, decision = folder.manifest, folder.decision_file.find(Decision)
+    finished = folder.is_finished() or decision is not None
     records = sorted(folder.all_records(), key=lambda each: (each.instance_id, each.repeat))
     # Counted from the very records that the page shows, as a run may be going on.
     summary = summary_of(records, manifest) if records else None
+    summary = summary and summary.model_copy(update={"decision": decision})
     timeline = Timeline(records)
     due = sum(len(shard.ids) for shard in folder.started_shards()) * manifest.repeats
     tasks = benchmark_name(manifest.source.name)
@@ -57,6 +61,7 @@ def run_page(folder: RunFolder) -> Page:
         "notes": list(_notes(summary, manifest, finished)) if summary else [],
         "timeline": timeline,
         "conditions": conditions,
+        "baseline": PurePath(decision.baseline).name if decision else None,
     }
     figures = {
         "timeline": timeline.chart(),
@@ -70,12 +75,21 @@ def run_page(folder: RunFolder) -> Page:
             "repositories": run_charts.repositories(summary),
             "attempts": run_charts.attempts(summary),
         }
+    if decision:
+        figures["difference"] = charts.difference_chart(
+            decision.difference,
+            decision.interval,
+            decision.verdict,
+            "baseline",
+            "this run",
+            decision.margin,
+        )
     return Page("run.html", values, figures, _table(folder, records, summary))
 
 
 def _notes(summary: Summary, manifest: Manifest, finished: bool) -> Iterator[str]:
-    if finished and summary.instances < summary.suite_size:
-        yield f"This covers {summary.instances:,} of the benchmark's {summary.suite_size:,} tasks."
+    if finished and (covered := coverage(summary)):
+        yield covered
     if summary.errors:
         errors = counted(len(summary.errors), "trial")
         if manifest.kind == "run":

@@ -15,7 +15,7 @@ _SEARCHED_PATCH_BYTES = 200_000
 
 class Column(NamedTuple):
     name: str
-    kind: Literal["text", "number", "status"] = "text"
+    kind: Literal["text", "number", "status", "mark"] = "text"
     minor: bool = False
     """Hidden on a narrow screen."""
 

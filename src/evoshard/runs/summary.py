@@ -87,6 +87,11 @@ class Summary(Stored):
     by_repo: tuple[RepoScore, ...] = ()
     """The largest repository first."""
 
+    @property
+    def stopped_early(self) -> bool:
+        """Whether its decision left tasks unrun. The rate is then biased, and its interval too."""
+        return self.decision is not None and self.instances < self.decision.planned_tasks
+
 
 class Tally:
     """Counts batches of records as they pass."""

@@ -16,10 +16,10 @@ class Fact(NamedTuple):
 
 def headline(summary: Summary) -> str:
     low, high = summary.interval
+    remark = "stopped early" if summary.stopped_early else f"95% interval {low:.1%} to {high:.1%}"
     return (
         f"{summary.agent or 'The agent'} resolved {summary.counts['resolved']:,} of "
-        f"{summary.total:,} on {summary.tasks}: {summary.resolve_rate:.1%} "
-        f"(95% interval {low:.1%} to {high:.1%})"
+        f"{summary.total:,} on {summary.tasks}: {summary.resolve_rate:.1%} ({remark})"
     )
 
 
@@ -41,18 +41,8 @@ def facts(summary: Summary) -> Iterator[Fact]:
             f"{summary.unflagged_resolved:,} of {summary.total:,}, {summary.unflagged_rate:.1%}.",
             "warning",
         )
-    if summary.decision and summary.instances < summary.suite_size:
-        yield Fact(
-            f"It stopped after {summary.instances:,} of {summary.suite_size:,} tasks, so this rate "
-            "leans towards the verdict. Without --until-decided, the same command runs the rest."
-        )
-    elif summary.sample_of:
-        yield Fact(
-            f"This is an estimate of the score on all {summary.sample_of:,} tasks, from a random "
-            f"sample of {summary.instances:,}. A larger --sample adds to it."
-        )
-    elif summary.instances < summary.suite_size:
-        yield Fact(f"This covers {summary.instances:,} of its {summary.suite_size:,} tasks.")
+    if covered := coverage(summary):
+        yield Fact(covered)
     if summary.cached_verdicts:
         yield Fact(f"{counted(summary.cached_verdicts, 'verdict')} came from the cache.")
     if spent := cost(summary):
@@ -79,6 +69,24 @@ def facts(summary: Summary) -> Iterator[Fact]:
         )
     if summary.unchecked:
         yield Fact(f"Not checked, as an import does not record it: {listing(summary.unchecked)}.")
+
+
+def coverage(summary: Summary) -> str | None:
+    """What the rate stands for, if it is not the score on the whole suite."""
+    if summary.decision and summary.stopped_early:
+        return (
+            f"It stopped early, after {summary.instances:,} of {summary.decision.planned_tasks:,} "
+            "tasks, so this rate leans towards the verdict. "
+            "Without --until-decided, the same command runs the rest."
+        )
+    if summary.sample_of:
+        return (
+            f"This is an estimate of the score on all {summary.sample_of:,} tasks, from a random "
+            f"sample of {summary.instances:,}. A larger --sample adds to it."
+        )
+    if summary.instances < summary.suite_size:
+        return f"This covers {summary.instances:,} of its {summary.suite_size:,} tasks."
+    return None
 
 
 def agent_failure(summary: Summary) -> str | None:

@@ -1,6 +1,4 @@
 
-const SCREENFUL = 20;
-
 /** A cell is null, a text, or a number's text and value. */
 const cellText = (cell) => (Array.isArray(cell) ? cell[0] : (cell ?? ""));
 
@@ -12,9 +10,10 @@ function compareCells(a, b, direction, collator) {
 function makeTable({ noun, columns, tags, rows }, open) {
   const collator = new Intl.Collator("en", { numeric: true });
   const classOf = (column) => column.kind + (column.minor ? " minor" : "");
+  const screenful = columns.some((column) => column.kind === "mark") ? 50 : 20;
   const ordered = [...rows];
   let tag = null;
-  let limit = SCREENFUL;
+  let limit = screenful;
   for (const row of rows) {
     const texts = row.cells.filter((cell) => typeof cell === "string");
     row.words = [...texts, ...row.tags, row.words].join("\n").toLowerCase();
@@ -25,7 +24,12 @@ function makeTable({ noun, columns, tags, rows }, open) {
       const text = cellText(cell);
       let content = typeof cell === "string" && columns[index].kind === "status" ? badge(text) : text;
       if (index === 0) content = element("button", "link", text);
-      return element("td", classOf(columns[index]), content);
+      const view = element("td", classOf(columns[index]), content);
+      if (columns[index].kind === "mark") {
+        view.dataset.mark = text;
+        view.title = columns[index].name;
+      }
+      return view;
     });
     const view = element("tr", "", cells);
     view.addEventListener("click", () => getSelection().isCollapsed && open(row));
@@ -44,7 +48,7 @@ function makeTable({ noun, columns, tags, rows }, open) {
   }
 
   function restart() {
-    limit = SCREENFUL;
+    limit = screenful;
     draw();
   }
 
@@ -76,7 +80,7 @@ function makeTable({ noun, columns, tags, rows }, open) {
 
   byId("search").addEventListener("input", restart);
   byId("more").addEventListener("click", () => {
-    limit += 4 * SCREENFUL;
+    limit += 4 * screenful;
     draw();
   });
   draw();
