@@ -11,7 +11,6 @@ from evoshard.cli.options import Json
 from evoshard.cli.trial import show_patch
 from evoshard.comparing import wording
 from evoshard.comparing.models import Comparison, Ranking
-from evoshard.errors import listing
 
 commands = typer.Typer()
 _DIFF_LINES = 40
@@ -74,12 +73,8 @@ def show_comparison(comparison: Comparison) -> None:
     _show_repos(comparison)
     for name, side in (("Base:", comparison.base), ("New: ", comparison.new)):
         say(f"{name} {wording.side(side, comparison.partial_credit)}")
-    for name, ids in (("Gained", comparison.gained_ids), ("Lost", comparison.lost_ids)):
-        say(f"{name} {len(ids):,}: {listing(ids, 3)}" if ids else f"{name} none")
-    if change := wording.cost_change(comparison):
-        say(f"Cost: {change}.")
-    for note in comparison.notes:
-        say(note)
+    for line in wording.changes(comparison):
+        say(line)
     say("")
     say(
         f"Verdict: {comparison.verdict}. {comparison.sentence}",

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from evoshard.files.stored import Stored
+from evoshard.notebook import short_table
 from evoshard.stats.paired import Conclusion
 from evoshard.stats.power import Needed
 
@@ -107,6 +108,21 @@ class Comparison(Stored):
     flips: tuple[Flip, ...]
     """The gained and the lost instances, by id."""
 
+    def _repr_html_(self) -> str:
+        from evoshard.comparing import wording  # It imports this module.
+
+        rows = [
+            {"": role, "run": side.folder, "agent": side.agent}
+            | {
+                "resolved": f"{side.resolved:,}/{side.trials:,}",
+                "score": f"{side.resolve_rate:.1%}",
+            }
+            for role, side in (("base", self.base), ("new", self.new))
+        ]
+        warnings = (f"Warning: {each}" for each in self.warnings)
+        notes = [self.sentence, *filter(None, [self.advice]), *wording.changes(self), *warnings]
+        return short_table(rows, f"Verdict: {self.verdict}", notes)
+
 
 class RankedRun(_Part):
     """One run of a ranking. Its figures cover the tasks that all the runs have."""
@@ -136,3 +152,9 @@ class Ranking(Stored):
     stopped_early: tuple[str, ...] = ()
     """The paths of the runs that are not ranked, since they stopped by their results."""
     warnings: tuple[str, ...]
+
+    def _repr_html_(self) -> str:
+        from evoshard.comparing import wording  # It imports this module.
+
+        notes = [*wording.ranking_notes(self), *(f"Warning: {each}" for each in self.warnings)]
+        return short_table(wording.ranking_rows(self), "Ranking", notes)

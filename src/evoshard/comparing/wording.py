@@ -2,9 +2,10 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 
 from evoshard.comparing.models import Comparison, Ranking, Side
-from evoshard.errors import counted
+from evoshard.errors import counted, listing
 from evoshard.runs.wording import dollars
 from evoshard.stats import sequential
 from evoshard.stats.paired import FEWEST_TASKS, Judgement
@@ -74,6 +75,15 @@ def side(run: Side, partial_credit: bool) -> str:
     if run.cost_per_resolved_usd:
         text += f"; {dollars(run.cost_per_resolved_usd)} for each resolved task"
     return text
+
+
+def changes(comparison: Comparison) -> Iterator[str]:
+    """The lines below the two runs' scores."""
+    for name, ids in (("Gained", comparison.gained_ids), ("Lost", comparison.lost_ids)):
+        yield f"{name} {len(ids):,}: {listing(ids, 3)}" if ids else f"{name} none"
+    if change := cost_change(comparison):
+        yield f"Cost: {change}."
+    yield from comparison.notes
 
 
 def cost_change(comparison: Comparison) -> str | None:

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evoshard.errors import Refused, WorkRemains, listing, suggestion
+from evoshard.files.diffs import file_changes
+from evoshard.notebook import short_table
 from evoshard.reports import evidence
+from evoshard.reports.wording import one_line, trial_facts
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.revisiting import task_of
 from evoshard.suites.base import Status
@@ -38,6 +41,16 @@ class TrialView:
         if not instance.gold_patch:
             raise Refused(f"{instance.id} has no gold patch.")
         return instance.gold_patch
+
+    def _repr_html_(self) -> str:
+        record = self.record
+        facts = trial_facts(record) | {
+            "Flags": listing(record.flags or ()),
+            "Failed tests": one_line(listing(record.failed_tests or (), 5)),
+            "Changed files": one_line(listing(c.path for c in file_changes(record.patch or b""))),
+        }
+        rows = [{"fact": name, "value": text} for name, text in facts.items() if text]
+        return short_table(rows, f"{Trial(record.instance_id, record.repeat)}: {record.status}")
 
     def _stored(self, noun: str, path: str | None) -> str:
         if not path:

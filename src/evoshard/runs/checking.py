@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from evoshard.errors import listing
+from evoshard.errors import counted, listing
 from evoshard.files import atomic
+from evoshard.notebook import short_table
 from evoshard.progress import listener
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder
@@ -33,6 +34,10 @@ class CheckResult(BaseModel):
     repeats: int
     findings: list[Finding]
     """One for each task that is not known to be sound."""
+
+    def _repr_html_(self) -> str:
+        sound = f"{self.total - len(self.findings):,} of {counted(self.total, 'task')} sound"
+        return short_table([each.model_dump() for each in self.findings], sound)
 
 
 def plan_check(settings: Mapping[str, Any], out: Path) -> list[RunConfig]:

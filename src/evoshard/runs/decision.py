@@ -3,6 +3,7 @@
 from typing import Literal
 
 from evoshard.files.stored import Stored
+from evoshard.notebook import short_table
 
 
 class StoppingPlan(Stored):
@@ -36,3 +37,7 @@ class Decision(Stored):
     baseline: str
     margin: float | None
     """In points."""
+
+    def _repr_html_(self) -> str:
+        row = self.model_dump(include={"verdict", "tasks", "trials", "baseline"})
+        return short_table([row], "Decision", [self.sentence])

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from evoshard.errors import Refused, counted
+from evoshard.errors import Refused, counted, listing
 from evoshard.files import atomic
 from evoshard.files.stored import Stored
+from evoshard.notebook import short_table
 from evoshard.runs.balance import deal
 from evoshard.store.layout import shard_name
 from evoshard.suites.base import Instance
@@ -37,6 +38,15 @@ class Plan(Stored):
     @property
     def ids(self) -> list[str]:
         return [each for shard in self.shards for each in shard.ids]
+
+    def _repr_html_(self) -> str:
+        rows = [
+            {"shard": each.index, "tasks": len(each.ids), "ids": listing(each.ids, 2)}
+            | ({} if each.seconds is None else {"expected seconds": f"{each.seconds:,.0f}"})
+            for each in self.shards
+        ]
+        size = f"{counted(len(self.ids), 'task')} in {counted(len(self.shards), 'shard')}"
+        return short_table(rows, size)
 
     @classmethod
     def whole(cls, ids: Sequence[str]) -> "Plan":

@@ -5,7 +5,8 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
-from evoshard.errors import Refused, suggestion
+from evoshard.errors import Refused, counted, suggestion
+from evoshard.notebook import short_table
 from evoshard.runs.decision import Decision
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.plan import Shard
@@ -33,6 +34,16 @@ class RunStatus(BaseModel):
     planned_shards: int
     decision: Decision | None = None
     """Of a run that stopped once its answer was known."""
+
+    def _repr_html_(self) -> str:
+        seen = [name for name in STATUSES if self.counts[name] or name == "resolved"]
+        rows = [
+            {"shard": each.shard, "state": each.state, "trials": each.total}
+            | {name: each.counts[name] for name in seen}
+            for each in self.shards
+        ]
+        done = f"{sum(self.counts.values()):,} of {counted(self.total, 'trial')} finished"
+        return short_table(rows, done) + (self.decision._repr_html_() if self.decision else "")
 
 
 def read_status(folder: RunFolder) -> RunStatus:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel, ConfigDict, Field
 
 from evoshard.files.stored import Stored
+from evoshard.notebook import short_table
 from evoshard.runs.decision import Decision
 from evoshard.runs.manifest import Manifest
 from evoshard.stats.rates import Score, interval, pass_at_k, pass_hat_k
@@ -91,6 +92,14 @@ class Summary(Stored):
     def stopped_early(self) -> bool:
         """Whether its decision left tasks unrun. The rate is then biased, and its interval too."""
         return self.decision is not None and self.instances < self.decision.planned_tasks
+
+    def _repr_html_(self) -> str:
+        from evoshard.runs import wording  # It imports this module.
+
+        rows = [row for row in wording.statuses(self) if row["trials"] != "0"]
+        notes = (fact.text for fact in wording.facts(self))
+        decision = self.decision._repr_html_() if self.decision else ""
+        return short_table(rows, wording.headline(self), notes) + decision
 
 
 class Tally:
