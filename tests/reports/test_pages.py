@@ -168,6 +168,16 @@ def test_an_agents_text_is_never_markup(look):
     assert opened_row(page).count(BREAKOUT) == 14
     assert not page.locator("#x, img, a").count()
 
+    for name, status, start in (("<img id=x>", "resolved", 0), ("other", "timeout", 9)):
+        own = [record(HOSTILE, status, start, cost_usd=1 + start, detail=BREAKOUT)]
+        stored(f"runs/{name}", own, agent=HOSTILE, tasks=HOSTILE)
+    page = look("runs")
+    assert charts(page) == ["trend", "front"]
+    assert all("<img id=x>" in hovered(page, chart, -1) for chart in charts(page))
+    assert "<img id=x>" in page.inner_text("#ranking") and names(page) == [HOSTILE]
+    assert opened_row(page).count(BREAKOUT) == 2
+    assert not page.locator("#x, img, a").count()
+
 
 def test_a_real_import_shows_only_what_it_knows(look, shared):
     for name in ("swe-agent-lm-32b", "agentless-300-of-500"):

@@ -160,8 +160,8 @@ def status(
         typer.Option(
             "--list",
             metavar="STATUS",
-            help="Print just the ids with this status or agent exit, "
-            "or that are failed, flagged or untested.",
+            help="Print just the ids with this status, agent exit or cause of failure, "
+            "or that are failed or flagged.",
         ),
     ] = None,
 ) -> None:

@@ -4,14 +4,17 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 from evoshard.comparing import wording
 from evoshard.comparing.early_stopping import early_decision
-from evoshard.comparing.models import Comparison, Flip, RepoChange, Side
+from evoshard.comparing.models import CauseChange, Comparison, Flip, RepoChange, Side
 from evoshard.comparing.results import Results, read_all, shared_ids
 from evoshard.comparing.warnings import find_selection, notes, warnings
 from evoshard.runs.agent_diff import agent_diff
+from evoshard.runs.causes import CAUSES, unrecorded
 from evoshard.runs.folder import RunFolder
 from evoshard.stats import power
 from evoshard.stats.paired import Judgement, Pair, judge
@@ -77,6 +80,7 @@ def _compared(base: Results, new: Results) -> Comparison:
         base=before,
         new=after,
         by_repo=_by_repo(pairs, repos),
+        causes=_causes(base, new, ids),
         gained_ids=gained,
         lost_ids=lost,
         flips=tuple(flips),
@@ -110,6 +114,27 @@ def side_of(run: Results, ids: Sequence[str], costed: Sequence[str]) -> Side:
         else None,
         left_out=tuple(sorted(run.by_id.keys() - ids)),
     )
+
+
+def _causes(base: Results, new: Results, ids: Sequence[str]) -> tuple[CauseChange, ...]:
+    # A cause that only one of the runs can tell would seem to have moved.
+    lacking = (
+        unrecorded(s for own in run.by_id.values() for s in own.signs) for run in (base, new)
+    )
+    hidden: dict[str, Any] = dict.fromkeys(set().union(*lacking))
+    before, after = Counter[str](), Counter[str]()
+    moves = defaultdict[str, Fraction](Fraction)
+    for run, counts, sign in ((base, before, -1), (new, after, 1)):
+        for own in (run.by_id[each] for each in ids):
+            for cause in filter(None, (each._replace(**hidden).cause for each in own.signs)):
+                counts[cause] += 1
+                moves[cause] += Fraction(sign, own.trials * len(ids))
+    rows = (
+        CauseChange(cause=name, base=before[name], new=after[name], difference=float(moves[name]))
+        for name in CAUSES
+        if name in moves
+    )
+    return tuple(sorted(rows, key=lambda row: -abs(row.difference)))
 
 
 def _flip(instance_id: str, repo: str | None, pair: Pair) -> Flip:

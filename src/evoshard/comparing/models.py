@@ -60,6 +60,16 @@ class RepoChange(_Part):
     new_rate: float
 
 
+class CauseChange(_Part):
+    """A cause of failure, with its trials on the paired instances of each run."""
+
+    cause: str
+    base: int
+    new: int
+    difference: float
+    """In its share of the trials, each instance with equal weight."""
+
+
 class Comparison(Stored):
     """Differences are the new run's figure minus the base's."""
 
@@ -103,6 +113,8 @@ class Comparison(Stored):
     base: Side
     new: Side
     by_repo: tuple[RepoChange, ...]
+    causes: tuple[CauseChange, ...] = ()
+    """The one that moved most first. They are told from the columns that both runs record."""
     gained_ids: tuple[str, ...]
     lost_ids: tuple[str, ...]
     flips: tuple[Flip, ...]

@@ -8,6 +8,7 @@ from datetime import datetime
 from pathlib import Path
 
 from evoshard.errors import Refused, listing
+from evoshard.runs.causes import Signs
 from evoshard.runs.decision import Decision, StoppingPlan
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.summary import credit, lacks_credit
@@ -15,7 +16,16 @@ from evoshard.stats.rates import Score
 from evoshard.store.layout import StudyStore
 from evoshard.trial.records import values
 
-_COLUMNS = ("instance_id", "repo", "status", "reward", "flags", "cost_usd", "image", "image_digest")
+_COLUMNS = (
+    "instance_id",
+    "repo",
+    "reward",
+    "flags",
+    "cost_usd",
+    "image",
+    "image_digest",
+    "started_at",
+)
 
 
 @dataclass
@@ -35,6 +45,7 @@ class InstanceResult:
     """None if that of any trial is unknown."""
     images: set[str] = field(default_factory=set)
     digests: set[str] = field(default_factory=set)
+    signs: list[Signs] = field(default_factory=list)
     starts: list[datetime] = field(default_factory=list)
 
     @property
@@ -128,9 +139,10 @@ def shared_ids(runs: Sequence[Results]) -> list[str]:
 def _gathered(folder: RunFolder) -> dict[str, InstanceResult]:
     results: defaultdict[str, InstanceResult] = defaultdict(InstanceResult)
     for batch in folder.batches():
-        rows = zip(*(values(batch, name) for name in (*_COLUMNS, "started_at")), strict=True)
-        for instance_id, repo, status, reward, flags, cost, image, digest, start in rows:
-            result = results[instance_id]
+        rows = zip(Signs.in_batch(batch), *(values(batch, name) for name in _COLUMNS), strict=True)
+        for signs, instance_id, repo, reward, flags, cost, image, digest, start in rows:
+            result, status = results[instance_id], signs.status
+            result.signs.append(signs)
             result.repo = result.repo or repo
             result.trials += 1
             result.resolved += status == "resolved"

@@ -81,6 +81,13 @@ def changes(comparison: Comparison) -> Iterator[str]:
     """The lines below the two runs' scores."""
     for name, ids in (("Gained", comparison.gained_ids), ("Lost", comparison.lost_ids)):
         yield f"{name} {len(ids):,}: {listing(ids, 3)}" if ids else f"{name} none"
+    if any(each.difference and each.cause != "unknown" for each in comparison.causes):
+        lines = (
+            f"  {each.cause} from {each.base:,} to {each.new:,} ({points(each.difference)} points)"
+            for each in comparison.causes
+            if each.difference
+        )
+        yield "Causes of failure that moved:\n" + ",\n".join(lines) + "."
     if change := cost_change(comparison):
         yield f"Cost: {change}."
     yield from comparison.notes

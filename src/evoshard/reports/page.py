@@ -26,6 +26,7 @@ from evoshard.reports import wording
 from evoshard.reports.charts import MOST_REPOS, Figure
 from evoshard.reports.details import details
 from evoshard.reports.table import Table
+from evoshard.runs.causes import CAUSES
 from evoshard.runs.wording import dollars
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -55,6 +56,7 @@ def write_page(page: Page, out: Path, full: bool) -> None:
             figures=figures,
             table=page.table,
             most_repos=MOST_REPOS,
+            meanings=CAUSES,
             version=importlib.metadata.version("evoshard"),
             style=Markup(_asset("style.css")),
             scripts=[Markup(each) for each in scripts],

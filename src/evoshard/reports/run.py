@@ -16,6 +16,7 @@ from evoshard.reports.wording import (
     one_line,
     trial_remarks,
 )
+from evoshard.runs.causes import Signs
 from evoshard.runs.decision import Decision
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.manifest import Manifest, facts
@@ -133,7 +134,8 @@ def _table(folder: RunFolder, records: Sequence[Record], summary: Summary | None
             number(each.cost_usd, dollars),
         )
         tags = [each.status, *["flagged"] * bool(each.flags), *["ended early"] * early]
-        tags += ["untested"] * (each.tests_ran is False)
         title = one_line(str(Trial(each.instance_id, each.repeat)))
+        if (cause := Signs.of(each).cause) and cause not in tags:
+            tags.append(cause)
         table.add(title, cells, tags, [Exhibit(folder.path, each)])
     return table

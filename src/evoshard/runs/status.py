@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from evoshard.errors import Refused, counted, suggestion
 from evoshard.notebook import short_table
+from evoshard.runs.causes import CAUSES, Signs
 from evoshard.runs.decision import Decision
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.plan import Shard
@@ -92,8 +93,8 @@ def read_status(folder: RunFolder) -> RunStatus:
 
 
 def ids_with(folder: RunFolder, outcome: str) -> list[str]:
-    """The tasks with a trial of this status or agent exit, or that is `flagged` or `untested`."""
-    known = (*STATUSES, *get_args(AgentExit), "failed", "flagged", "untested")
+    """The tasks with a trial of this status, agent exit or cause, or `failed` or `flagged`."""
+    known = (*STATUSES, *get_args(AgentExit), "failed", "flagged", *CAUSES)
     if (wanted := outcome.lower()) not in known:
         raise Refused(
             f"{outcome}{suggestion(outcome, known)} is no outcome. "
@@ -101,11 +102,9 @@ def ids_with(folder: RunFolder, outcome: str) -> list[str]:
         )
     found = []
     for record in folder.all_records():
-        marks = {
-            "failed": not record.resolved,
-            "flagged": record.flags,
-            "untested": record.tests_ran is False,
-        }
-        if wanted in (record.status, record.agent_exit) or marks.get(wanted):
+        marks = {"failed": not record.resolved, "flagged": record.flags}
+        if wanted in (record.status, record.agent_exit, Signs.of(record).cause) or marks.get(
+            wanted
+        ):
             found.append(record.instance_id)
     return sorted(set(found))

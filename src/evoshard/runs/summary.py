@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from evoshard.files.stored import Stored
 from evoshard.notebook import short_table
+from evoshard.runs.causes import Signs
 from evoshard.runs.decision import Decision
 from evoshard.runs.manifest import Manifest
 from evoshard.stats.rates import Score, interval, pass_at_k, pass_hat_k
@@ -60,6 +61,8 @@ class Summary(Stored):
     unflagged_rate: float
     """The resolve rate if no flagged trial counts as resolved."""
     agent_exits: dict[str, int]
+    causes: dict[str, int] = Field(default_factory=dict)
+    """The trials that are not resolved by their cause, the most common first."""
     instances: int
     suite_size: int
     """How many instances the whole benchmark has."""
@@ -117,6 +120,7 @@ class Tally:
         self._costs: list[float] = []
         self._cached = self._flagged = self._flagged_passes = 0
         self._lost_cost = 0.0
+        self._causes: Counter[str] = Counter()
         self._flags: Counter[str] = Counter()
         self._exits: Counter[str] = Counter()
 
@@ -144,6 +148,7 @@ class Tally:
         self._costs += [cost for cost in values(batch, "cost_usd") if cost is not None]
         self._lost_cost += math.fsum(filter(None, values(batch, "lost_cost_usd")))
         self._exits.update(filter(None, values(batch, "agent_exit")))
+        self._causes.update(filter(None, (each.cause for each in Signs.in_batch(batch))))
         self._cached += values(batch, "verdict_cached").count(True)
 
     def summary(self, manifest: Manifest) -> Summary:
@@ -169,6 +174,7 @@ class Tally:
             unflagged_resolved=unflagged,
             unflagged_rate=unflagged / total,
             agent_exits=dict(sorted(self._exits.items())),
+            causes=dict(sorted(self._causes.items(), key=lambda each: (-each[1], each[0]))),
             instances=len(self._outcomes),
             suite_size=manifest.source.size,
             sample_of=manifest.sample_of,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from evoshard.errors import counted, listing
+from evoshard.runs.causes import CAUSES
 from evoshard.runs.summary import Summary
 
 
@@ -30,6 +31,12 @@ def facts(summary: Summary) -> Iterator[Fact]:
     elif early := _early_exits(summary):
         told = f"The agent ended early in some trials ({early}); the detail column says why."
         yield Fact(told, "warning")
+    if summary.causes.keys() - {"unknown"}:
+        width = len(f"{max(summary.causes.values()):,}")
+        lines = (f"  {n:{width},} {CAUSES[cause]} ({cause})" for cause, n in summary.causes.items())
+        yield Fact(
+            "Failures by cause, whose ids `status --list` gives:\n" + ",\n".join(lines) + "."
+        )
     if summary.partial_credit:
         yield Fact(f"Mean reward, with partial credit: {summary.mean_reward:.1%}.")
     for name, rates in attempts(summary).items():

@@ -18,7 +18,7 @@ from evoshard.agents.job import AgentLogs, AgentResult, Deadline, Job
 from evoshard.agents.workspace import BrokenWorkspace, GitWorkspace, Workspace
 from evoshard.errors import EvoshardError, Fault, Refused, Stopped, WorkRemains
 from evoshard.faults import Result, check_room, full_disk
-from evoshard.files.diffs import mended
+from evoshard.files.diffs import file_changes, mended
 from evoshard.files.stored import Stored
 from evoshard.progress import logger
 from evoshard.redaction import Secrets
@@ -305,6 +305,9 @@ class TrialRunner:
             **(rollout.model_dump(exclude=not_copied) if rollout else {}),
             **verdict.model_dump(exclude=not_copied),
             patch=rollout.patch if rollout and instance.collect == "patch" else None,
+            edited_gold_files=_share_a_file(
+                rollout.patch if rollout else None, instance.gold_patch
+            ),
             instance_id=instance.id,
             repeat=self.config.trial.repeat,
             shard=self.config.shard,
@@ -329,6 +332,15 @@ class TrialRunner:
         files.record.save(record)
         logger.debug("%s: %s", self.config.trial, record.status)
         return record
+
+
+def _share_a_file(patch: bytes | None, gold: bytes | None) -> bool | None:
+    """None unless both patches change a file."""
+    ours, theirs = (
+        {path for change in file_changes(each or b"") for path in change.paths if path}
+        for each in (patch, gold)
+    )
+    return not ours.isdisjoint(theirs) if ours and theirs else None
 
 
 def _with_backoff(trial: TrialRunner) -> Record:

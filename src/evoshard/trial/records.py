@@ -46,6 +46,7 @@ class Record(Stored):
     resolved: bool
     reward: float | None = None
     patch: bytes | None = None
+    edited_gold_files: bool | None = None
     flags: tuple[str, ...] | None = None
     verdict_cached: bool | None = None
     agent_exit: AgentExit | None = None
