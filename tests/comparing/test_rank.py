@@ -35,7 +35,7 @@ def test_runs_are_ranked_with_their_ties_and_the_front(cli):
     names = [priced(*each) for each in runs]
     done = cli("rank", *names, "./top", "--json")
     printed = json.loads(done.out)
-    assert (done.code, done.err, printed["tasks"], printed["format_version"]) == (0, "", 40, 1)
+    assert (done.code, done.err, printed["tasks"], printed["format_version"]) == (0, "", 40, 2)
     keys = ("path", "resolve_rate", "rank", "tied_with", "cost_usd", "on_front")
     assert [tuple(run[key] for key in keys) for run in printed["runs"]] == [
         ("top", 0.9, 1, ["dear"], 120, True),

@@ -103,7 +103,8 @@ def test_an_id_may_be_shortened(cli, run, wanted):
         ("show run 11099 --log --patch", "Keep one"),
         ("show nowhere a", "nowhere does not exist"),
         ("report nowhere --out a.html", "nowhere does not exist"),
-        ("report . --out a.html", "no run.json and no study.json"),
+        ("report run/.. study --out a.html", "study is a study"),
+        ("report other --out a.html", "no run.json and no study.json"),
         ("report run --out run/records.parquet", "not an HTML file"),
         ("report run --out private/a.html", "cannot be written"),
         ("report run --baseline study --out a.html", "study is a study"),
@@ -112,6 +113,7 @@ def test_an_id_may_be_shortened(cli, run, wanted):
 )
 def test_bad_input_is_refused(cli, run, command, complaint):
     write("study/study.json", "{")
+    write("other/notes.txt", "")
     result = cli(*command.split())
     assert (result.code, result.out) == (2, "") and complaint in result.err
 

@@ -232,7 +232,9 @@ def _grid(runs: Sequence[Results], names: Names) -> Table:
             *(_mark(each) if each else None for each in results),
             Number(f"{resolved:,} of {total:,}", resolved / total),
         )
-        table.add(cells[0], cells, [kind], [t for run in shown[task] for t in trials[run][task]])
+        table.add(
+            one_line(task), cells, [kind], [t for run in shown[task] for t in trials[run][task]]
+        )
     return table
 
 
