@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 CAUSES = {
-    "error": "ended in an error of the harness",
+    "error": "ended in an error",
     "untested": "had tests that never ran to their end",
     "agent_crashed": "crashed",
     "hit_limit": "hit a limit of time, steps or cost",
