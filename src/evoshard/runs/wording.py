@@ -32,11 +32,8 @@ def facts(summary: Summary) -> Iterator[Fact]:
         told = f"The agent ended early in some trials ({early}); the detail column says why."
         yield Fact(told, "warning")
     if summary.causes.keys() - {"unknown"}:
-        width = len(f"{max(summary.causes.values()):,}")
-        lines = (f"  {n:{width},} {CAUSES[cause]} ({cause})" for cause, n in summary.causes.items())
-        yield Fact(
-            "Failures by cause, whose ids `status --list` gives:\n" + ",\n".join(lines) + "."
-        )
+        for cause, count in summary.causes.items():
+            yield Fact(f"Not resolved: {count:,} {CAUSES[cause]} ({cause}).")
     if summary.partial_credit:
         yield Fact(f"Mean reward, with partial credit: {summary.mean_reward:.1%}.")
     for name, rates in attempts(summary).items():
