@@ -41,19 +41,15 @@ def _own_server() -> Server:
 
 
 class Connection:
-    """Starts a temporary server on entry, so that it comes up while the input is being checked.
+    """Starts a temporary server at once, so that it comes up while the input is being checked.
 
     It stays until the process ends, so that a second call from Python starts at once.
     """
 
-    def __enter__(self) -> "Connection":
+    def __init__(self) -> None:
         quieten()
         # A profile may name a server too, but finding that out takes Prefect's import.
         self._own = None if os.environ.get("PREFECT_API_URL") else _own_server()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        pass
 
     @contextlib.contextmanager
     def ready(self) -> Iterator[None]:

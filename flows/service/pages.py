@@ -21,7 +21,7 @@ from prefect.exceptions import PrefectException
 from prefect.runtime import flow_run
 
 from evoshard.comparing.models import Comparison
-from evoshard.comparing.wording import cost_change, points, side
+from evoshard.comparing.wording import changes, points, side
 from evoshard.errors import EvoshardError, counted
 from evoshard.flows.service.config import REPORTS_URL, publish
 from evoshard.progress import listening
@@ -224,9 +224,7 @@ class RunPage(FlowPage):
             *(f"Warning: {each}" for each in comparison.warnings),
             f"Baseline: {side(comparison.base, comparison.partial_credit)}",
             f"This run: {side(comparison.new, comparison.partial_credit)}",
-            f"Tasks: {comparison.gained:,} gained, {comparison.lost:,} lost",
-            f"Cost: {cost_change(comparison) or 'unknown'}",
-            *comparison.notes,
+            *(" ".join(each.split()) for each in changes(comparison)),
             *filter(None, [comparison.advice]),
         ]
         for warning in comparison.warnings:

@@ -42,8 +42,8 @@ def test_a_temporary_server_runs_a_flow_whose_inner_task_outlasts_its_caller(mon
         outer()
 
     monkeypatch.delenv("PREFECT_API_URL")
-    with temporary_settings({PREFECT_API_URL: None}), Connection() as connection:
-        with connection.ready():
+    with temporary_settings({PREFECT_API_URL: None}):
+        with Connection().ready():
             run = failing(return_state=True).state_details.flow_run_id
             url = f"{PREFECT_API_URL.value()}/flow_runs/{run}"
             assert httpx.get(url, trust_env=False).json()["state_type"] == "FAILED"

@@ -109,7 +109,7 @@ def test_a_run_is_compared_with_the_previous_one_and_can_fail_for_being_worse(se
     second = deployed.benchmark(**form, agent="empty", return_state=True)
     assert second.is_failed() and "Verdict: worse" in second.message
     page = artifacts(server, second)
-    assert "resolved 0 of 6" in page["summary"] and "0 gained, 6 lost" in page["comparison"]
+    assert "resolved 0 of 6" in page["summary"] and "Lost 6" in page["comparison"]
     assert [row["task"] for row in json.loads(page["flips"])] == list("abcdef")
 
 

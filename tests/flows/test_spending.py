@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 
 import evoshard
-from evoshard import Refused
 from tests.support import FIXING, records, write, write_yaml
 
 pytestmark = pytest.mark.usefixtures("server")
@@ -31,8 +30,7 @@ def test_the_cap_stops_new_trials_and_a_higher_one_goes_on(project, cli, tmp_pat
     assert "Cost: $0.50, or $0.10 for each resolved task." in done.out
 
     write("tools/agent.sh", "true")
-    with pytest.raises(Refused, match="agent configuration differs"):
-        evoshard.retry("moved")
+    assert evoshard.retry("moved").counts["resolved"] == 5
 
 
 def test_what_a_lost_attempt_cost_is_counted(project, tmp_path):

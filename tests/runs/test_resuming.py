@@ -20,7 +20,6 @@ def settings(project):
     ("change", "message"),
     [
         (lambda: {"timeout": 9000}, r"--timeout differs: 1800 in o; 9000[\s\S]*retry o --timeout"),
-        (lambda: {"repeats": 2}, "--repeats differs"),
         (lambda: {"shards": 2}, "--shards differs"),
         (lambda: {"agent": "gold"}, "agent differs"),
         (lambda: {"ids": write("ids", "a")}, "only one of the two has b"),

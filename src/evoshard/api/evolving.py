@@ -47,16 +47,16 @@ def evolve(
     """
     base = Path(study) if isinstance(study, str | os.PathLike) else study
     config = load_study(base or default_study(options), options)
-    with Connection() as connection:
-        from evoshard.studies.opening import StudySetup
+    connection = Connection()
+    from evoshard.studies.opening import StudySetup
 
-        setup = StudySetup(config)
-        if result := setup.folder.result():
-            return result
-        for notice in setup.notices:
-            listener().notice(notice)
-        from evoshard.flows.evolve import evolve as flow
+    setup = StudySetup(config)
+    if result := setup.folder.result():
+        return result
+    for notice in setup.notices:
+        listener().notice(notice)
+    from evoshard.flows.evolve import evolve as flow
 
-        with connection.ready():
-            settings = config.model_dump(mode="json")
-            return despite_server_loss(lambda: flow(settings=settings), setup.folder.result)
+    with connection.ready():
+        settings = config.model_dump(mode="json")
+        return despite_server_loss(lambda: flow(settings=settings), setup.folder.result)

@@ -123,19 +123,19 @@ def run_config(config: RunConfig | StrPath | None, options: Mapping[str, Any]) -
 
 def _benchmark(config: RunConfig, changes: dict[str, Any] | None) -> Summary:
     """A run, or with `changes` a retry."""
-    with Connection() as connection:
-        # Before Prefect is imported, so that bad input is refused at once.
-        run = open_checked(config, retry=changes is not None)
-        for notice in run.notices:
-            listener().notice(notice)
-        from evoshard.flows import benchmark as flows
-        from evoshard.tasks.benchmark import already_open
+    connection = Connection()
+    # Before Prefect is imported, so that bad input is refused at once.
+    run = open_checked(config, retry=changes is not None)
+    for notice in run.notices:
+        listener().notice(notice)
+    from evoshard.flows import benchmark as flows
+    from evoshard.tasks.benchmark import already_open
 
-        def call() -> Summary:
-            return flows.benchmark(config) if changes is None else flows.retry(config.out, changes)
+    def call() -> Summary:
+        return flows.benchmark(config) if changes is None else flows.retry(config.out, changes)
 
-        with connection.ready(), already_open(run):
-            summary = despite_server_loss(call, RunFolder(config.out).summary)
+    with connection.ready(), already_open(run):
+        summary = despite_server_loss(call, RunFolder(config.out).summary)
     if config.fail_if_worse and config.baseline:
         found = summary.decision or compare_folders(config.baseline, config.out)
         if found.verdict == "worse":
@@ -152,7 +152,8 @@ def check(
     **options: Unpack[CheckOptions],
 ) -> CheckResult:
     """Score each task's gold patch and a patch with no fix. `out` keeps the two runs."""
-    with tempfile.TemporaryDirectory(prefix="evoshard-") as scratch, Connection() as connection:
+    connection = Connection()
+    with tempfile.TemporaryDirectory(prefix="evoshard-") as scratch:
         given = {"tasks": os.fspath(tasks), "ids": given_ids(ids), "split": split, **options}
         runs = plan_check(given, Path(out or scratch))
         from evoshard.flows.benchmark import check as check_flow
