@@ -3,13 +3,19 @@ BIN := .venv/bin
 # uv is several times as quick, if it is there.
 INSTALL := $(if $(shell command -v uv),uv pip install --compile-bytecode --python $(BIN)/python,$(BIN)/python -m pip install)
 
-.PHONY: demo test test-newest-prefect lint constraints
+# Tests start many processes, which would each compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-fast test-newest-prefect lint constraints
 
 demo: .venv/installed
 	$(BIN)/evoshard run data/examples/demo.yaml --out runs/demo-$$(date +%Y%m%d-%H%M%S)
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+test-fast: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 -m 'not slow'
 
 # Prefect's undocumented names, against its newest release whatever our pin. Needs uv.
 test-newest-prefect:

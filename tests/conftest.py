@@ -20,6 +20,8 @@ from hypothesis import settings
 from tests.model_server import ModelServer
 from tests.support import ROOT, SHARED, Project, doc_blocks, write
 
+REAL_THINGS = {"engine", "server", "shared", "browser", "model", "wheel"}
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -48,11 +50,16 @@ def pytest_unconfigure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests count the engine's containers, so one process runs all that use it."""
+    """Tests count the engine's containers, so one process runs all that use it.
+
+    A test is slow if it says so, or if it needs one of the real things.
+    """
     for item in items:
         kind = getattr(item, "callspec", SimpleNamespace(params={})).params.get("kind")
         if "engine" in item.fixturenames or kind == "docker":
             item.add_marker(pytest.mark.xdist_group("docker"))
+        if REAL_THINGS.intersection(item.fixturenames) or kind == "docker":
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -131,6 +138,8 @@ def server():
         "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "500",
         "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+        "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
+        "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
     }
     with (Path(os.environ["PREFECT_HOME"]) / "server.log").open("w") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | batched)
