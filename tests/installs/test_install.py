@@ -145,11 +145,11 @@ def test_it_works_read_only_with_no_python_as_any_user_from_one_volume(
 def test_an_image_that_cannot_run_it_is_named(made, engine, rebuilt, volumes):
     provider, spec = DockerProvider(), SandboxSpec(BASE_IMAGE, "/")
     with provider.open(spec) as sandbox:  # As on musl, a library that glibc has is missing.
-        sandbox.chore("spoil the image", "rm /usr/lib/*/libm.so.6")
+        sandbox.chore("spoil the image", "rm /usr/lib/*/libm.so.6; touch /lib/ld-musl-any.so.1")
         spoiled = engine.api.commit(*our_containers(engine))["Id"]
     specs = [spec, SandboxSpec(spoiled, "/"), SandboxSpec("not-here-yet", "/")]
     try:
-        with pytest.raises(Refused, match=f"image {spoiled}: its Python .*libm") as refusal:
+        with pytest.raises(Refused, match=f"image {spoiled}: .* there is musl") as refusal:
             made.built.check(provider, specs)
     finally:
         engine.api.remove_image(spoiled)
@@ -159,6 +159,7 @@ def test_an_image_that_cannot_run_it_is_named(made, engine, rebuilt, volumes):
 @pytest.mark.parametrize(
     ("said", "cause"),
     [
+        ("x86_64-pc-linux-gnu\nlibm.so.6 is missing", r"does not start \(libm"),
         ("x86_64-alpine-linux-musl\nnot found", "there is musl"),
         ("aarch64-unknown-linux-gnu\nExec format error", "`platform: linux/arm64`"),
         ("arm64-apple-darwin24\nExec format error", "`platform: darwin/arm64`"),

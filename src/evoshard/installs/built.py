@@ -1,6 +1,7 @@
 """A finished install: what is in it, and how a sandbox gets it."""
 
 import dataclasses
+import functools
 import re
 import shlex
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from evoshard.errors import Fault, Refused
+from evoshard.files import atomic
 from evoshard.files.stored import Stored, digest
 from evoshard.sandboxes.base import CHORE_SECONDS, Mount, Provider, Sandbox, SandboxSpec
 
@@ -19,7 +21,7 @@ PYTHON = "env/bin/python-isolated"
 _CHECKS_AT_ONCE = 4
 _MOST_NAMED = 5
 _PROBE = """\
-echo "${{BASH_VERSINFO[5]}}"
+echo "${{BASH_VERSINFO[5]}}$(compgen -G '/lib/ld-musl-*')"
 {python} -I -S -c 'import os; print("runs", {glibc})'
 """
 
@@ -79,22 +81,26 @@ class Built(Stored):
 
         An image that is not here yet is left to `attach`.
         """
+        policy = provider.policy
 
-        def problems(spec: SandboxSpec) -> tuple[str, ...]:
+        def try_it(spec: SandboxSpec) -> None:
             if not (image := provider.current_digest(spec.image)):
-                return ()
+                return
             passed = self.folder.with_suffix(".checked") / digest(self.content, image)[:24]
             if not passed.exists():
-                try:
-                    bare = dataclasses.replace(spec, mounts=(self.mount,), network=False)
-                    with provider.open(bare) as sandbox:
-                        self.attach(sandbox)
-                except Refused as refusal:
-                    return refusal.problems
-                except Fault:  # Its trials will retry, and record what remains.
-                    return ()
-                passed.parent.mkdir(exist_ok=True)
-                passed.touch()
+                plain = dataclasses.replace(spec, mounts=(self.mount,), setup=None)
+                with provider.open(plain) as sandbox:
+                    self.attach(sandbox)
+                atomic.write(passed, b"")
+
+        def problems(spec: SandboxSpec) -> tuple[str, ...]:
+            step, subject = functools.partial(try_it, spec), f"the check of {spec.image}"
+            try:
+                policy.with_backoff(lambda: policy.through_outages(step, subject, self.folder))
+            except Refused as refusal:
+                return refusal.problems
+            except Fault as fault:  # Such as Alpine's, which has no bash.
+                return (f"The agent's install cannot run in the image {spec.image}: {fault}",)
             return ()
 
         distinct = {spec.image if provider.kind.runs_images else "": spec for spec in specs}
@@ -115,13 +121,13 @@ class Built(Stored):
                 "Use a newer image, or older packages."
             )
         if theirs := re.search(r"^(\w+)-\S*(linux|darwin)(\S*)$", said, re.MULTILINE):
-            if "musl" in theirs[3]:
-                return "it needs glibc, and there is musl. Use an image of Debian or the like."
             if (platform := platform_of(theirs[2], theirs[1])) != self.platform:
                 return (
                     f"it is built for {self.platform}, and that is {platform}. "
                     f"Add `platform: {platform}` to install."
                 )
+            if "musl" in theirs[3]:
+                return "it needs glibc, and there is musl. Use an image of Debian or the like."
         words = " ".join(said.splitlines()[1:])[-300:]
         return f"its Python does not start ({words}). Use an image with /bin/bash and glibc."
 
