@@ -309,6 +309,8 @@ def test_the_download_is_sized_without_a_pull_and_shared_layers_count_once(regis
     provider, names = DockerProvider(), [registry.publish(f"sized{n}") for n in range(6)]
     provider.digest(names[0])
     assert provider.download_size(names[:1]) == ([], 0)
+    # The docker command does not follow the door's redirections.
+    names[1:] = [f"{registry.url.removeprefix('http://')}/tasks:sized{n}" for n in range(1, 6)]
     missing, size = provider.download_size(names * 2)
     assert missing == names[1:]
     assert size == pytest.approx(registry.image_bytes, rel=0.05)

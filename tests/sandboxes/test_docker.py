@@ -9,7 +9,8 @@ from evoshard.errors import TransientFault
 from evoshard.sandboxes.base import SandboxSpec
 from evoshard.sandboxes.building import docker_environment
 from evoshard.sandboxes.docker import LABEL, DockerProvider
-from tests.support import BASE_IMAGE, eventually, our_containers
+from tests.sandboxes.registry import tools_layer
+from tests.support import BASE_IMAGE, eventually, our_containers, write
 
 pytestmark = pytest.mark.usefixtures("rebuilt")
 
@@ -75,10 +76,14 @@ def test_a_dead_processs_containers_are_removed_whoever_owns_them_but_not_anothe
 
 
 def test_an_image_with_its_own_user_has_a_repository_that_git_trusts_and_that_users_home(engine):
-    setup = "useradd -m dev; echo export TASK=on >~dev/.bashrc; git init /work; chown -R dev /work"
-    with DockerProvider().open(spec()) as sandbox:
-        sandbox.chore("add a user", setup)
-        image = engine.api.commit(*our_containers(engine), changes="USER dev:dev")["Id"]
+    subprocess.run(["git", "init", "--quiet", "work"], check=True)
+    write("home/dev/.bashrc", "export TASK=on")
+    write("etc/passwd", "root:x:0:0::/:/bin/bash\ndev:x:1000:1000::/home/dev:/bin/bash\n")
+    write("image.tar", tools_layer()[0])
+    subprocess.run(["tar", "-rf", "image.tar", "--owner=+1000", "work", "home", "etc"], check=True)
+    engine.api.import_image_from_file(
+        "image.tar", image := "evoshard-test-user", changes="USER dev"
+    )
     try:
         with DockerProvider().open(spec(image=image, workdir="/work")) as sandbox:
             done = sandbox.run("git status -s && echo $TASK", timeout=60, activate=True)

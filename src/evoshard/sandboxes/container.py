@@ -67,11 +67,12 @@ mkdir -p "$EVOSHARD_SCRATCH" && input=$EVOSHARD_SCRATCH/input.$$ && head -c "$si
     exec <"$input" && rm "$input" && exec bash -c "$1"
 exit 125
 """
-# Commands run as root, in an image that may have been made for another user. Before the first, git
-# is told to trust that user's repository. Older versions take this only from a file.
+# Commands run as root, in an image that may have been made for another user. Git has to be told to
+# trust that user's repository, and older versions take this only from a file.
 _TRUST = """\
-[ -d "$EVOSHARD_SCRATCH" ] || { [ -O . ] && [ -O .git -o ! -e .git ]; } ||
-    git config --system --add safe.directory '*' &>/dev/null
+{ [ -O . ] && [ -O .git -o ! -e .git ]; } || for _scope in --system --global; do
+    git config $_scope --replace-all safe.directory '*' '^[*]$' &>/dev/null && break
+done
 """
 # That user's home has the task's .bashrc, and what was installed with `pip --user`.
 _HOME = """\
@@ -134,7 +135,7 @@ class DockerSandbox(Sandbox):
 
     def _start(self, image_id: str) -> None:
         user = self._image.user
-        self._prelude = _TRUST + (_HOME.format(user=shlex.quote(user)) if user else "")
+        self._prelude = (_HOME.format(user=shlex.quote(user)) if user else "") + _TRUST
         self._create(
             image_id,
             {},
