@@ -51,7 +51,7 @@ def measure(image, pip, trials):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--image", default="rebuilt/base")
-    parser.add_argument("--pip", nargs="*", default=["mini-swe-agent"])
+    parser.add_argument("--pip", nargs="*", default=["pytest"])
     parser.add_argument("--trials", type=int, default=10)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as home:

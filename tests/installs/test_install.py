@@ -1,9 +1,12 @@
 """One real install of every kind of package, in every kind of sandbox."""
 
+import io
 import json
+import platform
 import shlex
 import shutil
 import subprocess
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -44,6 +47,11 @@ NODE_AGENT = """\
 #!/usr/bin/env node
 require("child_process").execFileSync(process.argv[2], process.argv.slice(3), {stdio: "inherit"})
 """
+LIBRARIES = [
+    path
+    for name in ("dl", "m", "pthread", "rt", "util")
+    for path in Path("/lib").glob(f"{platform.machine()}-linux-gnu/lib{name}.so.?")
+]
 PROGRAMS = ("js-agent", "py-agent", "ready-agent", "zstd")
 TASK_ENV = {"PYTHONHOME": "/task", "PYTHONPATH": ".", "CONDA_PREFIX": "/task", "LANG": "C"}
 
@@ -86,6 +94,16 @@ def volumes(engine):
         engine.api.remove_volume(name)
 
 
+def bare_image(engine, *libraries):
+    """Bash and a few tools, with just the parts of glibc that they need, and these."""
+    packed = io.BytesIO(tools_layer()[0])
+    with tarfile.open(fileobj=packed, mode="a", dereference=True) as archive:
+        for path in libraries:
+            archive.add(path, f"lib/{path.name}")
+    engine.api.import_image_from_data(packed.getvalue(), "evoshard-test-bare")
+    return "evoshard-test-bare"
+
+
 def works_in(sandbox, built):
     """Each program starts, and the command that it starts has the environment that it was given."""
     at = built.attach(sandbox)
@@ -120,10 +138,10 @@ def test_it_works_in_a_local_sandbox_where_it_lies(made):
 def test_it_works_read_only_with_no_python_as_any_user_from_one_volume(
     made, engine, rebuilt, volumes
 ):
-    engine.api.import_image_from_data(tools_layer()[0], "evoshard-test-bare")
+    bare = bare_image(engine, *LIBRARIES)
     provider, mounts = DockerProvider(), (made.built.mount,)
     specs = [
-        SandboxSpec("evoshard-test-bare", "/", mounts=mounts, network=False),
+        SandboxSpec(bare, "/", mounts=mounts, network=False),
         SandboxSpec(BASE_IMAGE, "", mounts=mounts, setup=MachineSetup(user="nobody")),
     ]
 
@@ -137,16 +155,14 @@ def test_it_works_read_only_with_no_python_as_any_user_from_one_volume(
         with ThreadPoolExecutor() as pool:
             list(pool.map(use, specs))
     finally:
-        engine.api.remove_image("evoshard-test-bare")
+        engine.api.remove_image(bare)
     assert len(volumes()) == 1
     assert not our_containers(engine)
 
 
 def test_an_image_that_cannot_run_it_is_named(made, engine, rebuilt, volumes):
     provider, spec = DockerProvider(), SandboxSpec(BASE_IMAGE, "/")
-    with provider.open(spec) as sandbox:  # As on musl, a library that glibc has is missing.
-        sandbox.chore("spoil the image", "rm /usr/lib/*/libm.so.6; touch /lib/ld-musl-any.so.1")
-        spoiled = engine.api.commit(*our_containers(engine))["Id"]
+    spoiled = bare_image(engine, write("ld-musl-any.so.1", ""))
     specs = [spec, SandboxSpec(spoiled, "/"), SandboxSpec("not-here-yet", "/")]
     try:
         with pytest.raises(Refused, match=f"image {spoiled}: .* there is musl") as refusal:
