@@ -80,6 +80,7 @@ def test_an_image_with_its_own_user_has_a_repository_that_git_trusts_and_that_us
     write("home/dev/.bashrc", "export TASK=on")
     write("etc/passwd", "root:x:0:0::/:/bin/bash\ndev:x:1000:1000::/home/dev:/bin/bash\n")
     write("image.tar", tools_layer()[0])
+    subprocess.run(["tar", "--delete", "-f", "image.tar", "etc/passwd"], check=True)
     subprocess.run(["tar", "-rf", "image.tar", "--owner=+1000", "work", "home", "etc"], check=True)
     engine.api.import_image_from_file(
         "image.tar", image := "evoshard-test-user", changes="USER dev"
