@@ -1,5 +1,6 @@
 """One real install of every kind of package, in every kind of sandbox."""
 
+import gzip
 import io
 import json
 import platform
@@ -62,11 +63,14 @@ def sources(folder):
     package = {"name": "@my/agent", "version": "2.0.0", "bin": {"js-agent": "cli.js"}}
     write(folder / "js/package.json", json.dumps(package))
     write(folder / "js/cli.js", NODE_AGENT)
+    packed = archives.of({"package/package.json": '{"name": "packed", "version": "3.0.0"}'})
+    write(folder / "packed.tgz", gzip.compress(packed, mtime=0))
     script = "#!/usr/bin/env python3\nimport os, sys\nos.execvp(sys.argv[1], sys.argv[1:])\n"
     for name in ("ready-agent", "python"):
         write(folder / "ready/bin" / name, script)
         (folder / "ready/bin" / name).chmod(0o700)
-    return Install(pip=["./py"], npm=["./js"], conda=["zstd"], folder="ready").located(folder)
+    install = Install(pip=["./py"], npm=["./js", "packed.tgz"], conda=["zstd"], folder="ready")
+    return install.located(folder)
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +131,7 @@ def test_only_its_own_programs_are_offered_and_its_versions_are_plain_data(made)
     assert not {"python", "pip", "node", "npm", "sqlformat"} & set(built.programs)
     packages = Lock.model_validate_json(built.lock.model_dump_json()).packages
     assert (packages["pip:my-agent"], packages["npm:@my/agent"]) == ("1.0", "2.0.0")
-    assert {"conda:python", "conda:nodejs", "pip:sqlparse"} <= set(packages)
+    assert {"conda:python", "conda:nodejs", "pip:sqlparse", "npm:packed"} <= set(packages)
 
 
 def test_it_works_in_a_local_sandbox_where_it_lies(made):
@@ -225,7 +229,7 @@ def test_the_key_is_the_content_and_a_lock_finds_its_build_after_an_edit(
 ):
     write("py/.venv/big", "not part of it")
     assert sources(tmp_path).digest == made.install.digest
-    for name in ("py/my_agent.py", "js/cli.js", "ready/bin/python"):
+    for name in ("py/my_agent.py", "js/cli.js", "packed.tgz", "ready/bin/python"):
         edited = sources(tmp_path)
         write(name, "edited")
         assert edited.digest != made.install.digest

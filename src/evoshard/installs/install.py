@@ -12,13 +12,12 @@ from filelock import FileLock
 from pydantic import ConfigDict, field_validator
 
 from evoshard.errors import Refused, listing
-from evoshard.files import archives
 from evoshard.files.settings import StrictModel
 from evoshard.files.stored import digest, home
 from evoshard.files.text import anchored
 from evoshard.installs import programs
 from evoshard.installs.built import Built, Lock
-from evoshard.installs.packages import HOST, Installer, Platform, split_local
+from evoshard.installs.packages import HOST, Installer, PackageFile, Platform, split_local
 from evoshard.progress import listener
 from evoshard.suites.tree import Tree
 
@@ -144,22 +143,15 @@ class Install(StrictModel):
         )
 
     @functools.cached_property
-    def _sources(self) -> dict[Path, Tree]:
-        sources: dict[Path, Tree] = {}
+    def _sources(self) -> dict[Path, Tree | PackageFile]:
+        sources: dict[Path, Tree | PackageFile] = {}
         for spec in self.pip + self.npm:
             if path := split_local(spec)[0]:
                 withheld = frozenset(path / name for name in _ENVIRONMENTS)
                 # What npm packs is often built, and so ignored by git.
-                kind = Tree if path.is_dir() else _File
-                sources[path] = kind(path, withheld, ignoring=spec in self.pip)
+                tree = Tree(path, withheld, ignoring=spec in self.pip)
+                sources[path] = tree if path.is_dir() else PackageFile(path)
         return sources | ({self.folder: Tree(self.folder, ignoring=False)} if self.folder else {})
-
-
-class _File(Tree):
-    """One file, which is packed under its own name."""
-
-    def _pack(self) -> bytes:
-        return archives.of({self.root.name: self.root.read_bytes()})
 
 
 def _located(tool: str, spec: str, folder: Path) -> str:

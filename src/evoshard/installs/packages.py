@@ -18,6 +18,7 @@ from uv import find_uv_bin
 
 from evoshard.errors import Fault, Refused
 from evoshard.files import archives
+from evoshard.files.stored import digest
 from evoshard.installs.built import Lock, platform_of
 from evoshard.redaction import Secrets
 from evoshard.sandboxes.volumes import MOUNTS
@@ -47,6 +48,20 @@ def split_local(spec: str) -> tuple[Path | None, str]:
     return (Path(found[1]), found[2] or "") if found else (None, "")
 
 
+class PackageFile:
+    """A wheel or a tarball, read once and offered as a Tree offers a folder."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self._packed = archives.of({path.name: path.read_bytes()})
+        except OSError as error:
+            raise Refused(f"install: {path} cannot be read ({error.strerror}). Check it.") from None
+        self.digest = digest(self._packed)
+
+    def archive(self) -> bytes:
+        return self._packed
+
+
 class Installer:
     """Each step adds to `packages`, and to `programs` those of the packages that were named."""
 
@@ -55,7 +70,7 @@ class Installer:
         folder: Path,
         work: Path,
         platform: Platform,
-        sources: Mapping[Path, Tree],
+        sources: Mapping[Path, Tree | PackageFile],
         lock: Lock | None,
     ) -> None:
         self.packages: dict[str, str] = {}
