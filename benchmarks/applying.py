@@ -141,7 +141,8 @@ def compare(count: int, seed: int, workers: int = 2) -> list[Outcome]:
             row = {
                 "instance_id": f"p{number}",
                 "image": target.name,
-                "eval_script": f"cd /testbed\n{LIST_FILES}\n",
+                # In one write, or the official harness may get the script's trace within a line.
+                "eval_script": f"cd /testbed\n{{ echo; {LIST_FILES}; }} | sort\n",
                 "log_parser": "parse_log_pytest",
                 "eval_type": "pass_and_fail",
             }
