@@ -20,7 +20,7 @@ from hypothesis import settings
 from tests.model_server import ModelServer
 from tests.support import ROOT, SHARED, Project, doc_blocks, write
 
-REAL_THINGS = {"engine", "server", "shared", "browser", "model", "wheel"}
+REAL_THINGS = {"engine", "server", "shared", "browser", "model", "wheel", "served", "made"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -55,10 +55,11 @@ def pytest_collection_modifyitems(items):
     A test is slow if it says so, or if it needs one of the real things.
     """
     for item in items:
-        kind = getattr(item, "callspec", SimpleNamespace(params={})).params.get("kind")
-        if "engine" in item.fixturenames or kind == "docker":
+        given = getattr(item, "callspec", SimpleNamespace(params={})).params
+        in_docker = given.get("kind") == "docker" or given.get("case") in ("harbor", "swebench")
+        if in_docker or "engine" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("docker"))
-        if REAL_THINGS.intersection(item.fixturenames) or kind == "docker":
+        if in_docker or REAL_THINGS.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 

@@ -16,9 +16,9 @@ IDS = [f"t{number:02}" for number in range(60)]
 
 @pytest.fixture
 def given(project):
-    """A baseline that fails every task. Empty patches and one cached verdict keep it quick."""
+    """A baseline that fails every task."""
     tasks = project.tasks(*IDS)
-    run_plainly(tasks=tasks, agent="noop", out="base")
+    run_plainly(tasks=tasks, agent="empty", out="base")
     return {"tasks": tasks, "agent": "gold", "baseline": "base", "until_decided": True}
 
 
@@ -66,7 +66,7 @@ def test_an_equal_agent_is_no_better_and_a_small_margin_is_refused(given):
 
 
 def test_a_baseline_that_cannot_serve_is_refused_before_any_work(given):
-    run_plainly(tasks=given["tasks"], agent="noop", ids=IDS[:3], out="few")
+    run_plainly(tasks=given["tasks"], agent="empty", ids=IDS[:3], out="few")
     with pytest.raises(Refused, match="none of this run's tasks"):
         decide(**given | {"baseline": "few"}, ids=IDS[3:])
     with pytest.raises(Refused, match="3"):
@@ -80,6 +80,6 @@ def test_it_is_a_gate_for_ci_and_works_from_a_deployment(given, cli, server, mon
     assert state.is_completed(), state.message
     assert Decision.load(Path("good/decision.json")).verdict == "improved"
     run_plainly(tasks=given["tasks"], agent="gold", out="good")
-    flags = ["--tasks", given["tasks"], "--agent", "noop", "--baseline", "good", "--out", "bad"]
+    flags = ["--tasks", given["tasks"], "--agent", "empty", "--baseline", "good", "--out", "bad"]
     told = cli("run", *flags, "--until-decided", "--fail-if-worse")
     assert told.code == 1 and "Verdict: worse" in told.out and "tasks: -100" in told.err

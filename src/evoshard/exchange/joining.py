@@ -118,6 +118,7 @@ def join(instance: Instance, found: Sources, notes: ImportNotes) -> Joined:
         test_seconds=verdict.test_seconds,
         failed_tests=None if verdict.broken_tests is None else verdict.failed_tests,
         broken_tests=verdict.broken_tests,
+        tests_ran=verdict.tests_ran if logged and logged.regraded else None,
         output_truncated=verdict.output_truncated if verdict.log else None,
         detail=" ".join(filter(None, details)) or None,
     )

@@ -89,6 +89,7 @@ def _regrade(instance: Instance, output: bytes, truncated: bool) -> Verdict:
         status="resolved" if grade.resolved else "unresolved",
         failed_tests=grade.failed_tests,
         broken_tests=grade.broken_tests,
+        tests_ran=grade.tests_ran,
         detail=grade.detail,
     )
 

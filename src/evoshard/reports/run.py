@@ -12,7 +12,6 @@ from evoshard.reports.timeline import Timeline
 from evoshard.reports.wording import (
     benchmark_name,
     duration,
-    machine_notes,
     one_line,
     trial_remarks,
 )
@@ -21,7 +20,7 @@ from evoshard.runs.decision import Decision
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.manifest import Manifest, facts
 from evoshard.runs.summary import Summary, summary_of
-from evoshard.runs.wording import coverage, dollars
+from evoshard.runs.wording import coverage, dollars, machine_facts
 from evoshard.trial.records import STATUSES, Record, Trial
 
 _COLUMNS = (
@@ -100,7 +99,7 @@ def _notes(summary: Summary, manifest: Manifest, finished: bool) -> Iterator[str
             )
         else:
             yield f"{errors} ended in an error, counted as not resolved."
-    yield from machine_notes(summary, can_retry=manifest.kind == "run")
+    yield from (fact.text for fact in machine_facts(summary))
     if summary.flagged:
         kinds = ", ".join(f"{flag} {count:,}" for flag, count in summary.flag_counts.items())
         yield (

@@ -1,11 +1,9 @@
 """Numbers and records in words, the same on a page and in the terminal."""
 
 import re
-from collections.abc import Iterator
 from pathlib import PurePath
 
-from evoshard.errors import counted, listing
-from evoshard.runs.summary import Summary
+from evoshard.errors import counted
 from evoshard.runs.wording import dollars
 from evoshard.suites.evidence import is_overload
 from evoshard.trial.records import Record
@@ -54,23 +52,6 @@ def uncoloured(output: str) -> str:
 
 def flag_line(flag: str) -> str:
     return f"{flag}: {FLAG_SIGNS[flag]}" if flag in FLAG_SIGNS else one_line(flag)
-
-
-def machine_notes(summary: Summary, *, can_retry: bool) -> Iterator[str]:
-    """Where the machine, and not the agent, may have lowered the score."""
-    if untested := summary.untested:
-        remedy = " evoshard retry scores them again, with no new rollout." * can_retry
-        yield (
-            f"The tests of {counted(len(untested), 'trial')} never ran to their end, counted as "
-            f"not resolved: {listing(untested)}.{remedy}"
-        )
-    if summary.out_of_memory:
-        yield f"The tests of {counted(summary.out_of_memory, 'trial')} ran out of memory."
-    if summary.timeouts_under_load:
-        yield (
-            f"The tests of {counted(summary.timeouts_under_load, 'trial')} timed out on an "
-            "overloaded machine, and may pass with fewer --workers."
-        )
 
 
 def trial_remarks(record: Record) -> list[str]:

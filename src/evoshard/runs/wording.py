@@ -55,22 +55,7 @@ def facts(summary: Summary) -> Iterator[Fact]:
         yield Fact(f"Another ${summary.lost_cost_usd:,.2f} went to attempts that were cut short.")
     if summary.errors:
         yield Fact(f"Errors, counted as not resolved: {listing(summary.errors)}", "error")
-    if summary.untested:
-        yield Fact(
-            f"Tests never ran to their end in {counted(len(summary.untested), 'trial')}, counted "
-            f"as not resolved: {listing(summary.untested, 5)}. Once the cause is gone, "
-            "`evoshard retry` scores their patches again, with no new rollout.",
-            "error",
-        )
-    if summary.out_of_memory:
-        told = f"The tests ran out of memory in {counted(summary.out_of_memory, 'trial')}."
-        yield Fact(told, "warning")
-    if summary.timeouts_under_load:
-        yield Fact(
-            f"{counted(summary.timeouts_under_load, 'timeout')} came on an overloaded machine. "
-            "Try `evoshard retry --rescore-timeouts` with fewer --workers.",
-            "warning",
-        )
+    yield from machine_facts(summary)
     if summary.unchecked:
         yield Fact(f"Not checked, as an import does not record it: {listing(summary.unchecked)}.")
 
@@ -91,6 +76,26 @@ def coverage(summary: Summary) -> str | None:
     if summary.instances < summary.suite_size:
         return f"This covers {summary.instances:,} of its {summary.suite_size:,} tasks."
     return None
+
+
+def machine_facts(summary: Summary) -> Iterator[Fact]:
+    """Where the machine, and not the agent, may have lowered the score."""
+    if untested := summary.untested:
+        yield Fact(
+            f"The tests of {counted(len(untested), 'trial')} never ran to their end, counted as "
+            f"not resolved: {listing(untested)}. `evoshard retry` scores a run's patches again, "
+            "with no new rollout.",
+            "error",
+        )
+    if summary.out_of_memory:
+        told = f"The tests of {counted(summary.out_of_memory, 'trial')} ran out of memory."
+        yield Fact(told, "warning")
+    if summary.timeouts_under_load:
+        yield Fact(
+            f"The tests of {counted(summary.timeouts_under_load, 'trial')} timed out on an "
+            "overloaded machine. They may pass with --rescore-timeouts and fewer --workers.",
+            "warning",
+        )
 
 
 def agent_failure(summary: Summary) -> str | None:

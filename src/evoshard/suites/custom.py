@@ -79,6 +79,10 @@ class CustomInstance(Instance):
         digests = [tree and tree.digest for tree in trees]
         return digest(digests, self.test_command, self.fix_to_remove, self.workdir)
 
+    @property
+    def replaced_tests(self) -> list[str]:
+        return self.hidden_tests.files if self.hidden_tests else []
+
     def is_open_test(self, path: str) -> bool:
         return not self.hidden_tests and (
             bool(_TEST_FILE.search(path)) or path in self.test_command.split()
