@@ -21,6 +21,7 @@ from tests.support import (
     our_containers,
     predictions,
     records,
+    run_plainly,
     where,
     write,
     write_yaml,
@@ -107,6 +108,15 @@ def test_workers_score_a_predictions_file(project, cluster):
     agent = predictions("p.jsonl", {"a": FIX, "b": ""})
     summary = evoshard.run(tasks=project.tasks("a", "b"), agent=agent, out="o", scheduler=cluster)
     assert (summary.counts["resolved"], summary.counts["empty_patch"]) == (1, 1)
+
+
+def test_a_run_stops_early_there_too(project, cluster, agent):
+    tasks = project.tasks(*(f"t{number}" for number in range(40)))
+    run_plainly(tasks=tasks, agent="empty", out="base")
+    stopping = {"baseline": "base", "until_decided": True, "workers": 2}
+    summary = evoshard.run(tasks=tasks, agent=agent, out="o", scheduler=cluster, **stopping)
+    assert summary.decision.verdict == "improved"
+    assert len(started()) == summary.decision.trials < 25
 
 
 def test_a_study_runs_there_too(project, cluster, agent):
