@@ -1,7 +1,9 @@
 """A dry run: try what a run depends on, and tell what it would take."""
 
+import re
 import shlex
 import statistics
+import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -104,6 +106,14 @@ def _try_agents(run: Run, ready: Trial | None, notices: list[str]) -> list[str]:
             checked.append(f"{model.model} answers, so the key works")
     commands = [each for each in agents if isinstance(each, Command)]
     if not ready:
+        for each in commands if not run.config.scheduler else ():
+            # A relative path may be one of the repository's.
+            if each.on_host and re.fullmatch(r"/.*|[^/]+", program := program_of(each.command)):
+                found = subprocess.run(
+                    ["bash", "-c", f"type -- {program}"], capture_output=True, check=False
+                )
+                if found.returncode:
+                    raise Refused(f"{each.label} cannot start: {program} is not found. Correct it.")
         notices += ["No task's image is here yet, so no sandbox was started."] * bool(commands)
         return checked
     with run.runtime.working():
