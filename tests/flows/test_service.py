@@ -94,7 +94,7 @@ def test_the_retry_deployment_finishes_the_latest_run_that_has_work_left(server,
     log.unlink()
     stored("base", {"a": "-", "b": "+"})
     done = deployed.retry(baseline="base", return_state=True)
-    assert "1 gained, 0 lost" in artifacts(server, done)["comparison"]
+    assert "Gained 1" in artifacts(server, done)["comparison"]
     assert log.read_text() == "b\n"
     [folder] = Path("runs").iterdir()
     assert statuses(folder) == {"a": "resolved", "b": "resolved"}
