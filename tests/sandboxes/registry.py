@@ -20,7 +20,7 @@ from tests.support import eventually, write_yaml
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 OTHER_ARCHITECTURE = {"amd64": "arm64", "arm64": "amd64"}[ARCHITECTURE]
-_TOOLS = "bash cat date find git head ls mkdir rm sleep stat tar touch".split()  # noqa: SIM905
+_TOOLS = "bash cat date find git grep head ls mkdir rm sleep stat tar touch".split()  # noqa: SIM905
 _TYPE = "application/vnd.docker."
 
 
