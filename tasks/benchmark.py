@@ -27,12 +27,18 @@ def already_open(run: Run) -> Iterator[None]:
         _opened.reset(token)
 
 
+def _open(config: RunConfig, retry: bool) -> Run:
+    # Apart from the task, since Dask pickles a task with its globals, and cannot a ContextVar.
+    run = _opened.get()
+    if run and (run.config.out, run.is_retry) == (config.out, retry):
+        return run
+    return open_checked(config, retry=retry)
+
+
 @task(task_run_name="shard", cache_policy=NO_CACHE, persist_result=False)
 def shard(config: RunConfig, retry: bool = False) -> Run:
     """Check the input, plan the shards and open the run's folder."""
-    run = _opened.get()
-    if not run or (run.config.out, run.is_retry) != (config.out, retry):
-        run = open_checked(config, retry=retry)
+    run = _open(config, retry)
     for notice in run.notices:
         get_run_logger().warning(notice)
     return run
