@@ -11,10 +11,15 @@ from evoshard.files.stored import digest
 
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|AUTH_STRING)S?(_|$)", re.I)
 _TYPED_KEY = re.compile(
-    r"""(?P<name>[\w-]*(?:key|token|secret|password)s?)(?:=|(?<=key) |(?<=token) )\\?["']?"""
-    r"(?=[\w+.-]*\d)[\w+.-]{16,}|(?P<form>\bsk-|Bearer )(?=[\w-]*\d)[\w-]{20,}",
+    r"(?<![\w-])(?P<name>[\w-]*(?:key|token|secret|password)s?)(?:=|(?<=key) |(?<=token) )"
+    r"""\\?["']?(?=[\w+.-]*\d)[\w+.-]{16,}"""
+    r"""|(?P<field>(?:api|access|auth)[_-]?(?:key|token)|password|secret)\\?["']? *[:=] *\\?["']?"""
+    r"(?=[\w+.-]*\d)\w[\w+./-]{15,}"
+    r"|(?P<form>\bsk-|Bearer |\bgh[pos]_|\bgithub_pat_|://[\w-]+:(?=[\w-]+@))(?=[\w-]*\d)[\w-]{20,}",
     re.I,
 )
+_ISSUED_KEY = re.compile(r"\b(sk-|gh[pos]_|github_pat_|AIza)(?=[\w-]*\d)(?=[\w-]*[A-Z])[\w-]{32,}")
+_TOKEN_COUNT = re.compile(r"_TOKENS$|MAX_TOKEN$|TOKENS?_(LIMIT|BUDGET|MAX|COUNT|PER_\w+)$", re.I)
 _LEAST_LENGTH = 8
 # A patch is scored as it is stored, so a word that merely equals a weak password is left alone.
 _LEAST_LENGTH_IN_PATCH = 16
@@ -22,12 +27,24 @@ _LEAST_LENGTH_IN_PATCH = 16
 
 def is_secret(name: str) -> bool:
     """Whether a variable is named like a key. MAX_TOKENS is a setting."""
-    return bool(_SECRET_NAME.search(name)) and not name.upper().endswith("_TOKENS")
+    return bool(_SECRET_NAME.search(name)) and not _TOKEN_COUNT.search(name)
 
 
 def typed_keys(text: str) -> list[str]:
     """Names each key that is written out in a command or a setting, without quoting it."""
-    return [f"{match['name'] or match['form']}..." for match in _TYPED_KEY.finditer(text)]
+    return [f"{match[match.lastgroup or 0]}..." for match in _TYPED_KEY.finditer(text)]
+
+
+def issued_keys(text: str) -> list[str]:
+    """As `typed_keys`, for code, where only the form of a provider's real key is telling."""
+    return [f"{match[1]}..." for match in _ISSUED_KEY.finditer(text)]
+
+
+def without_keys(content: bytes) -> bytes:
+    """A user's text file, less our secrets and whatever else looks like a key."""
+    text = Secrets().hidden_in_log(content).decode(errors="surrogateescape")
+    text = _TYPED_KEY.sub(lambda match: f"{match[match.lastgroup or 0]}[hidden]", text)
+    return _ISSUED_KEY.sub("[hidden]", text).encode(errors="surrogateescape")
 
 
 class Secrets:

@@ -1,20 +1,28 @@
 """A function that is given as `agent=` in Python, as from a notebook, and so has no file."""
 
+import argparse
+import contextlib
+import dis
 import functools
 import inspect
+import itertools
+import os
 import sys
 from collections.abc import Callable, Iterator
-from types import CodeType
+from pathlib import Path
+from types import CodeType, SimpleNamespace
 from typing import Any, Literal
 
 from evoshard import plugins
 from evoshard.agents.base import Agent
 from evoshard.agents.job import Job
+from evoshard.agents.sources import file_digest, is_input, settings_among
 from evoshard.errors import Refused
 from evoshard.files.stored import digest
 
 _functions: dict[str, Callable[..., Any]] = {}
 _PLAIN = (str, bytes, int, float, bool, type(None))
+_CHANGING = ("append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear")
 
 
 def register(function: Callable[..., Any]) -> str:
@@ -57,45 +65,78 @@ class InMemory(Agent):
 def _key(function: Callable[..., Any]) -> str:
     inner = function.func if isinstance(function, functools.partial) else function
     name = getattr(inner, "__name__", type(inner).__name__).strip("<>")
-    return f"{name}-{digest(list(_parts(function, set())))[:16]}"
+    written: set[str] = set()
+    for _ in range(2):  # The first walk finds what the code writes to.
+        parts = list(_parts(function, {}, written))
+    return f"{name}-{digest(parts)[:16]}"
 
 
-def _parts(value: object, seen: set[int]) -> Iterator[object]:
-    """What decides how a value behaves. Lists and dictionaries count only as CONSTANTS.
+def _parts(value: object, seen: dict[int, object], written: set[str]) -> Iterator[object]:
+    """What decides how a value behaves.
 
-    Others are as often where an agent notes what it has done.
+    What the code itself changes, by a name in `written`, is where it notes what it has done.
     """
-    if isinstance(value, _PLAIN):
+    if isinstance(value, (*_PLAIN, os.PathLike)):
         yield repr(value)
+        if isinstance(value, str | Path) and _is_prompt(Path(value)):
+            yield file_digest(Path(value))
         return
     if id(value) in seen:
         return
-    seen.add(id(value))
+    seen[id(value)] = value  # Held, so that no other value gets its id.
     members: list[object] = []
-    if isinstance(value, tuple | frozenset):
-        members += value if isinstance(value, tuple) else sorted(map(repr, value))
+    named: dict[str, object] = {}
+    if isinstance(value, tuple | list):
+        members = [len(value), *value]
+    elif isinstance(value, set | frozenset):
+        members = [*sorted(map(repr, value))]
+    elif isinstance(value, dict):
+        members = [len(value), *itertools.chain(*value.items())]
     elif isinstance(value, CodeType):
+        written.update(_written_by(value))
         members = [value.co_code, *value.co_names, *value.co_consts]
+        if not {"environ", "getenv"}.isdisjoint(value.co_names):
+            texts = [each for each in value.co_consts if isinstance(each, str)]
+            yield settings_among(each for each in texts if each.isidentifier())
     elif isinstance(value, functools.partial):
-        members = [value.func, *value.args, *(e for pair in value.keywords.items() for e in pair)]
+        members, named = [value.func, *value.args], value.keywords
     elif inspect.ismethod(value):
         members = [value.__func__, value.__self__]
+    elif isinstance(value, staticmethod | classmethod | property):
+        members = [value.fget if isinstance(value, property) else value.__func__]
+    elif isinstance(value, SimpleNamespace | argparse.Namespace):
+        named = vars(value)
     elif not _is_users(value):
         yield getattr(value, "__name__", type(value).__name__)
     elif inspect.ismodule(value):
         yield plugins.source_digest(value)
     elif inspect.isfunction(value):
-        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
-        scope = {name: value.__globals__.get(name) for name in _names(value.__code__)}
-        scope |= {name: cell.cell_contents for name, cell in cells}
-        defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
-        members = [value.__code__, *defaults, *_constants(scope)]
+        members = [value.__code__, *(value.__defaults__ or ())]
+        named = {name: value.__globals__.get(name) for name in _names(value.__code__)}
+        named |= value.__kwdefaults__ or {}
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # It has no value yet.
+                named[name] = cell.cell_contents
     elif inspect.isclass(value):
-        members = [*value.__bases__, *_constants(vars(value))]
+        members = [*value.__bases__]
+        named = {k: v for k, v in vars(value).items() if not _is_internal(k, v)}
     else:
-        members = [type(value), *_constants(getattr(value, "__dict__", {}))]
+        slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
+        members, named = [type(value)], slots | dict(getattr(value, "__dict__", {}))
+    for name, each in named.items():
+        is_note = name in written and isinstance(each, (*_PLAIN, list, dict, set))
+        members += () if is_note else (name, each)
     for member in members:
-        yield from _parts(member, seen)
+        yield from _parts(member, seen, written)
+
+
+def _is_internal(name: str, value: object) -> bool:
+    """Python and libraries keep tables of their own in a class."""
+    return name[0] == name[-1] == "_" and not inspect.isfunction(value)
+
+
+def _is_prompt(path: Path) -> bool:
+    return (is_input(path) or path.suffix == ".md") and os.path.isfile(path)  # noqa: PTH113
 
 
 def _names(code: CodeType) -> Iterator[str]:
@@ -105,12 +146,20 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
-def _constants(scope: Any) -> list[object]:
-    return [
-        repr(value) if isinstance(value, list | dict) and name.isupper() else value
-        for name, value in scope.items()
-        if name not in ("__module__", "__dict__", "__weakref__", "__firstlineno__")
-    ]
+def _written_by(code: CodeType) -> Iterator[str]:
+    """`calls` for `calls.append(x)`, `calls[x] = y`, or `calls += 1` of an outer variable."""
+    steps = list(dis.get_instructions(code))
+    starts = [(p.lineno, p.col_offset) if (p := step.positions) else None for step in steps]
+    changing = set()
+    for step, start in zip(steps, starts, strict=True):
+        is_outer = step.opname == "STORE_DEREF" and step.argval in code.co_freevars
+        is_call = step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _CHANGING
+        if is_outer or is_call or step.opname in ("STORE_GLOBAL", "STORE_SUBSCR"):
+            changing.add(start)
+    if code.co_name != "__init__":
+        for step, start in zip(steps, starts, strict=True):
+            if start in changing and isinstance(step.argval, str):
+                yield step.argval
 
 
 def _is_users(value: object) -> bool:

@@ -11,7 +11,7 @@ from evoshard.agents.base import Agent
 from evoshard.agents.baselines import Baseline
 from evoshard.agents.names import BASELINES, CHOICES, NAMES, SOLVERS, is_class, is_file, short_form
 from evoshard.agents.predictions import Predictions
-from evoshard.agents.snapshot import Code
+from evoshard.agents.snapshot import Code, Snapshot
 from evoshard.data import SEED_WORKFLOW
 from evoshard.errors import Refused, listing, suggestion
 from evoshard.files.settings import plain_keys, read_yaml, unstamped, validated
@@ -105,6 +105,17 @@ def refuse_typed_keys(agent: Agent) -> None:
             f"The agent's settings have a key written out ({listing(keys)}), and they are stored "
             "with the run. Export it instead, and name it under `secrets`: see docs/agents.md."
         )
+
+    def inspected(snapshot: Snapshot) -> str:
+        if keys := snapshot.written_keys():
+            raise Refused(
+                f"The agent's files have a key written out ({listing(keys)}), and they are stored "
+                "with the run. Export it instead, and read it from the environment: see `secrets` "
+                "in docs/agents.md."
+            )
+        return snapshot.file_name
+
+    agent.frozen(inspected)
 
 
 def refuse_unpriced(agent: Agent, cap: str) -> None:

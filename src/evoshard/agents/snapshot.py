@@ -20,6 +20,7 @@ from evoshard.errors import Refused
 from evoshard.files.archives import Entry, pack, unpack
 from evoshard.files.stored import digest
 from evoshard.files.text import read_bytes
+from evoshard.redaction import Secrets, issued_keys, without_keys
 
 _SOURCES = ".sources.json"
 
@@ -53,6 +54,20 @@ class Snapshot:
             if entry.content or entry.name.endswith(".py")
         }
 
+    def written_keys(self) -> list[str]:
+        """Where a key is written out. Deep inside lie others' packages, with their examples."""
+        secrets = Secrets()
+        texts = {
+            name: content.decode(errors="replace")
+            for name, content in self.files().items()
+            if name.count("/") < 3 and len(content) < 1 << 20
+        }
+        return [
+            f"{key} in {name}"
+            for name, text in texts.items()
+            for key in secrets.found_in(text) + issued_keys(text)
+        ]
+
 
 Keep = Callable[[Snapshot], str]
 """Stores a snapshot, and returns its path for an agent file."""
@@ -73,7 +88,7 @@ class Code:
             importlib.invalidate_caches()
             self.sources.add_module(self._module, folder, even_installed=True)
             found = sorted((self.sources.code | self.sources.files).items())
-            entries = [Entry(name, file.read_bytes(), 0o644) for name, file in found]
+            entries = [Entry(name, self._copy_of(name, file), 0o644) for name, file in found]
             self.snapshot = Snapshot(
                 "code", pack([*entries, Entry(_SOURCES, self.sources.to_json(folder))])
             )
@@ -82,7 +97,7 @@ class Code:
 
     def load(self) -> Any:
         """The function or class."""
-        _importer.serve(self._code, self.folder)
+        _importer.serve(self._code, self.folder, self.sources)
         return plugins.import_function(self.path, self.folder)
 
     def digest_of(self, module: str) -> str | None:
@@ -98,6 +113,11 @@ class Code:
         frozen = keep(self.snapshot) if keep else self._frozen
         return {"folder": str(self.folder)} | ({"frozen": str(frozen)} if frozen else {})
 
+    def _copy_of(self, name: str, file: Path) -> bytes:
+        """Only code runs from its copy. That of another file is for reading, and needs no keys."""
+        content = file.read_bytes()
+        return content if name in self.sources.code else without_keys(content)
+
 
 class _Importer(importlib.abc.SourceLoader):
     """Imports modules from snapshots, and never from bytecode or from a file that was edited since.
@@ -108,10 +128,14 @@ class _Importer(importlib.abc.SourceLoader):
     def __init__(self) -> None:
         self._paths: dict[str, Path] = {}
         self._sources: dict[str, bytes] = {}
+        self._facts: dict[str, dict[str, str]] = {}
         self._lock = threading.Lock()
 
-    def serve(self, code: Mapping[str, bytes], folder: Path) -> None:
-        """From now on, imports give this code. Modules that hold other code are forgotten."""
+    def serve(self, code: Mapping[str, bytes], folder: Path, inputs: Sources) -> None:
+        """From now on, imports give this code. Modules that hold other code are forgotten.
+
+        So are those that may have read another prompt or variable when they were imported.
+        """
         with self._lock:
             if self not in sys.meta_path:
                 sys.meta_path.insert(0, self)
@@ -125,7 +149,14 @@ class _Importer(importlib.abc.SourceLoader):
                 name = key.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
                 paths[name] = roots[name.partition(".")[0]] / key
                 sources[str(paths[name])] = source
-            if not all(
+            facts = inputs.facts()
+            # Unless we imported it, a module may be as old as the process.
+            is_edited = not all(map(_is_old, inputs.files.values()))
+            is_stale = any(
+                self._facts[top] != facts if top in self._facts else is_edited for top in tops
+            )
+            self._facts |= dict.fromkeys(tops, facts)
+            if is_stale or not all(
                 self._is_current(name, path, sources[str(path)]) for name, path in paths.items()
             ):
                 for name in [name for name in sys.modules if name.partition(".")[0] in tops]:
@@ -141,8 +172,7 @@ class _Importer(importlib.abc.SourceLoader):
         if module.__loader__ is self:
             return self._sources.get(str(path)) == source
         # The user imported it. That was this very file if it is older than the process.
-        is_old = path.is_file() and path.stat().st_mtime < psutil.Process().create_time()
-        return is_old and path.read_bytes() == source
+        return _is_old(path) and path.read_bytes() == source
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -157,6 +187,10 @@ class _Importer(importlib.abc.SourceLoader):
 
     def get_data(self, path: str) -> bytes:
         return self._sources[path] if path in self._sources else Path(path).read_bytes()
+
+
+def _is_old(path: Path) -> bool:
+    return path.is_file() and path.stat().st_mtime < psutil.Process().create_time()
 
 
 _importer = _Importer()

@@ -9,6 +9,7 @@ import contextlib
 import importlib.machinery
 import importlib.metadata
 import importlib.util
+import itertools
 import json
 import os
 import re
@@ -24,7 +25,12 @@ from evoshard.redaction import is_secret
 
 _TEXTS = (".md", ".txt", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".jinja", ".j2", ".sh")
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".md", ".yaml", ".yml", ".toml")
-_WRITES = re.compile(r"""["'][wax]b?\+?["']|write|dump|touch|mkdir|makedirs|FileHandler|[Ll]og""")
+_WRITES = re.compile(
+    r"""["'][wax]b?\+?["']|(\.write|write_|dump|touch|mkdir|makedirs|FileHandler)\w*\("""
+    r"|(?<![a-zA-Z])([Ll]og|LOG)(s|ging|ger|file)?(?![a-zA-Z])(?!.*\.read)"
+)
+_INPUT_NAME = re.compile(r"prompt|config|setting|instruction|system|template", re.I)
+_PATH = r"[\w./~-]{2,200}"
 _READS_VARIABLE = re.compile(r"""(?:environ(?:\.get)?[\[(]|getenv\()\s*["'](\w+)["']""")
 _SHELL_VARIABLE = re.compile(r"\$\{?([A-Z][A-Z0-9_]*)")
 # These say where the machine keeps things, or how to reach a service.
@@ -63,23 +69,10 @@ class Sources:
                     self._scan(path, folder)
 
     def add_command(self, command: str, *, on_host: bool) -> None:
-        """The scripts that a command names by their full path, and on the host its program."""
-        words = re.findall(r"""(?<![<>])(?<![<>] )(?<![^\s=('"])[~/$][^\s;|&<>()'"]*""", command)
-        paths = [Path(os.path.expandvars(os.path.expanduser(word))) for word in words]  # noqa: PTH111
-        if on_host:
-            self.variables.update(filter(os.environ.get, _SHELL_VARIABLE.findall(command)))
-            paths += map(Path, filter(None, [shutil.which(program_of(command))]))
-        for path in paths:
-            if not (path.is_absolute() and os.path.isfile(path)):  # noqa: PTH113
-                continue
-            is_system = path.parts[1] in ("usr", "bin", "sbin") or path.name.startswith("python")
-            if path.suffix in _SCRIPTS or (os.access(path, os.X_OK) and not is_system):
-                self.files[path.name] = path
-                if path.suffix == ".py":
-                    self._scan(path, path.parent)
-                elif path.suffix == ".sh" and on_host:
-                    named = _SHELL_VARIABLE.findall(path.read_text(errors="replace"))
-                    self.variables.update(filter(os.environ.get, named))
+        """The scripts and prompts that a command names, and on the host its program."""
+        if on_host and (program := shutil.which(program_of(command))) and program[0] == "/":
+            self._add_script(Path(program), on_host=True)
+        self._scan_shell(command, [], on_host=on_host)
         if not on_host:
             self.variables.clear()
 
@@ -89,7 +82,7 @@ class Sources:
         for package in self.packages:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 found[f"package {package}"] = importlib.metadata.version(package)
-        return found | variable_facts(n for n in self.variables if not _NO_SETTING.fullmatch(n))
+        return found | settings_among(self.variables)
 
     def watch(self, *, with_code: bool = False) -> Callable[[], None]:
         """Returns a check, which raises Refused once one of the files is no longer as it is now."""
@@ -122,6 +115,54 @@ class Sources:
         files, packages, variables = json.loads(text)
         return cls({}, {k: folder / v for k, v in files.items()}, set(packages), set(variables))
 
+    def _add_file(self, name: str, path: Path) -> bool:
+        """Whether it is new. A second file of one name is told apart by its folders."""
+        if os.path.realpath(path) in map(os.path.realpath, self.files.values()):
+            return False
+        for folder in reversed(path.parts[: -len(Path(name).parts)]):
+            name = f"{folder}/{name}" if name in self.files else name
+        self.files[name] = path
+        return True
+
+    def _add_script(self, path: Path, *, on_host: bool) -> None:
+        if not os.path.isfile(path):  # noqa: PTH113 (Path's raises on a long name.)
+            return
+        is_system = path.parts[1] in ("usr", "bin", "sbin") or path.name.startswith("python")
+        is_program = os.access(path, os.X_OK) and not is_system
+        if not (path.suffix in _SCRIPTS or is_program or is_input(path)):
+            return
+        if not (os.access(path, os.R_OK) and self._add_file(path.name, path)):
+            return
+        with path.open("rb") as file:
+            first = file.readline(200)
+        # Version managers keep their launchers in hidden folders, and read many variables.
+        is_shell = re.match(rb"#!.*sh\b", first) and "/." not in str(path)
+        if path.suffix == ".py" or re.match(rb"#!.*python", first):
+            self._scan(path, path.resolve().parent)
+        elif on_host and (path.suffix == ".sh" or is_shell):
+            self._scan_shell(path.read_text(errors="replace"), [path.parent], on_host=True)
+
+    def _scan_shell(self, text: str, folders: list[Path], *, on_host: bool) -> None:
+        """A relative path or a `-m` module is sought in `folders`, and in those that it names."""
+        words = re.findall(r"""(?<!> )(?<![^\s=(<'"])[^\s=;|&<>()'"]+""", text)
+        paths = [Path(os.path.expandvars(os.path.expanduser(word))) for word in words]  # noqa: PTH111
+        for path in filter(Path.is_absolute, paths):
+            self._add_script(path, on_host=on_host)
+        if not on_host:
+            return
+        self.variables.update(filter(os.environ.get, _SHELL_VARIABLE.findall(text)))
+        folders = folders + [p for p in paths if p.is_absolute() and os.path.isdir(p)]  # noqa: PTH112
+        # The start of a path may be computed, as in $(dirname $0)/helper.py.
+        ends = re.findall(r"(?:\$\w+|[)}])[\"']?/([\w./-]+)", text)
+        ends += [word for word in words if re.fullmatch(_PATH, word) and word[0] not in "/~"]
+        for folder, end in itertools.product(folders, ends):
+            is_wanted = end.endswith(_SCRIPTS) or end.startswith("./") or is_input(Path(end))
+            if is_wanted and not re.search(rf">\s*\S*{re.escape(end)}", text):
+                self._add_script(folder / end, on_host=True)
+        for module in re.findall(r"\bpython[\d.]*(?: +-\w+)* +-m +([\w.]+)", text):
+            for folder in [*folders, Path(sys.prefix)]:
+                self.add_module(module, folder)
+
     def _scan(self, path: Path, folder: Path) -> None:
         text = path.read_text(errors="replace")
         self.variables.update(_READS_VARIABLE.findall(text))
@@ -140,8 +181,28 @@ class Sources:
                 line = lines[node.lineno - 1]
                 if "import_module(" in line:
                     self.add_module(node.value, folder)
-                elif re.fullmatch(r"[\w./~-]{2,200}", node.value) and not _WRITES.search(line):
-                    self.files.update(_texts_named(node.value, path.parent, folder))
+                elif re.fullmatch(_PATH, node.value) and not _is_written(line, text):
+                    # A path may come in pieces, as in HERE / "planner" / "prompt.md".
+                    joined = "/".join(re.findall(rf"""["']({_PATH})["']""", line))
+                    for name in dict.fromkeys([node.value, joined or node.value]):
+                        for named in _texts_named(name, path.parent, folder):
+                            self._add_file(*named)
+
+
+def is_input(path: Path) -> bool:
+    """Whether a text file looks like a prompt or settings, and not like something's output."""
+    is_named_so = path.suffix in _TEXTS and _INPUT_NAME.search(path.name)
+    return bool(is_named_so or path.suffix in (".jinja", ".j2", ".yaml", ".yml", ".toml"))
+
+
+def _is_written(line: str, source: str) -> bool:
+    """Whether the path on this line is written to, there or by the name that it is given."""
+    if _WRITES.search(line):
+        return True
+    if not (assigned := re.match(r"\s*([\w.]+)\s*(?::[^=]*)?=", line)):
+        return False
+    name, mode = re.escape(assigned[1]), r"""(?:mode=)?["'][wax]"""
+    return bool(re.search(rf"\b{name}\.(write|touch|open\({mode})|open\({name}, *{mode}", source))
 
 
 def _texts_named(name: str, *folders: Path) -> Iterator[tuple[str, Path]]:
@@ -171,6 +232,10 @@ def program_of(command: str) -> str:
 
 def file_digest(path: Path) -> str:
     return digest(path.read_bytes())[:12] if path.is_file() else "missing"
+
+
+def settings_among(variables: Iterable[str]) -> dict[str, str]:
+    return variable_facts(name for name in variables if not _NO_SETTING.fullmatch(name))
 
 
 def variable_facts(names: Iterable[str]) -> dict[str, str]:

@@ -7,6 +7,7 @@ import yaml
 
 from evoshard.agents.snapshot import Snapshot
 from evoshard.errors import Refused
+from evoshard.redaction import without_keys
 from evoshard.runs.folder import RunFolder
 
 _MOST_LINES = 2000
@@ -53,5 +54,7 @@ def _diff(name: str, before: bytes, after: bytes) -> Iterator[str]:
     if b"\0" in before + after or len(before) + len(after) > 1 << 20:
         yield f"{name} differs (binary or large)"
         return
-    old, new = (text.decode(errors="replace").splitlines() for text in (before, after))
+    old, new = (
+        without_keys(text).decode(errors="replace").splitlines() for text in (before, after)
+    )
     yield from difflib.unified_diff(old, new, f"base/{name}", f"new/{name}", lineterm="")
