@@ -40,3 +40,28 @@ def test_a_later_streak_stops_it_at_the_limit(project, limit, ended):
 def test_a_crash_after_an_edit_is_a_result(project):
     summary = run_plainly(tasks=project.tasks(*IDS[:6]), agent=f"cmd:{FIXING}; exit 1", out="run")
     assert summary.counts["resolved"] == 6
+
+
+def test_an_agent_that_hangs_every_time_stops_the_run(project):
+    given = {"tasks": project.tasks(*IDS[:5]), "out": "run", "workers": 5, "agent_timeout": 0.3}
+    with pytest.raises(WorkRemains, match=r"(?s)The first 5 trials failed.*stopped after"):
+        run_plainly(agent="cmd:sleep 60", **given)
+    assert evoshard.status("run").counts["error"] == 5
+
+
+def test_failures_that_differ_only_in_a_request_id_are_alike(project):
+    agent = "cmd:echo no credit, req_01$(tr 0-9 a-j <<<$EVOSHARD_INSTANCE_ID); exit 1"
+    with pytest.raises(WorkRemains, match="The first 5 trials"):
+        run_plainly(tasks=project.tasks(*IDS[:5]), agent=agent, out="run")
+
+
+def test_the_same_command_tests_again_what_a_streak_left_untested(project):
+    broken = write("broken", "").resolve()
+    tasks = project.tasks(
+        *IDS[:6], test_command=f"[ ! -e {broken} ] || kill -9 $$ && python check.py"
+    )
+    given = {"tasks": tasks, "agent": "gold", "out": "run", "workers": 1, "retries": 0}
+    with pytest.raises(WorkRemains, match="The first 5 trials"):
+        run_plainly(**given)
+    broken.unlink()
+    assert run_plainly(**given).counts["resolved"] == 6

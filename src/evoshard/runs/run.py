@@ -46,6 +46,8 @@ class Run:
         self.manifest = manifest
         """As it will be stored once the work starts."""
         self.shards, self.notices, self.is_retry = shards, notices, is_retry
+        self._retests = is_retry or not folder.records_file.exists()
+        """Whether patches whose tests never ran are scored again."""
         self.stopping: StoppingPlan | None = None
         """The test that it follows, with `--until-decided`."""
 
@@ -114,7 +116,7 @@ class Run:
         with self.folder.result_lock.lock():
             started = self.folder.started_shards()
             others = [shard for shard in started if shard not in self.shards]
-            waiting = [shard.index for shard in others if not self._is_complete(shard)]
+            waiting = [shard.index for shard in others if not self.is_complete(shard)]
             if not waiting:
                 return self.folder.save_result(self._all_records(started))
         listener().notice(
@@ -170,14 +172,15 @@ class Run:
         if len(local) > 1:
             listener().notice(f"The trials of {self.folder.path} {UNLIKE_ENVIRONMENTS}")
 
-    def _is_complete(self, shard: Shard) -> bool:
+    def is_complete(self, shard: Shard) -> bool:
+        """Whether each of the shard's trials has a result."""
         settled = sum(record.status != "error" for record in self.folder.records([shard]))
         return settled == len(shard.ids) * self.config.repeats
 
     def _stands(self, record: Record) -> bool:
         """Whether the record is final."""
         in_place = self.runtime.suite.instances[record.instance_id].in_place
-        if record.tests_ran is False and self.is_retry and not in_place:
+        if record.tests_ran is False and self._retests and not in_place:
             return False
         if record.status == "timeout" and not in_place:  # Else there is nothing to test again.
             reached = record.test_seconds or 0

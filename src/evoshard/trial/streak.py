@@ -15,10 +15,15 @@ _NOT_FOUND = re.compile(r"exited with status 12[67]\b")
 
 def failure_of(record: Record) -> str | None:
     """Why the trial says nothing of the agent's ability, if so. A wrong patch does say."""
-    did_nothing = record.agent_exit == "crashed" and not record.patch and not record.reward
-    if record.status == "error" or did_nothing or record.tests_ran is False:
+    if record.status == "error" or _did_nothing(record) or record.tests_ran is False:
         return record.detail or "No cause is known."
     return None
+
+
+def _did_nothing(record: Record) -> bool:
+    """It crashed, or hung as at a prompt for a login, and left no edit."""
+    hung = record.agent_exit == "timeout" and record.patch == b""
+    return hung or (record.agent_exit == "crashed" and not record.patch and not record.reward)
 
 
 class Streak:
@@ -30,25 +35,29 @@ class Streak:
         self._alike: list[tuple[Record, TrialFiles]] = []
         self._signature = ""
         self._lock = threading.Lock()
-        self._is_over = False
+        self.reason: WorkRemains | None = None
+        """Why it has stopped the run, if it has."""
         self.reopened = False
         """Whether it has taken back results, which leaves work to do."""
 
     def note(self, record: Record, files: TrialFiles) -> None:
         cause = failure_of(record)
-        # Ids, paths and numbers differ from trial to trial.
-        varying = rf"\S*/\S*|(?<!\w){re.escape(record.instance_id)}(?!\w)|\d+"
+        # Paths, numbers and the ids of tasks and of requests differ from trial to trial.
+        varying = rf"\S*/\S*|(?<!\w){re.escape(record.instance_id)}(?!\w)|[\w-]*\d[\w-]*"
         signature = re.sub(varying, "", cause or "")[-100:]
         with self._lock:
+            # Timeouts end last, so they come in a row also among the trials of a sound agent.
+            if record.agent_exit == "timeout" and _did_nothing(record) and not self._is_first:
+                cause = None
             if not cause or (self._alike and signature != self._signature):
-                if self._is_over:
+                if self.reason:
                     return
                 self._alike, self._is_first = [], False
             if not cause:
                 return
             self._alike.append((record, files))
             self._signature = signature
-            if self._is_over:
+            if self.reason:
                 self._reopen(record, files)
             elif len(self._alike) >= self._needed(cause):
                 self._end(cause)
@@ -60,23 +69,21 @@ class Streak:
         return min(first, self._limit)
 
     def _end(self, cause: str) -> None:
-        self._is_over = True
         count = counted(len(self._alike), "trial")
         names = listing(dict.fromkeys(record.instance_id for record, _ in self._alike), 3)
-        self._stop.drain(
-            WorkRemains(
-                f"{f'The first {count}' if self._is_first else f'{count} in a row'} failed in the "
-                f"same way ({names}), so the run stopped:\n  {cause}\n"
-                "Mend the cause and resume, which takes these trials up again; a changed agent "
-                "needs another --out. To score such failures instead, set --max-streak 0."
-            )
+        self.reason = WorkRemains(
+            f"{f'The first {count}' if self._is_first else f'{count} in a row'} failed in the "
+            f"same way ({names}), so the run stopped:\n  {cause}\n"
+            "Mend the cause and resume, which takes these trials up again; a changed agent "
+            "needs another --out. To score such failures instead, set --max-streak 0."
         )
+        self._stop.drain(self.reason)
         for record, files in self._alike:
             self._reopen(record, files)
 
     def _reopen(self, record: Record, files: TrialFiles) -> None:
         """A crash would be final, so it becomes an error, and its cost a lost one."""
-        if record.status == "error" or record.agent_exit != "crashed" or record.patch:
+        if record.status == "error" or not _did_nothing(record):
             return
         lost = (record.cost_usd or 0) + (record.lost_cost_usd or 0) or None
         undone = {"status": "error", "lost_cost_usd": lost}
