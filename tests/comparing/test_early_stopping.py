@@ -1,15 +1,19 @@
 """`run --until-decided`: it stops at the answer, and every view of it gives that answer."""
 
+import threading
 from pathlib import Path
 
 import pytest
 
 import evoshard
-from evoshard import Decision, Refused, RunConfig
+from evoshard import Decision, Refused, RunConfig, WorkRemains
 from evoshard.comparing.early_stopping import open_checked, run_until_decided
 from evoshard.flows import deployed
+from evoshard.runs.folder import RunFolder
+from evoshard.runs.opening import stored_config
+from evoshard.runs.status import ids_with
 from evoshard.trial.lifecycle import run_trial
-from tests.support import predictions, run_plainly
+from tests.support import FIX, predictions, run_plainly
 
 IDS = [f"t{number:02}" for number in range(60)]
 
@@ -83,3 +87,38 @@ def test_it_is_a_gate_for_ci_and_works_from_a_deployment(given, cli, server, mon
     flags = ["--tasks", given["tasks"], "--agent", "empty", "--baseline", "good", "--out", "bad"]
     told = cli("run", *flags, "--until-decided", "--fail-if-worse")
     assert told.code == 1 and "Verdict: worse" in told.out and "tasks: -100" in told.err
+
+
+def test_an_agent_that_cannot_start_gets_no_verdict_from_the_trials_in_hand(project):
+    given = {"tasks": project.tasks(*IDS[:12]), "baseline": "base", "until_decided": True}
+    run_plainly(tasks=given["tasks"], agent="gold", out="base")
+    together = threading.Barrier(12)
+
+    def all_in_hand(config):
+        result = run_trial(config)
+        together.wait(60)
+        return result
+
+    with pytest.raises(WorkRemains, match="command not found"):
+        decide(all_in_hand, **given, agent="cmd:mistyped", workers=12)
+    assert not Path("new/decision.json").exists()
+
+
+def test_a_stopped_run_outlives_its_baseline_and_is_not_merged(given):
+    found = decide(**given)
+    with pytest.raises(Refused, match="without --until-decided"):
+        evoshard.merge(["new"], "merged")
+    Path("base").rename("moved")
+    run = open_checked(stored_config(RunFolder(Path("new")), {}), retry=True)
+    with run.working():
+        again = run_until_decided(run).decision
+    assert (again.sentence, again.trials) == (found.sentence, found.trials)
+
+
+def test_a_second_try_at_the_failures_of_a_stopped_run_gets_no_verdict(given):
+    lucky = predictions("p.jsonl", {each: FIX * (n % 2) for n, each in enumerate(IDS)})
+    decide(**given | {"agent": lucky}, workers=4)
+    again = ids_with(RunFolder(Path("new")), "failed")
+    run_plainly(tasks=given["tasks"], agent="gold", ids=again, out="again")
+    found = evoshard.compare("new", "again")
+    assert (found.verdict, found.chosen_by) == ("inconclusive", "base")

@@ -220,9 +220,12 @@ def _follow(work: Callable[[], Summary], folder: Path) -> None:
         except Regression as regression:
             summary, is_worse = regression.summary, True
     display.show_summary(summary, folder)
-    if (baseline := RunFolder(folder).manifest.settings.get("baseline")) and not summary.decision:
-        display.say("")
-        show_comparison(comparison := compare(baseline, folder))
+    baseline = RunFolder(folder).manifest.settings.get("baseline")
+    if baseline and RunFolder(Path(baseline)).exists():
+        comparison = compare(baseline, folder)
+        if not summary.decision:
+            display.say("")
+            show_comparison(comparison)
         for warning in comparison.warnings:
             display.say(f"warning: {warning}", "yellow", aside=True)
     if is_worse:

@@ -8,12 +8,14 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 
 from evoshard.agents.job import in_background
-from evoshard.comparing.results import Results
+from evoshard.comparing.results import Results, shared_ids
+from evoshard.comparing.warnings import find_selection
 from evoshard.comparing.wording import early_sentence
 from evoshard.errors import EvoshardError, Refused, WorkRemains, listing
 from evoshard.progress import listener
 from evoshard.runs.config import RunConfig
 from evoshard.runs.decision import Decision, StoppingPlan
+from evoshard.runs.folder import RunFolder
 from evoshard.runs.opening import prepare_run, store_run
 from evoshard.runs.run import Run
 from evoshard.runs.summary import Summary, summary_of
@@ -46,6 +48,13 @@ def check_baseline(run: Run) -> list[str]:
         return []
     if config.baseline.resolve() == config.out.resolve():
         raise Refused(f"The baseline {config.baseline} is this run's own folder. Name another.")
+    if run.is_retry and not RunFolder(config.baseline).exists():
+        run.stopping = run.folder.stopping_file.find(StoppingPlan) if config.until_decided else None
+        gone = f"The baseline is no longer at {config.baseline}"
+        if run.stopping:
+            return [f"{gone}, so the test goes by the run's own copy of its scores."]
+        if not (config.until_decided or config.fail_if_worse):
+            return [f"{gone}, so the run is not compared with it."]
     try:
         base = Results(config.baseline)
     except Refused as refusal:
@@ -57,6 +66,11 @@ def check_baseline(run: Run) -> list[str]:
             f"{listing(sorted(base.by_id), 2)}. Name a run of {config.tasks}."
         )
     notices = []
+    if base.manifest.source.digest != run.manifest.source.digest:
+        notices.append(
+            f"The baseline ran on {base.manifest.source.name}, whose content differs from this "
+            "run's tasks. A verdict holds only if the shared ids mean the same tasks and tests."
+        )
     if len(shared) < len(ids):
         rest = "are not run" if config.until_decided else "cannot be compared"
         notices.append(
@@ -162,11 +176,13 @@ class _SequentialRun:
         self._start_in_order()
         records = list(run.folder.records(run.shards))
         assert self._decision
+        if (streak := run.runtime.streak) and streak.reason:  # Such failures are no evidence.
+            raise streak.reason
         if self._decision.verdict == "open":
             raise run.runtime.stop.reason or WorkRemains("The run ended before its decision.")
         decision = self._decision.model_copy(update={"trials": run.folder.trials_begun()})
         run.folder.decision_file.save(decision, indent=2)
-        is_whole = not any(map(run.pending, run.shards))
+        is_whole = all(map(run.is_complete, run.shards))
         summary = run.finish() if is_whole else summary_of(records, run.manifest)
         return summary.model_copy(update={"decision": decision})
 
@@ -252,8 +268,11 @@ def early_decision(base: Results, new: Results) -> Decision | None:
         for name, own in stopped.by_id.items()
         if own.trials == stopped.manifest.repeats and not own.errors
     }
-    is_its_baseline = [theirs.get(name) for name in plan.order] == list(plan.baseline_scores)
-    if not is_its_baseline:  # The rule's bounds hold whenever it is stopped, so also for another.
+    if [theirs.get(name) for name in plan.order] != list(plan.baseline_scores):
+        # It is not the run's baseline. The rule's bounds hold whenever it is stopped, so also for
+        # another, unless that one's tasks were picked by their outcomes.
+        if find_selection(base, new, shared_ids([base, new])):
+            return None
         order = tuple(name for name in plan.order if name in theirs)
         equal = all(other.by_id[name].trials == stopped.manifest.repeats for name in order)
         changes = {"baseline_scores": tuple(theirs[name] for name in order), "equal_repeats": equal}

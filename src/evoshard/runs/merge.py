@@ -96,6 +96,11 @@ class _Ledger:
     def _batches(self, folder: RunFolder) -> "Iterator[pa.RecordBatch]":
         if folder.is_finished() or folder.summary_file.exists():
             return folder.result_batches()
+        if folder.stopping_file.exists():  # In a merge, its tasks would pass for a fixed set.
+            raise Refused(
+                f"{folder.path} stops by its results, so its score leans towards its verdict. "
+                "Finish it with the same `evoshard run`, without --until-decided."
+            )
         return to_batches(self._records_so_far(folder))
 
     def _records_so_far(self, folder: RunFolder) -> Iterator[Record]:
