@@ -48,3 +48,15 @@ def test_samples_nest_and_give_each_repository_its_share(shared):
         assert smaller <= (smaller := {each.id for each in sample}) and len(smaller) == size
         taken = Counter(each.repo for each in sample)
         assert all(abs(taken[repo] - size * own / 500) < 2.5 for repo, own in sizes.items())
+
+
+def test_a_shard_of_a_sample_is_no_estimate_and_a_grown_run_gains_no_empty_shard(paying):
+    assert paying(sample=2, shards=2, only_shard=0)[0].sample_of is None
+    assert paying(shards=2)[1] == ["a0", "b0", "c0", "d0"]
+    with pytest.raises(Refused, match="no shard 2"):
+        paying(shards=3, only_shard=2)
+
+
+def test_an_id_may_be_the_name_of_a_folder(paying):
+    write("b/task.toml", "")
+    assert paying(ids="b")[1] == ["b0"]

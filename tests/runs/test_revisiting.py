@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import evoshard
 from evoshard.agents.job import in_background
 from tests.support import (
@@ -62,3 +64,11 @@ def test_a_shell_has_the_trials_patch(project, kind):
         check=False,
     )
     assert (done.returncode, done.stdout) == (7, "6\n"), done.stderr
+
+
+def test_following_ends_with_the_last_words_and_refuses_a_repeat_that_is_not_planned(project):
+    run_plainly(tasks=project.tasks(), agent="cmd:true", out="run")
+    write("run/trials/a/0/agent.log", "killed in mid")
+    assert b"".join(evoshard.follow("run", "a")) == b"killed in mid"
+    with pytest.raises(evoshard.Refused, match="no repeat 1"):
+        next(evoshard.follow("run", "a", repeat=1))

@@ -102,7 +102,8 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     anchor = functools.partial(anchored, folder)
     keys = ("out", "ids", "history", "baseline")
     paths = [key for key in keys if isinstance(values.get(key), str | Path)]
-    is_no_file = "ids" in paths and not os.path.lexists(anchor(values["ids"]))
+    listed = anchor(values["ids"]) if "ids" in paths else None
+    is_no_file = listed and (not os.path.lexists(listed) or listed.is_dir())
     if is_no_file and isinstance(given_ids(values["ids"]), tuple):
         paths.remove("ids")
     values = values | {key: anchor(values[key]) for key in paths}

@@ -79,6 +79,11 @@ def prepare_run(config: RunConfig, *, retry: bool = False) -> Run:
         shards = folder.started_shards() or list(plan.shards)
     else:
         shards = [each for each in manifest.plan.shards if config.only_shard in (None, each.index)]
+    if not shards:
+        raise Refused(
+            f"{folder.path} has no shard {config.only_shard}: as it grew, its tasks kept their "
+            f"shards. Give an --only-shard from 0 to {len(manifest.plan.shards) - 1}."
+        )
     run = Run(config, folder, manifest, runtime, agent, shards, notices, is_retry=retry)
     if stored:
         notices += _check_images(run)

@@ -37,16 +37,21 @@ def task_of(folder: RunFolder, instance_id: str, tasks: str | None) -> tuple[Sui
 
 def agent_output(folder: RunFolder, trial: Trial) -> Iterator[bytes]:
     """What the agent has printed, in whole lines, and what it goes on to print until it ends."""
+    if not 0 <= trial.repeat < (repeats := folder.manifest.repeats):
+        choices = f"from 0 to {repeats - 1}" if repeats > 1 else "0, or leave it out"
+        raise Refused(f"{trial.instance_id} has no repeat {trial.repeat}. Give --repeat {choices}.")
     files, position = folder.trial(*trial), 0
     shard = next(each for each in folder.manifest.plan.shards if trial.instance_id in each.ids)
     while True:
-        is_over = files.rollout.exists() or not folder.is_busy(shard)
+        record = files.record.find(Record)  # It is all that a pruned trial has.
+        has_ended = files.rollout.exists() or (record and record.status != "error")
+        is_over = has_ended or not folder.is_busy(shard)
         if files.agent_output.exists():
             with files.agent_output.open() as file:
                 file.seek(position)
-                lines, end, _ = file.read().rpartition(b"\n")
+                lines, end, rest = file.read().rpartition(b"\n")
             position += len(lines + end)
-            yield lines + end
+            yield lines + end + (rest if is_over else b"")
         elif is_over:
             raise Refused(f"{folder.path} has no output of an agent on {trial}.")
         if is_over:

@@ -177,7 +177,8 @@ class Tally:
             causes=dict(sorted(self._causes.items(), key=lambda each: (-each[1], each[0]))),
             instances=len(self._outcomes),
             suite_size=manifest.source.size,
-            sample_of=manifest.sample_of,
+            # A shard of a sample is no random sample.
+            sample_of=manifest.sample_of if len(by_id) == len(manifest.plan.ids) else None,
             cached_verdicts=self._cached,
             cost_usd=cost if self._costs else None,
             trials_without_cost=total - len(self._costs),

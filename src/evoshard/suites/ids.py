@@ -49,7 +49,8 @@ def given_ids(value: object) -> object:
     """
     if isinstance(value, str | Path):
         path = Path("/dev/stdin" if str(value) == "-" else os.path.expanduser(value))  # noqa: PTH111
-        if not os.path.lexists(path):
+        # A task's folder may lie here, under the name that is its id.
+        if not os.path.lexists(path) or path.is_dir():
             is_file = "/" in str(value) or path.suffix.lower() in _FILE_SUFFIXES
             return value if is_file and "," not in str(value) else tuple(_words(str(value)))
         is_stream = str(value) == "-" or path.is_fifo() or str(path).startswith("/dev/")
