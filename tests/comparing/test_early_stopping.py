@@ -13,6 +13,7 @@ from evoshard.runs.folder import RunFolder
 from evoshard.runs.opening import stored_config
 from evoshard.runs.status import ids_with
 from evoshard.trial.lifecycle import run_trial
+from tests.comparing.stored import stored
 from tests.support import FIX, predictions, run_plainly
 
 IDS = [f"t{number:02}" for number in range(60)]
@@ -122,3 +123,13 @@ def test_a_second_try_at_the_failures_of_a_stopped_run_gets_no_verdict(given):
     run_plainly(tasks=given["tasks"], agent="gold", ids=again, out="again")
     found = evoshard.compare("new", "again")
     assert (found.verdict, found.chosen_by) == ("inconclusive", "base")
+
+
+def test_a_baselines_untested_trials_are_no_failures_to_improve_on(project):
+    stored("base", ["-"] * 10 + ["+"] * 10, lambda name: {"tests_ran": name >= "t10"})
+    stored("whole", ["+"] * 20)
+    assert "10 trials of base never ran" in " ".join(evoshard.compare("base", "whole").warnings)
+    given = {"tasks": project.tasks(*IDS[:20]), "agent": "gold", "out": "new"}
+    run = open_checked(RunConfig(**given, baseline="base", until_decided=True))
+    assert sorted(run.stopping.order) == IDS[10:20]
+    assert "left out" in " ".join(run.notices) and "content differs" in " ".join(run.notices)

@@ -90,6 +90,10 @@ def check_baseline(run: Run) -> list[str]:
             "would get a verdict. Give all tasks, or --sample."
         )
     run.stopping = _plan(run, base, sorted(shared))
+    if unscored := sorted(shared - set(run.stopping.order)):
+        notices.append(
+            f"{listing(unscored, 3)}: left out, as a fault kept the baseline from a score."
+        )
     if (before := run.folder.stopping_file.find(StoppingPlan)) and before != run.stopping:
         notices.append(
             "The tasks, the baseline or the margin have changed, so this is a new test. "
@@ -104,6 +108,7 @@ def _plan(run: Run, base: Results, ids: list[str]) -> StoppingPlan:
     random.Random(f"{agent.name} {agent.behaviour}").shuffle(ids)
     if base.manifest.kind != "import":  # An import's error may be a bad patch; ours is no score.
         ids = [each for each in ids if not base.by_id[each].errors]
+    ids = [each for each in ids if not base.by_id[each].untested]
     before = run.folder.stopping_file.find(StoppingPlan)
     return StoppingPlan(
         order=tuple(ids),

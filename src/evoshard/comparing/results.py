@@ -52,6 +52,11 @@ class InstanceResult:
     def score(self) -> Score:
         return Score(self.resolved, self.trials)
 
+    @property
+    def untested(self) -> int:
+        """Trials whose tests never ran to their end."""
+        return sum(each.cause == "untested" for each in self.signs)
+
 
 class Results:
     """The results of a run, a merge or an import, finished or not. Refused if there are none."""

@@ -68,6 +68,12 @@ def warnings(
     if base.path.samefile(new.path):
         yield f"{new.path} is compared with itself."
     yield from (*unfinished(base), *unfinished(new), *conditions(base, new, ids))
+    for run in (base, new):
+        if untested := sum(run.by_id[each].untested for each in ids):
+            yield (
+                f"The tests of {counted(untested, 'trial')} of {run.path} never ran to their end, "
+                "and count as not resolved. Score those patches again before you decide."
+            )
     if isinstance(verdict, Selection):
         yield verdict.warning()
     elif verdict:
