@@ -128,3 +128,11 @@ def test_keys_are_told_from_settings():
     assert all(found and key not in found[0] for found in map(typed_keys, typed))
     assert not typed_keys(f"{{'key': 'solve-{key}'}} -H 'x-api-key: $MY_KEY' api_key=/run/{key}")
     assert is_secret("HF_TOKEN") and not is_secret("THINKING_TOKEN_BUDGET")
+
+
+def test_a_notebooks_other_variables_are_no_part_of_a_function():
+    notebook = {"__name__": "__main__"}
+    exec("def solve(job):\n    job.run('true')", notebook)
+    before = register(notebook["solve"])
+    notebook["run"] = "the first call's result"
+    assert register(notebook["solve"]) == before

@@ -140,7 +140,9 @@ def _is_prompt(path: Path) -> bool:
 
 
 def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+    """The globals that it reads. `job.run` does not read one that is called `run`."""
+    reading = ("LOAD_GLOBAL", "LOAD_NAME")
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname in reading)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)
