@@ -5,6 +5,7 @@ import importlib.util
 import logging
 import os
 import threading
+import warnings
 from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -22,6 +23,8 @@ def litellm() -> Any:
         raise Refused("Models need litellm and mini-swe-agent. Install evoshard[mini].")
     with _IMPORTING:
         os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+        # pydantic's remark on litellm's own types.
+        warnings.filterwarnings("ignore", message=r"Items? .* `ReadOnly` qualifier")
         module: Any = importlib.import_module("litellm")
     module.suppress_debug_info = True
     logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)

@@ -16,6 +16,7 @@ from evoshard.runs.manifest import Manifest
 from evoshard.runs.plan import Shard
 from evoshard.runs.summary import Summary, Tally
 from evoshard.store.layout import RunStore, StudyStore
+from evoshard.trial.lifecycle import Spent
 from evoshard.trial.records import Record, parquet_writer, read_batches, to_batches
 
 if TYPE_CHECKING:
@@ -70,8 +71,10 @@ class RunFolder(RunStore):
         if all(self.trial(*trial).record.exists() for trial in trials):
             return
         for record in self.all_records():
-            if not (file := self.trial(record.instance_id, record.repeat).record).exists():
-                file.save(record)
+            if not (files := self.trial(record.instance_id, record.repeat)).record.exists():
+                if usd := (record.cost_usd or 0) + (record.lost_cost_usd or 0):
+                    files.spent.save(Spent(usd=usd))
+                files.record.save(record)
 
     def records(
         self, shards: Iterable[Shard], manifest: Manifest | None = None

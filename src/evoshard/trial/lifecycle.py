@@ -45,13 +45,15 @@ class StoredRollout(Rollout):
     """If it was verified in the agent's own sandbox."""
 
 
-class _Spent(Stored):
+class Spent(Stored):
+    """The content of a trial's `spent.json`."""
+
     usd: float
 
 
 def spent(file: File) -> float:
     """The dollars of all attempts at one trial."""
-    return found.usd if (found := file.find(_Spent)) else 0.0
+    return found.usd if (found := file.find(Spent)) else 0.0
 
 
 class TrialRunner:
@@ -259,7 +261,7 @@ class TrialRunner:
         with self._charging:
             self._unwritten_usd += usd
             if self._unwritten_usd:
-                self.files.spent.save(_Spent(usd=spent(self.files.spent) + self._unwritten_usd))
+                self.files.spent.save(Spent(usd=spent(self.files.spent) + self._unwritten_usd))
                 self._unwritten_usd = 0
 
     def _save(self, rollout: StoredRollout) -> None:

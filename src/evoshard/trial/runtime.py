@@ -175,10 +175,12 @@ class Runtime:
         with self._lock:
             if config.agent_digest not in self._agents:
                 agent = load_agent(config.agent, suite=self.suite)
-                if digest(agent.full_identity.model_dump()) != config.agent_digest:
-                    raise Refused("its copy of the agent's files differs. Give both the same.")
                 if agent.definition:
                     agent.check_tasks(self.suite, [])
+                if digest(agent.full_identity.model_dump()) != config.agent_digest:
+                    raise Refused(
+                        "its agent's files, variables or versions differ. Make them equal."
+                    )
                 self._agents[config.agent_digest] = agent
             return self._agents[config.agent_digest]
 
