@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import wait
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -21,6 +21,9 @@ from evoshard.sandboxes.base import Sandbox
 from evoshard.suites.base import Instance, Suite
 from evoshard.workflows.roles import GATE_PROMPT, IN_PLACE_BUILDER, PROMPTS
 from evoshard.workflows.trace import AgentExit, Message, NodeRun
+
+if TYPE_CHECKING:
+    from evoshard.installs.built import Built
 
 
 class Rollout(Stored):
@@ -85,6 +88,10 @@ class Agent(BaseModel, ABC):
 
     def install(self, sandbox: Sandbox) -> None:
         """Put what it needs into the sandbox, outside the work folder, before its clock starts."""
+
+    def builds(self, kind: type[Sandbox]) -> "tuple[Built, ...]":
+        """The installs that its sandbox has to mount. Raises Refused if that kind will not do."""
+        return ()
 
     def check(self) -> list[str]:
         """Before any work: raise Refused, or return what the user should know."""

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from evoshard.errors import Stopped
 from evoshard.faults import StopToken
@@ -81,6 +81,8 @@ class Job:
     secrets: Secrets
     notice: Callable[[str], None]
     on_charge: Callable[[float], None]
+    check_budget: Callable[[], None] = lambda: None
+    """Raises WorkRemains once the run has spent its `--max-cost`."""
     in_place: bool = False
     """Whether the result is the sandbox's whole state, and not a patch."""
     cost_usd: float | None = None
@@ -91,7 +93,7 @@ class Job:
     logs: "AgentLogs | None" = field(default=None, repr=False)
     workspace: "Workspace | None" = field(default=None, repr=False)
     journal: File | None = field(default=None, repr=False)
-    """Like the last, it is for workflows: a folder for the turns that a retry need not repeat."""
+    """A folder for the turns and the model calls that a retry need not repeat."""
 
     def run(self, command: str, *, timeout: float = math.inf, stdin: bytes = b"") -> Completed:
         """Run bash in the repository, in the task's own environment."""
@@ -119,19 +121,25 @@ class Job:
         cost_usd: float | None = None,
         input_tokens: int | None = None,
         output_tokens: int | None = None,
+        *,
+        paid_before: bool = False,
     ) -> None:
-        """Add what a model call used. Leave out what is not known."""
+        """Add what a model call used. Leave out what is not known.
+
+        With `paid_before`, an earlier attempt at the trial has counted its dollars as spent.
+        """
         if not all(0 <= (each or 0) < 2**40 for each in (cost_usd, input_tokens, output_tokens)):
             raise ValueError("A cost or a token count has to be a number from 0 to 2**40.")
         self.cost_usd = added(self.cost_usd, cost_usd)
         self.input_tokens = added(self.input_tokens, input_tokens and int(input_tokens))
         self.output_tokens = added(self.output_tokens, output_tokens and int(output_tokens))
-        if cost_usd:
+        if cost_usd and not paid_before:
             self.on_charge(cost_usd)
 
-    def log(self, role: str, text: str, *, echo: bool = True) -> None:
+    def log(self, role: str, text: str, *, echo: bool = True, **details: Any) -> None:
         """Add a message to the trajectory, and with `echo` to the log that users follow."""
-        self.messages.append(Message(node=self.node, role=role, text=self.secrets.hidden(text)))
+        hidden = self.secrets.hidden(text)
+        self.messages.append(Message(node=self.node, role=role, text=hidden, **details))
         if self.logs and echo:
             self.logs.write(f"\n[{self.node} {role}]\n{text}\n".encode(errors="replace"))
 

@@ -55,14 +55,9 @@ def run_trials(
 
 def _mind_the_cap(runtime: Runtime, record: Record | None = None, *, is_free: bool = False) -> None:
     """Start no more trials at the cap, or once a record shows that no cap could hold."""
-    if (cap := runtime.max_cost) is None:
+    if runtime.max_cost is None or runtime.stop_at_cap():
         return
-    if runtime.spent_usd >= cap - 1e-9:  # Ten calls of $0.10 add up to a hair under a dollar.
-        told = f"The run has spent its --max-cost of ${cap:g}, so no more trials start. "
-        runtime.stop.drain(
-            WorkRemains(f"{told}To go on, add a higher --max-cost to the command below.")
-        )
-    elif record and record.cost_usd is None and record.agent_seconds is not None:
+    if record and record.cost_usd is None and record.agent_seconds is not None:
         runtime.notice("The agent reports no cost, or only part, so the cap cannot hold.")
         if record.agent_exit == "finished" and not runtime.spent_usd and not is_free:
             runtime.stop.drain(

@@ -9,6 +9,7 @@ import functools
 import os
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
@@ -31,6 +32,8 @@ from evoshard.trial.config import TrialConfig, TrialResult
 from evoshard.trial.records import Record
 from evoshard.trial.runtime import Runtime
 from evoshard.workflows.trace import NodeRun, Trajectory
+
+_RECOUNT_SECONDS = 2.0
 
 Execute = Callable[[TrialConfig], TrialResult]
 """`run_trial`, or something that has it called: as Prefect tasks, or on a Dask worker."""
@@ -129,7 +132,8 @@ class TrialRunner:
     def _open(self) -> Iterator[Workspace]:
         """A sandbox with the task as the work starts, and with no trace of the answer."""
         instance, sandboxes = self.instance, self.runtime.sandboxes
-        spec = self.runtime.spec(instance, self.config.owner)
+        mounts = tuple(built.mount for built in self.agent.builds(sandboxes.kind))
+        spec = dataclasses.replace(self.runtime.spec(instance, self.config.owner), mounts=mounts)
         if not instance.in_place:  # Only the tests get the network, and more rights.
             spec = dataclasses.replace(spec, network=self.agent.needs_network, capabilities=())
         prepare = functools.partial(self.suite.prepare_for_agent, instance)
@@ -236,6 +240,7 @@ class TrialRunner:
             secrets=self._secrets,
             notice=self.runtime.notice,
             on_charge=self._charge,
+            check_budget=self._check_budget,
             in_place=self.instance.collect != "patch",
             logs=AgentLogs(self.files.agent_output, self.files.agent_logs, self._secrets),
             workspace=workspace,
@@ -256,6 +261,14 @@ class TrialRunner:
         except OSError as error:  # It must not end the turn, and pass for the agent's crash.
             if not full_disk(error, self.config.folder):
                 raise
+
+    def _check_budget(self) -> None:
+        runtime = self.runtime
+        if runtime.max_cost is not None and time.monotonic() > runtime.recount_at:
+            runtime.recount_at = time.monotonic() + _RECOUNT_SECONDS
+            runtime.spent_usd = sum(map(spent, Store(runtime.folder).spent_files()))
+        if reason := runtime.stop_at_cap():
+            raise reason
 
     def _store_spending(self, usd: float = 0) -> None:
         with self._charging:
@@ -368,7 +381,7 @@ def run_trial(
     except Stopped:
         raise
     except Exception as error:
-        if not (isinstance(error, Refused) and stop.reason):
+        if not (isinstance(error, Refused | WorkRemains) and stop.reason):
             with contextlib.suppress(WorkRemains):
                 record = trial.give_up(error)
     return TrialResult(record, stop.reason)

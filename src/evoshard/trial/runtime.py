@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import importlib.metadata
+import math
 import secrets
 import socket
 import threading
@@ -16,7 +17,7 @@ from evoshard import plugins
 from evoshard.agents.base import Agent
 from evoshard.agents.load import load_agent
 from evoshard.bugs import logging_bugs
-from evoshard.errors import Fault, Refused, Stopped, counted, listing
+from evoshard.errors import Fault, Refused, Stopped, WorkRemains, counted, listing
 from evoshard.faults import RetryPolicy, StopToken
 from evoshard.files.stored import digest
 from evoshard.progress import listener
@@ -64,6 +65,9 @@ class Runtime:
         self.settings = settings = TrialSettings(**own | {"sandbox": name})
         self.suite, self.folder, self.max_cost = suite, folder.resolve(), max_cost
         self.spent_usd = 0.0
+        self.recount_at = math.inf
+        """When a Dask worker next reads from the folder what all workers have spent."""
+        self._instances, self._checked_installs = instances, set[str]()
         self.streak: Streak | None = None
         kind: type[Sandbox] = plugins.load_class("sandboxes", name)
         _check(settings, kind, suite, instances)
@@ -104,7 +108,7 @@ class Runtime:
                         raise Refused(
                             f"it has {ours}, and the run has {theirs}. Give both the same."
                         )
-                _runtimes[config.id] = built
+                _runtimes[config.id], built.recount_at = built, 0
             if not (runtime := _runtimes[config.id]):
                 raise Stopped
             return runtime
@@ -167,6 +171,11 @@ class Runtime:
             agent.source,
             self.owner(shard),
         )
+        try:
+            self.check_installs(agent)
+        except Refused as refusal:
+            self.stop.drain(refusal)
+            raise
         self._agents[key], folder = agent, folder.resolve()
         return [TrialConfig(self.config, source, key, folder, t, shard, owner) for t in trials]
 
@@ -210,6 +219,18 @@ class Runtime:
         with self._lock:
             self.spent_usd += usd
 
+    def stop_at_cap(self) -> WorkRemains | None:
+        """Once `--max-cost` is spent, let no more trials start, and return the reason."""
+        # Ten calls of $0.10 add up to a hair under a dollar.
+        if self.max_cost is None or self.spent_usd < self.max_cost - 1e-9:
+            return None
+        reason = WorkRemains(
+            f"The run has spent its --max-cost of ${self.max_cost:g}, so no more trials start. "
+            "To go on, add a higher --max-cost to the command below."
+        )
+        self.stop.drain(reason)
+        return reason
+
     def notice(self, message: str) -> None:
         """Tell the user once, however many trials meet the same thing."""
         with self._lock:
@@ -217,6 +238,13 @@ class Runtime:
                 return
             self._told.add(message)
         listener().notice(message)
+
+    def check_installs(self, agent: Agent) -> None:
+        """Raises Refused, naming the images in which the agent cannot run."""
+        for built in agent.builds(self.sandboxes.kind):
+            if built.content not in self._checked_installs and not self.settings.scheduler:
+                built.check(self.sandboxes, (self.spec(each, "") for each in self._instances))
+                self._checked_installs.add(built.content)
 
     def _remove_leaked(self, owners: Iterable[str]) -> None:
         with contextlib.suppress(Fault):  # If the engine is away, the trials will say so.
