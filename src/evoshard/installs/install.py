@@ -102,6 +102,10 @@ class Install(StrictModel):
                 "Make room there, or set EVOSHARD_HOME to another folder."
             ) from None
 
+    def archive(self, path: Path) -> bytes:
+        """One of its local paths, as it counts in the digest."""
+        return self._sources[path].archive()
+
     def _build(self, folder: Path, lock: Lock | None) -> Built:
         """The folder counts only once the file beside it is written."""
         listener().notice(f"Installing {self._label} for the sandboxes. This is done once.")

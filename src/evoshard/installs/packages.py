@@ -21,7 +21,7 @@ from evoshard.files import archives
 from evoshard.files.stored import digest
 from evoshard.installs.built import Lock, platform_of
 from evoshard.redaction import Secrets
-from evoshard.sandboxes.volumes import MOUNTS
+from evoshard.sandboxes.base import MOUNTS
 from evoshard.suites.tree import Tree
 
 Platform = Literal["linux/amd64", "linux/arm64", "darwin/amd64", "darwin/arm64"]

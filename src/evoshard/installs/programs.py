@@ -11,7 +11,7 @@ from pathlib import Path
 from evoshard.errors import Refused
 from evoshard.files.stored import digest
 from evoshard.installs.built import PYTHON
-from evoshard.sandboxes.volumes import MOUNTS
+from evoshard.sandboxes.base import MOUNTS
 
 # These stay the task's own, even in an image that lacks them.
 _NEVER = re.compile(r"(python|pip)[\d.]*(-config)?|node|nodejs|npm|npx")

@@ -34,6 +34,9 @@ COMMAND_MARK = "EVOSHARD_COMMAND"
 CHORE_SECONDS = 600.0
 """The time limit of our own commands, such as unpacking a repository or applying a patch."""
 
+MOUNTS = "/.evoshard-mounts"
+"""Where a container has its mounts."""
+
 _STOP_SECONDS = 30.0
 _ACTIVATE = 'workdir=$PWD; [ ! -f ~/.bashrc ] || . ~/.bashrc >/dev/null 2>&1; cd "$workdir"\n'
 _END_PROCESSES = """\
@@ -135,6 +138,10 @@ class Completed:
         return "it timed out" if self.timed_out else self.text[-500:].strip()
 
 
+Pipes = tuple[Callable[[bytes], object], Iterator[bytes]]
+"""Writes to a command's standard input, and yields its standard output as that comes."""
+
+
 class Sandbox(ABC):
     """A place to run bash. A subclass starts one in `__init__`, and has `exec` and `close`.
 
@@ -204,6 +211,10 @@ class Sandbox(ABC):
             if any(map(PurePosixPath(entry.name).is_relative_to, paths))
         ]
         return archives.pack(sorted(files)) if files else b""
+
+    def attach(self, command: str) -> AbstractContextManager[Pipes]:
+        """Start `bash -c command` beside the others, and talk to it. The gateway needs this."""
+        raise NotImplementedError
 
     def mount_path(self, mount: Mount) -> str:
         """Where a mount lies. By default it is copied in, unless the sandbox can see it already."""

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import secrets
+import selectors
 import shlex
 import shutil
 import socket
@@ -10,11 +11,11 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from docker.errors import DockerException, NotFound
-from docker.utils.socket import frames_iter
+from docker.utils.socket import STDOUT, frames_iter
 
 from evoshard.errors import DiskFull, Refused, Stopped, TransientFault
 from evoshard.faults import LEAST_BYTES, LEAST_FILES, LEAST_SHARE, Result, RetryPolicy, retry
@@ -23,6 +24,7 @@ from evoshard.sandboxes.base import (
     CHORE_SECONDS,
     COMMAND_MARK,
     Mount,
+    Pipes,
     Provider,
     Sandbox,
     SandboxSpec,
@@ -94,6 +96,22 @@ for _ in 1 2 3 4 5 6 7 8 9 10; do
     for pid in $pids; do kill -KILL -- "-$pid" "$pid"; done
 done
 """
+
+
+def _standard_output(connection: Any, using: threading.Lock) -> Iterator[bytes]:
+    """Until the connection ends. The SDK's reader would wait for bytes that TLS already holds."""
+    pending = bytearray()
+    with selectors.DefaultSelector() as selector, contextlib.suppress(OSError):
+        selector.register(connection, selectors.EVENT_READ)
+        while selector.select():
+            with using:
+                if not (chunk := connection.recv(1 << 18)):
+                    return
+            pending += chunk
+            while len(pending) >= (end := 8 + int.from_bytes(pending[4:8])):
+                if pending[0] == STDOUT:
+                    yield bytes(pending[8:end])
+                del pending[:end]
 
 
 class _Lost(TransientFault):
@@ -237,6 +255,26 @@ class DockerSandbox(Sandbox):
                 self._check_alive()
         self._unfinished.pop(mark, None)
         return exit_code
+
+    @contextlib.contextmanager
+    def attach(self, command: str) -> Iterator[Pipes]:
+        with asking_engine("start a command"):
+            execution = self._api.exec_create(
+                self._id, ["bash", "-c", command], stdin=True, user=self._user, workdir="/"
+            )["Id"]
+            stream: Any = self._api.exec_start(execution, socket=True)
+            connection = getattr(stream, "_sock", stream)
+            using = threading.Lock()  # TLS cannot read and write at the same moment.
+
+            def write(content: bytes) -> None:
+                with using:
+                    connection.sendall(content)
+
+            try:
+                yield write, _standard_output(connection, using)
+            finally:
+                stream._response.close()
+                connection.close()
 
     def _cut_off(self, mark: str, user: str) -> None:
         self._aside(_KILL, mark, user=user)

@@ -9,14 +9,13 @@ from docker.types import Mount as DockerMount
 
 from evoshard.faults import POLL_SECONDS, retry
 from evoshard.files import archives
-from evoshard.sandboxes.base import CHORE_SECONDS, Mount
+from evoshard.sandboxes.base import CHORE_SECONDS, MOUNTS, Mount
 from evoshard.sandboxes.engine import is_orphan
 from evoshard.sandboxes.images import Image
 
 if TYPE_CHECKING:
     from evoshard.sandboxes.docker import DockerProvider
 
-MOUNTS = "/.evoshard-mounts"
 VOLUME_LABEL = "evoshard.mount"
 
 _FILLED = ".evoshard-filled"
