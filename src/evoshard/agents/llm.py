@@ -22,9 +22,9 @@ from evoshard.redaction import Secrets
 PROBE = "Reply with OK."
 """A harmless request, which tells a rejected conversation from a provider that rejects all."""
 
-_REQUEST_SECONDS = 600.0
+REQUEST_SECONDS = 600.0
 _LONGEST_WAIT = 60.0
-_TRIES_AT_A_SILENT_ADDRESS = 4
+TRIES_AT_A_SILENT_ADDRESS = 4
 _CREDENTIAL = re.compile(
     r'"([\w-]*(api.?key|access.?key|secret\w*|authorization|password|credentials|[_-]token))":',
     re.I,
@@ -117,6 +117,12 @@ class ChatModel(BaseModel):
             if not any(os.environ.get(f"{prefix}_{end}") for end in ("API_KEY", "AUTH_TOKEN")):
                 raise Refused(f"{prefix}_API_KEY, the key for {self.model}, is not set. Export it.")
 
+    def refusal(self, error: ProviderError) -> Refused:
+        return Refused(
+            f"{self.model} cannot be used: {error.message}. Check the key, the credit, the "
+            "address and the model. Then run it again, with a new --out if the model changes."
+        )
+
     def complete(
         self,
         messages: list[dict[str, Any]],
@@ -159,10 +165,7 @@ class ChatModel(BaseModel):
                     **extra,
                 )
                 raise Rejected(result.message)
-            raise Refused(
-                f"{self.model} cannot be used: {result.message}. Check the key, the credit, the "
-                "address and the model. Then run it again, with a new --out if the model changes."
-            )
+            raise self.refusal(result)
 
         def pause(error: Exception, failures: int) -> float | None:
             if not isinstance(error, Unavailable):
@@ -186,7 +189,7 @@ class ChatModel(BaseModel):
         charge: Charge,
     ) -> Completion | ProviderError:
         """Send one request, and charge it."""
-        if not (seconds := min(deadline.left, _REQUEST_SECONDS)):
+        if not (seconds := min(deadline.left, REQUEST_SECONDS)):
             raise OutOfTime
         try:
             response = litellm().completion(
@@ -238,6 +241,7 @@ class ChatModel(BaseModel):
 
     def _classify(self, status: int | None, body: object, headers: Any = None) -> ProviderError:
         secrets = Secrets(filter(None, [self.api_key_env]))
+        body = body.decode(errors="replace") if isinstance(body, bytes) else body
         text = body if isinstance(body, str) else json.dumps(body, default=str)
         return classify(status, secrets.hidden(text), headers)
 
@@ -255,10 +259,14 @@ class ChatModel(BaseModel):
         found = self._classify(status if isinstance(status, int) else None, body, headers)
         if isinstance(error, litellm().ContextWindowExceededError):
             return found._replace(kind="too_large")
-        is_silent = any(isinstance(each, OSError) for each in chain) and not self._has_answered
-        if is_silent and tries >= _TRIES_AT_A_SILENT_ADDRESS:
+        is_silent = is_unconnected(error) and not self._has_answered
+        if is_silent and tries >= TRIES_AT_A_SILENT_ADDRESS:
             return found._replace(kind="fatal")
         return found
+
+
+def is_unconnected(error: BaseException) -> bool:
+    return any(isinstance(each, OSError) for each in _chain(error))
 
 
 def _tokens(response: Any) -> Tokens | None:
