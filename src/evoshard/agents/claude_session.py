@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import shutil
 import uuid
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evoshard.agents.job import AgentResult, Job
+from evoshard.agents.llm import REQUEST_SECONDS
 from evoshard.agents.prices import Prices, Tokens
 from evoshard.agents.provider_errors import classify
 from evoshard.agents.session import Event, Session
@@ -50,6 +52,24 @@ def isolating_flags(folder: Path) -> list[str]:
         *("--print", "--output-format", "stream-json", "--verbose"),
         *("--setting-sources", "project", "--settings", str(path), "--strict-mcp-config"),
     ]
+
+
+def in_sandbox(agent: "ClaudeCode", job: Job) -> tuple[list[str], str]:
+    """Its flags and its variables, as bash. All its side tasks go to the one model too."""
+    tools = ",".join(job.tools or (*_TOOLS, *["WebSearch"] * agent.web_search))
+    words = [
+        *("--print", "--no-session-persistence", "--setting-sources", "project"),
+        *("--strict-mcp-config", "--settings", '{"autoMemoryEnabled": false}'),
+        *("--tools", tools, "--allowedTools", tools, "--permission-mode", "acceptEdits"),
+        *("--model", agent.upstream.name + "[1m]" * agent.resolved_model.endswith("[1m]")),
+    ]
+    sizes = ("HAIKU", "SONNET", "OPUS")
+    variables = [
+        *(f"ANTHROPIC_DEFAULT_{size}_MODEL=$EVOSHARD_MODEL" for size in sizes),
+        "CLAUDE_CONFIG_DIR=$own CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1",
+        f"API_TIMEOUT_MS={int(agent.patience + REQUEST_SECONDS) * 1000}",
+    ]
+    return list(map(shlex.quote, words)), " ".join(variables)
 
 
 class ClaudeSession(Session):

@@ -3,11 +3,13 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evoshard.agents.job import AgentResult, Job
+from evoshard.agents.llm import REQUEST_SECONDS
 from evoshard.agents.prices import Tokens
 from evoshard.agents.provider_errors import ProviderError, classify
 from evoshard.agents.session import Event, Session
@@ -34,6 +36,23 @@ def isolating_variables(folder: Path) -> dict[str, str]:
             # A link, since Codex renews its token in the file, and the old one stops working.
             (folder / name).symlink_to(own / name)
     return {"CODEX_HOME": str(folder)}
+
+
+def in_sandbox(agent: "Codex") -> tuple[list[str], str]:
+    """Its flags and its variables, as bash. Our sandbox takes the place of its own."""
+    provider = (
+        '{name="evoshard", env_key="OPENAI_API_KEY", '
+        f"stream_idle_timeout_ms={int(agent.patience + REQUEST_SECONDS) * 1000}}}"
+    )
+    settings = [*_SETTINGS, f"model_providers.evoshard={provider}", "model_provider=evoshard"]
+    settings += ['web_search="live"'] * agent.web_search
+    words = [
+        *("exec", "--skip-git-repo-check", "--ephemeral", "--sandbox", "danger-full-access"),
+        *(word for setting in settings for word in ("--config", setting)),
+        *(() if agent.model_in_arguments else ("--model", agent.upstream.name)),
+    ]
+    address = '--config "model_providers.evoshard.base_url=$OPENAI_BASE_URL"'
+    return [*map(shlex.quote, words), address], "CODEX_HOME=$own"
 
 
 class CodexSession(Session):

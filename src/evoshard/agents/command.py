@@ -5,12 +5,12 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Annotated, Any, ClassVar, Literal, Self, cast
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from evoshard.agents.base import Agent
 from evoshard.agents.job import AgentResult, Job
+from evoshard.agents.metered import GATEWAY_SETTINGS, Metered, last_words, result_of
 from evoshard.agents.snapshot import Keep, Snapshot
 from evoshard.agents.sources import Sources, file_digest, variable_facts
 from evoshard.data import REPAIR
@@ -18,16 +18,8 @@ from evoshard.errors import Fault, Refused, TransientFault, listing
 from evoshard.files.archives import unpack
 from evoshard.files.text import anchored
 from evoshard.redaction import is_secret
-from evoshard.sandboxes.base import Completed, Sandbox
+from evoshard.sandboxes.base import Sandbox
 from evoshard.suites.tree import Checkouts, Tree
-
-_SET_UP = """\
-export EVOSHARD_STATEMENT=$EVOSHARD_SCRATCH/statement.md EVOSHARD_USAGE=$EVOSHARD_SCRATCH/usage.json
-export EVOSHARD_FILES=$EVOSHARD_SCRATCH/files/$EVOSHARD_FILES EVOSHARD_LOGS=$EVOSHARD_SCRATCH/logs
-rm -rf "$EVOSHARD_LOGS"; mkdir "$EVOSHARD_LOGS"
-cat >"$EVOSHARD_STATEMENT" && : >"$EVOSHARD_USAGE" && exec bash -c "$EVOSHARD_RUN" </dev/null
-"""
-
 
 _READ_REPORTS = """\
 [ -z "$(ls -A "$EVOSHARD_SCRATCH/logs" 2>&-)" ] || printf logs
@@ -43,33 +35,10 @@ class _Usage(BaseModel):
     output_tokens: int | None = Field(None, ge=0, lt=2**50)
 
 
-def run_command(job: Job, command: str, env: dict[str, str]) -> Completed:
-    """Run an agent's command, with the job in its environment and the statement in a file."""
-    described = {
-        "EVOSHARD_RUN": command,
-        "EVOSHARD_INSTANCE_ID": job.instance_id,
-        "EVOSHARD_REPEAT": str(job.repeat),
-        "EVOSHARD_ROLE": job.role,
-        "EVOSHARD_TOOLS": ",".join(job.tools),
-    }
-    if job.max_steps:
-        described["EVOSHARD_MAX_STEPS"] = str(job.max_steps)
-    job.log("user", job.statement)
-    if job.logs:
-        job.logs.write(f"\n[{job.node} output]\n".encode())
-    return job.sandbox.run(
-        _SET_UP,
-        timeout=job.deadline.left,
-        stdin=job.statement.encode(errors="replace"),
-        env=env | described,
-        activate=True,
-        into=cast(IO[bytes], job.logs),
-    )
+class Command(Metered):
+    """With a `model`, it has the gateway."""
 
-
-class Command(Agent):
-    not_behaviour = frozenset({"files", "gitignore", "secrets"})
-    is_user_code = False
+    not_behaviour = Metered.not_behaviour | {"files", "gitignore", "secrets"}
     signals: ClassVar[bool] = True
     """Whether it can tell by its exit status that a failure is not its own."""
 
@@ -93,6 +62,10 @@ class Command(Agent):
     def _is_sound(self) -> Self:
         if self.on_host and self.network:
             raise ValueError("network is for where: sandbox. The host has its own; remove it.")
+        if not self.model and (idle := self.model_fields_set & GATEWAY_SETTINGS):
+            raise ValueError(
+                f"{listing(sorted(idle))} is for the gateway. Turn that on with model."
+            )
         for name, value in self._values.items():
             if is_secret(name) and len(value) >= 8:
                 raise ValueError(f"env would store {name}. Export it, and list it under secrets.")
@@ -112,21 +85,24 @@ class Command(Agent):
 
     @property
     def secret_names(self) -> tuple[str, ...]:
-        return (*self.secrets, *(() if self._values else self.env))
+        return (*self._given_names, *super().secret_names)
 
     @property
     def carried_paths(self) -> list[Path]:
         links = self._tree.outward_links.values() if self._tree else ()
-        return list(filter(None, [self.files, *links]))
+        return [*filter(None, [self.files, *links]), *super().carried_paths]
 
     def located(self, folder: Path) -> Self:
         files = anchored(folder, self.files).resolve() if self.files else None
         if files and files.suffix != ".tar" and not os.path.isdir(files):  # noqa: PTH112
             raise Refused(f"The agent's files, {files}, are not a folder. Correct the path.")
-        return self.model_copy(update={"files": files})
+        return super().located(folder).model_copy(update={"files": files})
 
     def behaviour(self) -> object:
         return super().behaviour(), self._snapshot.digest if self._snapshot else None
+
+    def versions(self) -> dict[str, str]:
+        return super().versions() | ({"model": self.model} if self.model else {})
 
     def facts(self) -> dict[str, str]:
         code = {f"file {name}": file_digest(path) for name, path in self._sources.code.items()}
@@ -146,14 +122,15 @@ class Command(Agent):
         return old
 
     def check(self) -> list[str]:
-        if unset := [name for name in self.secret_names if name not in os.environ]:
+        if unset := [name for name in self._given_names if name not in os.environ]:
             raise Refused(f"The agent is given {listing(unset)}, which is not set. Export it.")
         self.check_unchanged()
         if not self._left_out:
-            return []
+            return super().check()
         return [
+            *super().check(),
             f"Left out of the agent's files: {listing(self._left_out)}. Pass keys under `secrets`, "
-            "and packages under `install`."
+            "and packages under `install`.",
         ]
 
     def install(self, sandbox: Sandbox) -> None:
@@ -161,26 +138,24 @@ class Command(Agent):
             sandbox.upload(self._snapshot.archive, f"{sandbox.scratch}/files/{self._files_name}")
 
     def run(self, job: Job) -> AgentResult:
-        env = {name: os.environ[name] for name in self.secret_names} | self._values
+        env = {name: os.environ[name] for name in self._given_names} | self._values
         env["EVOSHARD_FILES"] = self._files_name
-        done = run_command(job, self.command, env)
-        job.log("assistant", done.text, echo=False)
-        _gather_reports(job)
-        # Keys go before the cut, which could leave most of one behind.
-        last_words = job.secrets.hidden(done.text).strip()[-300:]
-        if self.signals and done.exit_code == os.EX_TEMPFAIL:
-            raise TransientFault(f"The agent asked to be tried again (status 75): {last_words}")
-        if self.signals and done.exit_code == os.EX_NOPERM:
+        done, gateway = self.run_program(job, self.command, env)
+        _gather_reports(job, with_usage=not gateway)
+        status = done.exit_code if self.signals and not (gateway and gateway.ending) else None
+        if status == os.EX_TEMPFAIL:
+            told = last_words(job, done)
+            raise TransientFault(f"The agent asked to be tried again (status 75): {told}")
+        if status == os.EX_NOPERM:
             raise Refused(
-                f"The agent says that it cannot work (status 77): {last_words}\n"
+                f"The agent says that it cannot work (status 77): {last_words(job, done)}\n"
                 "Mend that, and run the same command again."
             )
-        if done.timed_out:
-            return AgentResult("timeout", done.text)
-        if done.exit_code:
-            told = f"The command exited with status {done.exit_code}. {last_words}"
-            return AgentResult("crashed", done.text, told.strip())
-        return AgentResult("finished", done.text)
+        return result_of(job, done, gateway, done.text)
+
+    @property
+    def _given_names(self) -> tuple[str, ...]:
+        return (*self.secrets, *(() if self._values else self.env))
 
     @property
     def _files_name(self) -> str:
@@ -252,12 +227,13 @@ class Repair(Command):
         return Snapshot(REPAIR.name, Tree(REPAIR, ignoring=False).archive())
 
 
-def _gather_reports(job: Job) -> None:
+def _gather_reports(job: Job, *, with_usage: bool) -> None:
     """Take what the command left in `$EVOSHARD_USAGE` and `$EVOSHARD_LOGS`."""
     sandbox, folder = job.sandbox, f"{job.sandbox.scratch}/logs"
     done = sandbox.retrying(lambda: sandbox.run(_READ_REPORTS, timeout=60))
     has_logs, _, usage = done.text.partition("\n") if done.exit_code == 0 else ("", "", "")
-    _charge(job, usage)
+    if with_usage:
+        _charge(job, usage)
     if job.logs:
         job.logs.write(b"\n")
     try:

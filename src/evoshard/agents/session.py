@@ -13,9 +13,9 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import IO, Any, ClassVar, Self
 
-from evoshard.agents.command import run_command
 from evoshard.agents.job import AgentResult, Deadline, Job, in_background
 from evoshard.agents.llm import PROBE, pause_after
+from evoshard.agents.metered import run_command
 from evoshard.agents.provider_errors import ProviderError
 from evoshard.errors import Refused, TransientFault
 from evoshard.sandboxes.base import Completed
@@ -121,6 +121,7 @@ class Session(ABC):
         )
         # The deadline moves during an outage, so it is kept here and not by the sandbox.
         untimed = dataclasses.replace(self.job, statement=prompt, deadline=Deadline(None))
+        self.job.log("user", prompt)
         running = in_background(functools.partial(run_command, untimed, script, env))
         cut_short: AgentResult | ProviderError | None = None
         polled = time.monotonic()

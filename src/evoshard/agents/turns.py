@@ -93,6 +93,7 @@ class Turns:
         workspace.sandbox.on_wait = self.deadline.excuse
         attempts = node.max_iterations if isinstance(node, AgentNode) else 1
         while True:
+            self._seen[node.id] += 1
             kept = self._journal_file(node.id, workspace.current, notes, told)
             if node.edits_code and not isinstance(workspace, GitWorkspace):
                 kept = None  # No patch could bring its work back.
@@ -180,6 +181,8 @@ class Turns:
                 own = PROMPTS.get(node.evaluator_role, f"You are the {node.evaluator_role}.")
                 template = f"{own}\n\n{template}"
             sections["Your answer"] = GATE_ANSWERS
+        # A node's next turn may ask the same, and must not get this one's answers.
+        calls = f"calls-{digest(node.id)[:12]}-{self._seen[node.id]}"
         return dataclasses.replace(
             self.job,
             statement=brief(template, self.job.statement, place.path, sections),
@@ -191,6 +194,7 @@ class Turns:
             deadline=Deadline(node.timeout, self.deadline),
             messages=[],
             workspace=None,
+            journal=self.job.journal and self.job.journal / calls,
         )
 
 

@@ -17,6 +17,8 @@ from evoshard.agents.workspace import BrokenWorkspace
 from evoshard.errors import Refused, listing
 from evoshard.files.settings import plain_keys, read_yaml, unstamped
 from evoshard.files.stored import digest
+from evoshard.installs.built import Built
+from evoshard.sandboxes.base import Sandbox
 from evoshard.suites.base import Instance, Suite
 from evoshard.workflows import validation
 from evoshard.workflows.graph import Graph, forks_with_competing_edits
@@ -54,6 +56,10 @@ class WorkflowAgent(Agent):
     @property
     def secret_names(self) -> tuple[str, ...]:
         return tuple(name for each in self.agents.values() for name in each.secret_names)
+
+    def builds(self, kind: type[Sandbox]) -> tuple[Built, ...]:
+        found = (built for each in self.agents.values() for built in each.builds(kind))
+        return tuple({built.folder: built for built in found}.values())
 
     def frozen(self, keep: Keep | None) -> dict[str, Any]:
         models = {key: agent.settings(keep) for key, agent in self.models.items()}
