@@ -97,6 +97,7 @@ def export(
         ("Predictions", exported.predictions),
         ("Report", exported.reports),
         ("Logs", exported.logs),
+        ("ATIF trajectories", exported.atif),
         ("Table", [exported.table] if exported.table else []),
     ):
         if paths:

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from evoshard.errors import Refused, counted, listing
-from evoshard.exchange import official, patches
+from evoshard.exchange import atif, official, patches
 from evoshard.exchange.spreadsheet import write_csv
 from evoshard.exchange.writing import Writer
 from evoshard.files import atomic
@@ -19,6 +19,7 @@ from evoshard.runs.folder import RunFolder
 from evoshard.suites.base import Suite
 from evoshard.suites.load import is_table, load_suite
 from evoshard.trial.records import Record, Trial
+from evoshard.workflows.trace import Message, Trajectory
 
 _NO_PATCH = "There is no prediction for {}, since the patch is not known: {}."
 _NO_LOG = "The test output of {} is not at hand, and the leaderboard needs it: {}."
@@ -38,6 +39,7 @@ class Exported(BaseModel):
     reports: list[Path]
     logs: list[Path]
     table: Path | None
+    atif: list[Path] = []
 
 
 def export_folder(
@@ -74,6 +76,9 @@ def export_folder(
             log = _read(folder, record.log_path)
             trajectory = _read(folder, record.trajectory_path)
             writers[record.repeat].add(record, log, trajectory)
+            if not leaderboard and (messages := _messages(trajectory)):
+                steps = atif.trajectory_of(record, messages, manifest.agent)
+                writers[record.repeat].add_atif(record, steps)
             trials += 1
             patched += bool(record.patch)
             graded += _could_list_tests(record, log)
@@ -98,6 +103,7 @@ def export_folder(
             predictions=written("predictions"),
             reports=written("report"),
             logs=written("logs"),
+            atif=written("atif"),
             table=None if leaderboard else out / "records.csv",
         )
     for warning, some in warnings.items():
@@ -133,6 +139,13 @@ def _read(folder: RunFolder, stored: str | None) -> bytes | None:
         return path.read() if path else None
     except (Foreign, OSError):
         return None
+
+
+def _messages(trajectory: bytes | None) -> tuple[Message, ...]:
+    try:
+        return Trajectory.model_validate_json(trajectory or b"").messages
+    except ValueError:
+        return ()
 
 
 def _tasks_at_hand(folder: RunFolder) -> Suite | None:

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from evoshard.agents import mini_output
 from evoshard.agents.predictions import Prediction, read_predictions
 from evoshard.errors import Refused, counted, listing
-from evoshard.exchange import extras, logs, official, reports
+from evoshard.exchange import atif, extras, logs, official, reports
 from evoshard.exchange.extras import Extra, Extras
 from evoshard.exchange.reports import Reported
 from evoshard.files.rows import read_json
@@ -154,7 +154,7 @@ class Sources:
             kept = Extras.load(path)
             self.manifests[str(path.parent)] = kept.manifest
             self.extras.add({each.record.instance_id: each for each in kept.trials}, path)
-        elif name.endswith(".json") and path.parent.name != extras.TRAJECTORIES:
+        elif name.endswith(".json") and path.parent.name not in (extras.TRAJECTORIES, atif.FOLDER):
             text = _text_if_small(path)
             if '"resolved_ids"' in text or (name in _LEADERBOARD and '"resolved"' in text):
                 self._add_report(path, text)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from evoshard.exchange import extras, official, patches
+from evoshard.exchange import atif, extras, official, patches
 from evoshard.exchange.extras import Extra, Extras
 from evoshard.runs.manifest import Manifest
 from evoshard.suites.base import Suite
@@ -26,6 +26,7 @@ class Writer:
         self.logs = root / "logs" if leaderboard else root / "logs" / run
         self.predictions = root / ("all_preds.jsonl" if leaderboard else "predictions.jsonl")
         self.report = root / f"{self._folder_name}.{RUN_ID}.json"
+        self.atif = root / atif.FOLDER
         self._trials: list[Extra] = []
         root.mkdir(exist_ok=True)
 
@@ -49,6 +50,10 @@ class Writer:
                     _write(self.logs / name / official.GZIPPED_TEST_OUTPUT, packed)
                 else:
                     _write(self.logs / name / file, text.encode())
+
+    def add_atif(self, record: Record, trajectory: dict[str, Any]) -> None:
+        name = official.folder_name(record.instance_id)
+        _write(self.atif / f"{name}.json", _json(trajectory).encode())
 
     def finish(self, manifest: Manifest) -> None:
         """A submission is public, so it gets no extras: they name machines and paths."""
