@@ -93,6 +93,7 @@ def test_a_bad_key_stops_the_run_and_records_nothing(project, model, agent):
 
 
 def test_an_install_may_not_carry_the_answers_in(project):
+    write(project.path / "agent", "#!/bin/sh\n").chmod(0o755)
     agent = {"type": "command", "command": "true", "install": {"folder": str(project.path)}}
     with pytest.raises(Refused, match="give the answers away"):
         attempt(project.tasks(), agent)
