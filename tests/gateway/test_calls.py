@@ -13,13 +13,13 @@ import httpx
 import openai
 import pytest
 
+from evoshard.agents.gateway.apis import APIS, DONE
+from evoshard.agents.gateway.calls import Gateway
+from evoshard.agents.gateway.server import listening
+from evoshard.agents.gateway.upstream import Upstream
 from evoshard.agents.job import Deadline, Job
 from evoshard.errors import Refused, TransientFault
 from evoshard.faults import StopToken
-from evoshard.gateway.apis import APIS, DONE
-from evoshard.gateway.calls import Gateway
-from evoshard.gateway.server import listening
-from evoshard.gateway.upstream import Upstream
 from evoshard.redaction import Secrets
 from evoshard.store.files import File
 from tests.model_server import Changed, Fail, Run, Streamed
@@ -226,7 +226,7 @@ def test_all_turns_wait_out_a_rate_limit_together_and_off_their_clocks(turn, mod
 def test_a_reply_that_fails_early_is_asked_for_again_and_one_that_fails_late_is_our_fault(
     turn, model, monkeypatch
 ):
-    monkeypatch.setattr("evoshard.gateway.calls.pause_after", lambda *_: 0)
+    monkeypatch.setattr("evoshard.agents.gateway.calls.pause_after", lambda *_: 0)
     empty = Changed("", {"choices": [], "usage": None})
     with turn() as t:
         model.script = [Fail(500), empty, "Hi"]
@@ -267,7 +267,7 @@ def test_only_what_would_fail_every_request_ends_the_turn(
 
 
 def test_an_address_that_never_answers_stops_the_run(turn, monkeypatch):
-    monkeypatch.setattr("evoshard.gateway.upstream.pause_after", lambda *_: 0)
+    monkeypatch.setattr("evoshard.agents.gateway.upstream.pause_after", lambda *_: 0)
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         with turn(address=f"http://127.0.0.1:{unheard.getsockname()[1]}") as t:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from evoshard.agents.gateway.apis import CHAT
+from evoshard.agents.gateway.requests import Request
 from evoshard.agents.load import load_agent
-from evoshard.gateway.apis import CHAT
-from evoshard.gateway.requests import Request
 from evoshard.runs.folder import RunFolder
 from evoshard.sandboxes.volumes import VOLUME_LABEL
 from tests.gateway.support import CALL_USD, KEY, reaching, write_project

@@ -20,8 +20,8 @@ from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Sandbox
 from evoshard.sandboxes.local import LocalSandbox
 
 if TYPE_CHECKING:
-    from evoshard.gateway.calls import Gateway
-    from evoshard.gateway.upstream import Upstream
+    from evoshard.agents.gateway.calls import Gateway
+    from evoshard.agents.gateway.upstream import Upstream
 
 _REACH = frozenset({"api_base", "api_key_env", "prices", "patience"})
 GATEWAY_SETTINGS = _REACH | {"max_cost", "web_search"}
@@ -95,7 +95,7 @@ class Metered(Installed):
 
     @functools.cached_property
     def upstream(self) -> "Upstream":
-        from evoshard.gateway.upstream import Upstream
+        from evoshard.agents.gateway.upstream import Upstream
 
         return Upstream(model=self.served_model or "", **self.model_dump(include=set(_REACH)))
 
@@ -134,9 +134,9 @@ class Metered(Installed):
             job.log("assistant", done.text, echo=False)
             return done, None
 
-        from evoshard.gateway.calls import Gateway
-        from evoshard.gateway.server import listening
-        from evoshard.gateway.tunnel import Tunnel
+        from evoshard.agents.gateway.calls import Gateway
+        from evoshard.agents.gateway.server import listening
+        from evoshard.agents.gateway.tunnel import Tunnel
 
         gateway = Gateway(
             self.upstream,

@@ -185,7 +185,7 @@ def _fields_at(model: type[BaseModel], location: Sequence[int | str]) -> list[st
         tagged = [each for each in owners if each.__name__ == part]
         fields = [each.model_fields[part] for each in owners if part in each.model_fields]
         owners = tagged or [m for field in fields for m in _models_in(field.annotation)] or owners
-    return [field for owner in owners for field in owner.model_fields]
+    return [field.alias or name for owner in owners for name, field in owner.model_fields.items()]
 
 
 def _models_in(annotation: object) -> list[type[BaseModel]]:

@@ -60,6 +60,7 @@ def prepare_run(config: RunConfig, *, retry: bool = False) -> Run:
         refuse_unpriced(agent, "--max-cost")
     notices = agent.check_tasks(suite, instances)
     runtime = Runtime(config, suite, instances, config.out, config.max_cost)
+    runtime.check_installs(agent)
     notices += runtime.notices
 
     manifest = Manifest(

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from evoshard.agents.command import Command, Step
 from evoshard.agents.llm import PROBE, ChatModel
+from evoshard.agents.metered import Metered
 from evoshard.agents.sources import program_of
 from evoshard.errors import EvoshardError, Refused, counted
 from evoshard.files.text import size
@@ -95,6 +96,7 @@ def _try_agents(run: Run, ready: Trial | None, notices: list[str]) -> list[str]:
     agents: list[object] = list(getattr(run.agent, "models", {"": run.agent}).values())
     checked = []
     models: list[ChatModel] = [each for each in agents if isinstance(each, ChatModel)]
+    models += [each.upstream for each in agents if isinstance(each, Metered) and each.served_model]
     for model in models:
         try:
             model.model_copy(update={"patience": 0}).complete([{"role": "user", "content": PROBE}])

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from http.server import BaseHTTPRequestHandler
 from typing import Any, cast
 
+from evoshard.agents.gateway.apis import APIS
+from evoshard.agents.gateway.calls import Gateway
+from evoshard.agents.gateway.requests import MAX_REQUEST_BYTES, Denied
+from evoshard.agents.gateway.upstream import EVENTS, JSON
 from evoshard.agents.job import in_background
-from evoshard.gateway.apis import APIS
-from evoshard.gateway.calls import Gateway
-from evoshard.gateway.requests import MAX_REQUEST_BYTES, Denied
-from evoshard.gateway.upstream import EVENTS, JSON
 
 MOST_CONNECTIONS = 256
 

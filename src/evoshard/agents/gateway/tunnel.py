@@ -10,12 +10,12 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
+from evoshard.agents.gateway import relay
+from evoshard.agents.gateway.calls import Gateway
+from evoshard.agents.gateway.relay import FRAME_BYTES, HEADER
+from evoshard.agents.gateway.server import MOST_CONNECTIONS, Connection
 from evoshard.agents.job import in_background
 from evoshard.errors import TransientFault
-from evoshard.gateway import relay
-from evoshard.gateway.calls import Gateway
-from evoshard.gateway.relay import FRAME_BYTES, HEADER
-from evoshard.gateway.server import MOST_CONNECTIONS, Connection
 from evoshard.sandboxes.base import Sandbox
 
 _START_SECONDS, _STOP_SECONDS = 120.0, 2.0

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import httpx
 from pydantic import PrivateAttr
 
+from evoshard.agents.gateway.apis import CHAT, DONE, MESSAGES, RESPONSES, Api, Json, error_in
+from evoshard.agents.gateway.requests import Denied, Request
 from evoshard.agents.llm import REQUEST_SECONDS, ChatModel, is_unconnected, pause_after
 from evoshard.agents.prices import Tokens, litellm
 from evoshard.agents.provider_errors import ProviderError
-from evoshard.gateway.apis import CHAT, DONE, MESSAGES, RESPONSES, Api, Json, error_in
-from evoshard.gateway.requests import Denied, Request
 
 JSON, EVENTS = "application/json", "text/event-stream"
 

@@ -3,9 +3,9 @@
 import contextlib
 from collections import Counter
 
+from evoshard.agents.gateway.requests import Request
 from evoshard.agents.prices import Tokens
 from evoshard.files.stored import Stored
-from evoshard.gateway.requests import Request
 from evoshard.redaction import Secrets
 from evoshard.store.files import File
 from evoshard.workflows.trace import Message

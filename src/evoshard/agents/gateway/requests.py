@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from evoshard.agents.gateway.apis import Api, Json
 from evoshard.files.stored import digest
-from evoshard.gateway.apis import Api, Json
 from evoshard.workflows.trace import Message
 
 MAX_REQUEST_BYTES = 32 << 20

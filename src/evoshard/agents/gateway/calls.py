@@ -8,16 +8,16 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Protocol
 
+from evoshard.agents.gateway.apis import Api
+from evoshard.agents.gateway.journal import Answer, Journal
+from evoshard.agents.gateway.requests import Denied, Request, checked
+from evoshard.agents.gateway.upstream import Reply, Upstream, tokens_in
 from evoshard.agents.job import AgentResult, Job
 from evoshard.agents.llm import TRIES_AT_A_SILENT_ADDRESS, pause_after
 from evoshard.agents.prices import Tokens, litellm
 from evoshard.agents.provider_errors import ProviderError
 from evoshard.errors import TransientFault
 from evoshard.faults import retry
-from evoshard.gateway.apis import Api
-from evoshard.gateway.journal import Answer, Journal
-from evoshard.gateway.requests import Denied, Request, checked
-from evoshard.gateway.upstream import Reply, Upstream, tokens_in
 from evoshard.workflows.trace import Message, Usage
 
 _POLL_SECONDS = 0.1
