@@ -6,16 +6,19 @@ INSTALL := $(if $(shell command -v uv),uv pip install --compile-bytecode --pytho
 # Tests start many processes, which would each compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-newest-prefect lint constraints
+.PHONY: demo test test-all test-fast test-newest-prefect lint constraints
 
 demo: .venv/installed
 	$(BIN)/evoshard run data/examples/demo.yaml --out runs/demo-$$(date +%Y%m%d-%H%M%S)
 
 test: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'not thorough'
+
+test-all: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-fast: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 -m 'not slow'
+	$(BIN)/pytest --numprocesses 2 -m 'not slow and not thorough'
 
 # Prefect's undocumented names, against its newest release whatever our pin. Needs uv.
 test-newest-prefect:

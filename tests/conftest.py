@@ -61,6 +61,9 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("docker"))
         if in_docker or REAL_THINGS.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+    # Even an idle server takes a tenth of a core, so the files that need none go first.
+    served = {item.path for item in items if "server" in item.fixturenames}
+    items.sort(key=lambda item: item.path in served)
 
 
 @pytest.hookimpl(wrapper=True)

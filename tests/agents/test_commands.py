@@ -161,6 +161,7 @@ def real_task(rebuilt):
     return write_lines("one.jsonl", [row]), row
 
 
+@pytest.mark.thorough
 def test_a_host_agent_resolves_a_real_task(real_task):
     tasks, row = real_task
     fix = write("fix.diff", row["patch"]).resolve()

@@ -26,6 +26,7 @@ def mini(model, monkeypatch):
     }
 
 
+@pytest.mark.thorough
 def test_the_seed_workflow_resolves_a_real_task_after_one_gate_loop(rebuilt, server, model, mini):
     row = read_lines(rebuilt)[0]
     model.script = [

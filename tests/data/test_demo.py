@@ -19,6 +19,7 @@ def test_the_suite_is_large_and_varied():
     assert min(Counter(each.difficulty for each in instances).values()) >= 10
 
 
+@pytest.mark.thorough
 def test_every_bug_fails_its_hidden_tests_and_gold_fixes_it(server):
     assert evoshard.run(tasks="demo", agent="gold", out="gold").resolve_rate == 1
     agent = predictions("p.jsonl", dict.fromkeys(load_suite("demo").instances, NO_OP))

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import evoshard
 from evoshard.api.exchange import export
 from tests.support import predictions, read_lines, records, run_plainly, statuses, write_lines
@@ -13,6 +15,7 @@ NEW_FILE = (
 )
 
 
+@pytest.mark.thorough
 def test_the_official_harness_scores_our_predictions_to_our_verdicts(rebuilt):
     row = read_lines(rebuilt)[0]
     patches = {

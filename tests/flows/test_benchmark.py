@@ -155,7 +155,10 @@ def test_a_configured_server_that_is_down_is_refused(project):
     assert "127.0.0.1:1/api does not answer" in err
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "stop",
+    [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.thorough), signal.SIGKILL],
+)
 def test_a_stopped_run_keeps_its_work_and_leaks_nothing(project, rebuilt, engine, stop):
     tasks = project.tasks("a", {"id": "b", "test_command": "sleep 7030"}, image=BASE_IMAGE)
     flags = ["--tasks", tasks, "--agent", "gold", "--out", "o", "--workers", 1]
@@ -180,6 +183,7 @@ def test_a_stopped_run_keeps_its_work_and_leaks_nothing(project, rebuilt, engine
     assert sum(evoshard.status("o").counts.values()) == 1
 
 
+@pytest.mark.thorough
 def test_a_run_outlives_its_server_and_ends_with_one_note(project, tmp_path):
     wait = f"touch {tmp_path}/begun; until [ -e {tmp_path}/lost ]; do sleep .1; done"
     flags = ["--tasks", project.tasks(*"abcdefgh", test_command=wait), "--agent", "gold"]

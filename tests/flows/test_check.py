@@ -56,6 +56,7 @@ def test_a_check_that_is_cut_short_gives_no_findings(project, monkeypatch, half)
         evoshard.check(project.tasks(test_command="true"))
 
 
+@pytest.mark.thorough
 def test_real_tasks_are_sound(rebuilt):
     ids = write("ids.txt", json.loads(rebuilt.read_text().splitlines()[0])["instance_id"])
     assert evoshard.check(rebuilt, ids=ids) == evoshard.CheckResult(total=1, repeats=1, findings=[])

@@ -189,6 +189,7 @@ def test_with_no_study_the_demo_runs_and_leaves_a_champion_that_run_takes(cli):
     assert again.resolve_rate == result["holdout_score"]
 
 
+@pytest.mark.thorough
 def test_a_short_study_on_rebuilt_tasks_in_docker(rebuilt, engine):
     rows = [json.loads(line) for line in rebuilt.read_text().splitlines()]
     training, holdout = (row for row in rows[:2])

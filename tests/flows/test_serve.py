@@ -222,6 +222,13 @@ def test_retry_in_the_ui_runs_only_what_the_failed_shard_left(served, page, proj
 
 
 def test_a_nightly_job_starts_by_the_clock_and_from_its_own_page(served, page):
+    def quick_run():
+        page.get_by_role("button", name="Run", exact=True).click()
+        with page.expect_response("**/create_flow_run") as created:
+            page.get_by_role("menuitem", name="Quick run").click()
+        # The server answers 503 while its database is busy.
+        return created.value.status != 503 and created.value.json()
+
     def fired():
         query = {"flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
         found = served.post("/flow_runs/filter", **query)
@@ -229,10 +236,7 @@ def test_a_nightly_job_starts_by_the_clock_and_from_its_own_page(served, page):
 
     visit(page, f"{served.url}/v2/deployments", "nightly")
     page.get_by_role("link", name="nightly", exact=True).click()
-    page.get_by_role("button", name="Run", exact=True).click()
-    with page.expect_response("**/create_flow_run") as created:
-        page.get_by_role("menuitem", name="Quick run").click()
-    run = created.value.json()["id"]
+    run = eventually(quick_run)["id"]
     assert served.ended(run)["type"] == "COMPLETED"
     name = served.api.get(f"/flow_runs/{run}").json()["name"]
     assert re.fullmatch(r"cmd:echo .*… on project, \d{4}-\d\d-\d\d \d\d:\d\d UTC", name)
@@ -287,6 +291,7 @@ def test_a_second_one_in_the_same_folder_is_refused(served):
         ).__enter__()
 
 
+@pytest.mark.thorough
 def test_kill_9_and_then_ctrl_c_leave_nothing_and_the_run_can_go_on(
     served, project, rebuilt, engine
 ):

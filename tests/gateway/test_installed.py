@@ -75,6 +75,7 @@ def test_an_installed_agent_goes_on_unpaid_after_an_outage_and_is_frozen_with_it
     assert frozen._source.digest == frozen.built.lock.request, "another machine can build it"
 
 
+@pytest.mark.thorough
 def test_on_a_harbor_task_it_is_any_user_and_outlives_its_relay(model, agent, monkeypatch):
     monkeypatch.setattr("evoshard.agents.metered._SECONDS_OF_GRACE", 0)
     serve = "(while :; do touch /tmp/alive; sleep .1; done) >/dev/null &"

@@ -239,6 +239,7 @@ def test_the_key_is_the_content_and_a_lock_finds_its_build_after_an_edit(
     assert edited.build(made.built.lock) == made.built
 
 
+@pytest.mark.thorough
 def test_a_lock_gives_its_versions_on_another_machine(made):
     older = made.built.lock.packages | {"pip:sqlparse": "0.4.4"}
     lock = made.built.lock.model_copy(update={"packages": older})

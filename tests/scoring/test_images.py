@@ -23,6 +23,7 @@ def push(rebuilt, engine):
         image.remove(force=True)
 
 
+@pytest.mark.thorough
 def test_a_new_digest_misses_the_cache_and_does_not_merge(project, push):
     settings = {"tasks": project.tasks("a", "b", image=TAG), "agent": "gold", "shards": 2}
     push()

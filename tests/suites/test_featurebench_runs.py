@@ -146,6 +146,7 @@ def test_the_agent_finds_the_feature_nowhere(ledger, level):
     assert seen == ["1", "0", "1", "128", *files]
 
 
+@pytest.mark.thorough
 def test_check_scores_gold_at_level_1_and_says_that_level_2_has_none(ledger, server):
     rows = [ledger.level_1("division"), ledger.level_2()]
     result = evoshard.check(tasks=write_lines("t.jsonl", rows))
@@ -153,6 +154,7 @@ def test_check_scores_gold_at_level_1_and_says_that_level_2_has_none(ledger, ser
     assert (result.total, found) == (2, [(rows[1]["instance_id"], "no_gold")])
 
 
+@pytest.mark.thorough
 def test_the_demo_agent_and_a_study_run_on_it(ledger, engine, server):
     rows = [ledger.level_1(fix) for fix in ("empty-account", "net-above-gross")]
     tasks = write_lines("t.jsonl", rows)

@@ -37,6 +37,7 @@ def outcomes(rows, *columns):
     return {name: tuple(row[each] for each in columns) for name, row in rows.items()}
 
 
+@pytest.mark.thorough
 def test_the_container_is_as_the_task_and_its_image_say(building, monkeypatch):
     monkeypatch.setenv("JUDGE", "judge-0123456789")
     monkeypatch.setenv("EVOSHARD_TASK_ENV", "JUDGE")
@@ -153,6 +154,7 @@ def test_a_reward_that_the_agent_writes_does_not_count():
     }
 
 
+@pytest.mark.thorough
 def test_a_workflow_takes_turns_in_the_one_container():
     def node(command, **more):
         return {"_type": "FnNode", "command": command, "edits": False} | more
@@ -213,6 +215,7 @@ def test_the_time_limit_of_a_run_cannot_be_raised_afterwards():
         open_run(stored_config(folder, {"timeout": 50}), retry=True)
 
 
+@pytest.mark.thorough
 def test_the_demo_agent_and_a_study_run_on_a_harbor_suite(server, building):
     visible = (
         "import unittest\nfrom calc import add\n\n\nclass Test(unittest.TestCase):\n"

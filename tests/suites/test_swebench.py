@@ -118,7 +118,11 @@ def test_classic_rows_are_sharded_but_refused_for_scoring(shared):
     assert not Path("o").exists()
 
 
-@pytest.mark.parametrize("flood", [0, 200_000], ids=["as stored", "after a flood of output"])
+@pytest.mark.parametrize(
+    "flood",
+    [0, pytest.param(200_000, marks=pytest.mark.thorough)],
+    ids=["as stored", "after a flood of output"],
+)
 def test_real_logs_get_their_stored_verdicts(shared, verified, flood):
     logs = [row for row in pq.read_table(shared / "logs.parquet").to_pylist() if row["has_markers"]]
     assert len(logs) == 98
@@ -132,6 +136,7 @@ def test_real_logs_get_their_stored_verdicts(shared, verified, flood):
         assert grade.tests_ran and not grade.in_doubt, log["instance_id"]
 
 
+@pytest.mark.thorough
 def test_gold_resolves_real_tasks_and_a_warm_cache_starts_no_container(rebuilt, engine, server):
     cold = time.time()
     assert evoshard.run(tasks=rebuilt, agent="gold", out="cold").counts["resolved"] == 6
@@ -162,6 +167,7 @@ def test_two_processes_with_no_server_merge_to_the_official_verdicts(rebuilt, sh
         assert b">>>>> Test Exit Code" in Path("merged", row["log_path"]).read_bytes()
 
 
+@pytest.mark.thorough
 def test_a_real_fix_resolves_when_mangled_or_editing_the_graded_test(rebuilt):
     row = json.loads(rebuilt.read_text().splitlines()[0])
     patches = {

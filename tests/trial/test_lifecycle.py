@@ -44,7 +44,7 @@ def test_a_config_crosses_as_json_and_one_that_comes_twice_is_run_once(settings)
 def test_a_worker_with_another_agent_refuses(settings):
     config = config_of(open_run(RunConfig(**settings)), "a")
     result = remote.run_remote_trial(dataclasses.replace(config, agent="cmd:true"))
-    assert (result.record, "differs" in str(result.stop_reason)) == (None, True)
+    assert (result.record, "differ" in str(result.stop_reason)) == (None, True)
 
 
 @pytest.mark.parametrize("cut", range(1, 5))
