@@ -32,6 +32,11 @@ LOCAL_KINDS = ("kill -9", "engine restart", "server loss", "full disk")
 PATIENCE = 900
 
 
+def stored(path: Path) -> dict:
+    """A rollout's messages move to a file of their own once the trial is recorded."""
+    return json.loads(path.read_bytes()) | {"messages": None}
+
+
 class Campaign:
     """One run, which is started again whenever it ends unfinished."""
 
@@ -39,7 +44,7 @@ class Campaign:
         self.out, self._log = out, log
         self._command = [sys.executable, "-m", "evoshard", *command, "--out", str(out)]
         self._env = env | {"EVOSHARD_HOME": f"{out}-cache"}
-        self.seen: dict[Path, bytes] = {}
+        self.seen: dict[Path, dict] = {}
         self.starts = 0
         self.process = self._start()
 
@@ -52,10 +57,10 @@ class Campaign:
     def look(self) -> int:
         """Note each rollout and final record, and fail if one that was there has changed."""
         for path, content in self.seen.items():
-            assert path.read_bytes() == content, f"{path} was made twice"
+            assert stored(path) == content, f"{path} was made twice"
         for name in ("rollout.json", "record.json"):
             for path in set(self.out.glob(f"**/trials/*/*/{name}")) - self.seen.keys():
-                if json.loads(content := path.read_bytes()).get("status") != "error":
+                if (content := stored(path)).get("status") != "error":
                     self.seen[path] = content
         return sum(path.name == "rollout.json" for path in self.seen)
 
