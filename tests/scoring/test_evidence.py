@@ -25,6 +25,7 @@ def test_a_failure_that_may_be_the_machines_is_scored_again_and_counted_apart(pr
         "ran-with-no-network": (f"{NO_NETWORK}; echo '1 failed'; false", True, False),
         "passed-with-no-network": (NO_NETWORK, True, True),
         "crashed": ("ulimit -c 0; kill -SEGV $$", True, True),
+        "past-its-own-limit": ("ulimit -t 1; python -c 'while True: pass'", True, True),
         "broken-import": ("python -c 'import calc.missing'", True, True),
         "empty": ("true", None, False),
         "bad-patch": ("true", None, True),
@@ -37,7 +38,7 @@ def test_a_failure_that_may_be_the_machines_is_scored_again_and_counted_apart(pr
     assert found == {name: case[1:] for name, case in cases.items()}
     assert {row["attempts"] for row in records("o")} == {1}
     assert summary.untested == ("killed", "killed-child", "no-network", "terminated-child")
-    assert summary.counts["unresolved"] == 7
+    assert summary.counts["unresolved"] == 8
     evoshard.report("o", "o.html")
     assert "The tests of 4 trials never ran to their end" in Path("o.html").read_text()
 

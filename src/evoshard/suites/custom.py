@@ -1,5 +1,6 @@
 """A user's own tasks, listed in `tasks.yaml` files and graded by the exit status of their tests."""
 
+import dataclasses
 import functools
 import os
 import re
@@ -17,7 +18,7 @@ from evoshard.files.settings import plain_keys, read_yaml, validated
 from evoshard.files.stored import digest
 from evoshard.files.text import MAX_SETTINGS_BYTES, anchored, read_patch, read_text
 from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Sandbox
-from evoshard.suites import staging
+from evoshard.suites import evidence, staging
 from evoshard.suites.base import Instance, Source, Suite, Verdict
 from evoshard.suites.tree import Checkouts, Tree
 
@@ -179,6 +180,13 @@ class CustomSuite(Suite[CustomInstance]):
             return Verdict.of(tests, True, broken_tests=0)
         failed = dict.fromkeys(match[1] or match[2] for match in _FAILURE.finditer(tests.text))
         detail = f"The tests exited with status {tests.exit_code}."
+        if _used_up_its_cpu(instance.test_command, tests):
+            stopped = Verdict.of(
+                dataclasses.replace(tests, exit_code=1), failed_tests=tuple(failed)
+            )
+            return stopped.noting(
+                "The tests ran past their command's own limit on CPU time.", tests_ran=True
+            )
         if not failed and _is_missing(tests) and not _needs_the_fix(instance):
             # The patch is not to blame if the command cannot start without it either.
             sandbox.run("git reset -q --hard && git clean -fdq", timeout=CHORE_SECONDS)
@@ -186,6 +194,13 @@ class CustomSuite(Suite[CustomInstance]):
                 detail += " They cannot start, even without the patch. Is test_command right?"
                 return Verdict.of(tests, tests_ran=False, detail=detail)
         return Verdict.of(tests, failed_tests=tuple(failed), detail=detail)
+
+
+def _used_up_its_cpu(command: str, tests: Completed) -> bool:
+    """`ulimit -t` kills as the system does, but it is part of the test."""
+    limit = re.search(r"\bulimit\b[^;&|\n]* -[HS]?t *(\d+)", command)
+    is_killed = evidence.killer(tests.exit_code) in ("SIGKILL", "SIGXCPU")
+    return bool(limit and is_killed and tests.seconds >= int(limit[1]))
 
 
 def _is_missing(tests: Completed) -> bool:
