@@ -21,6 +21,11 @@ from tests.model_server import ModelServer
 from tests.support import ROOT, SHARED, Project, doc_blocks, write
 
 REAL_THINGS = {"engine", "server", "shared", "browser", "model", "wheel", "served", "made"}
+SLOW_FILES = re.compile(
+    r"/(agents/test_(commands|workflows|freezing)|comparing/test_early_stopping|data/.*|flows/.*"
+    r"|studies/test_(honesty|folder|trials)|scoring/test_verdicts|search/test_mutations"
+    r"|trial/test_streak|sandboxes/test_contract|stats/test_paired|exchange/test_exporting)\.py::"
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -52,14 +57,15 @@ def pytest_unconfigure():
 def pytest_collection_modifyitems(items):
     """Tests count the engine's containers, so one process runs all that use it.
 
-    A test is slow if it says so, or if it needs one of the real things.
+    A test is slow if it needs one of the real things, or its file runs many trials.
     """
     for item in items:
         given = getattr(item, "callspec", SimpleNamespace(params={})).params
         in_docker = given.get("kind") == "docker" or given.get("case") in ("harbor", "swebench")
         if in_docker or "engine" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("docker"))
-        if in_docker or REAL_THINGS.intersection(item.fixturenames):
+        is_real = in_docker or REAL_THINGS.intersection(item.fixturenames)
+        if is_real or SLOW_FILES.search(item.nodeid):
             item.add_marker(pytest.mark.slow)
     # Even an idle server takes a tenth of a core, so the files that need none go first.
     served = {item.path for item in items if "server" in item.fixturenames}
