@@ -17,7 +17,7 @@ import evoshard
 from evoshard.api.schemas import AGENT_TYPES, SCHEMAS, descriptions
 from evoshard.cli.app import app
 from evoshard.files.settings import _models_in as models_in
-from evoshard.trial.records import schema as record_schema
+from evoshard.trial.table import schema as record_schema
 
 # A warning fails the strict build.
 log = logging.getLogger("mkdocs.generate")

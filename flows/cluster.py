@@ -17,7 +17,8 @@ from evoshard.tasks.trial import execute, remote_trial
 from evoshard.trial import remote
 from evoshard.trial.config import TrialConfig, TrialResult
 from evoshard.trial.inputs import AgentSource, Inputs
-from evoshard.trial.lifecycle import Execute, TrialRunner, spent
+from evoshard.trial.lifecycle import Execute, TrialRunner
+from evoshard.trial.records import spent
 from evoshard.trial.runtime import Runtime
 
 _CONNECT_SECONDS = 10

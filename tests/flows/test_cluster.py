@@ -13,8 +13,8 @@ import pytest
 
 import evoshard
 from evoshard import Refused
-from evoshard.agents.job import in_background
 from evoshard.progress import Listener, listening
+from evoshard.threads import in_background
 from tests.support import (
     FIX,
     FIXING,

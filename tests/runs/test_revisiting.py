@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import evoshard
-from evoshard.agents.job import in_background
+from evoshard.threads import in_background
 from tests.support import (
     FIX,
     FIXING,

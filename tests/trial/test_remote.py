@@ -3,7 +3,7 @@
 from evoshard.runs.config import RunConfig
 from evoshard.runs.opening import open_run
 from evoshard.trial import remote
-from evoshard.trial.lifecycle import Spent
+from evoshard.trial.records import Spent
 from tests.support import FIXING, config_of, eventually, write
 
 

@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict
 
 from evoshard.agents import mcp
-from evoshard.agents.job import AgentResult, Job, in_background
+from evoshard.agents.job import AgentResult, Job
 from evoshard.agents.snapshot import Code, Keep
 from evoshard.errors import EvoshardError, Refused, Stopped, listing
 from evoshard.files.stored import Stored, digest
 from evoshard.redaction import Secrets
 from evoshard.sandboxes.base import Sandbox
 from evoshard.suites.base import Instance, Suite
+from evoshard.threads import in_background
 from evoshard.workflows.roles import GATE_PROMPT, IN_PLACE_BUILDER, PROMPTS
 from evoshard.workflows.trace import AgentExit, Message, NodeRun
 
@@ -130,6 +131,11 @@ class Agent(BaseModel, ABC):
     def secret_names(self) -> tuple[str, ...]:
         """The variables of ours that it is given."""
         return ()
+
+    @property
+    def model_agents(self) -> "tuple[Agent, ...]":
+        """Itself, or for a workflow the agents that its nodes name as their models."""
+        return (self,)
 
     @property
     def carried_paths(self) -> list[Path]:

@@ -96,7 +96,7 @@ def exported(agent: Agent) -> list[Entry]:
 
 def _holders(agent: Agent) -> list[tuple[AgentWithFiles, Snapshot]]:
     """The agent, or those of its nodes that have files."""
-    parts = agent.models.values() if isinstance(agent, WorkflowAgent) else [agent]
+    parts = agent.model_agents
     found = [
         (p, p.snapshot) for p in parts if isinstance(p, AgentWithFiles) and p.files and p.snapshot
     ]

@@ -9,10 +9,10 @@ from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from dataclasses import dataclass, field
 
 from evoshard.agents.briefs import gate_answer
-from evoshard.agents.job import in_background
 from evoshard.agents.turns import Turn, Turns, WorkNode
 from evoshard.agents.workspace import BrokenWorkspace, GitWorkspace, Workspace
 from evoshard.errors import Stopped
+from evoshard.threads import in_background
 from evoshard.workflows.graph import Graph, edits
 from evoshard.workflows.nodes import ForkNode, GateNode, JoinNode
 from evoshard.workflows.trace import NodeRun

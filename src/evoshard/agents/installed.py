@@ -1,9 +1,6 @@
 """An agent whose program is installed for the sandbox, and a run's frozen copy of that install."""
 
-import contextlib
 import functools
-import io
-import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -100,12 +97,7 @@ class Installed(Agent):
         if not (self._frozen and self.packages):
             return self.wanted
         root = home().resolve() / "frozen-installs" / self._frozen.digest[:24]
-        with (
-            contextlib.suppress(atomic.FolderTaken),
-            atomic.new_folder(root) as draft,
-            tarfile.open(fileobj=io.BytesIO(self._frozen.archive)) as archive,
-        ):
-            archive.extractall(draft, filter="tar")
+        atomic.fill_cache(root, functools.partial(archives.extract, self._frozen.archive))
         copies = {}
         for place, path in _local_paths(self.packages):
             if (copy := root / place).exists():

@@ -1,13 +1,11 @@
 """What an agent is given for one turn, and what it hands back."""
 
 import contextlib
-import contextvars
 import math
 import shlex
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -24,7 +22,6 @@ if TYPE_CHECKING:
 
 _MAX_READ_BYTES, _MAX_LOG_BYTES = 64 << 20, 16 << 20
 
-Result = TypeVar("Result")
 Number = TypeVar("Number", int, float)
 
 
@@ -199,17 +196,3 @@ class AgentLogs:
 
 def added(total: Number | None, more: Number | None) -> Number | None:
     return total if more is None else more if total is None else total + more
-
-
-def in_background(work: Callable[[], Result]) -> Future[Result]:
-    """Start work in a daemon thread. An executor's thread would hold up Ctrl-C during a call."""
-    future: Future[Result] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    return future

@@ -11,13 +11,14 @@ from typing import IO, TYPE_CHECKING, cast
 from pydantic import Field
 
 from evoshard.agents.installed import Installed
-from evoshard.agents.job import AgentResult, Deadline, Job, in_background
+from evoshard.agents.job import AgentResult, Deadline, Job
 from evoshard.agents.prices import Prices
 from evoshard.errors import Refused
 from evoshard.installs.built import Built
 from evoshard.installs.install import Install
 from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Sandbox
 from evoshard.sandboxes.local import LocalSandbox
+from evoshard.threads import in_background
 
 if TYPE_CHECKING:
     from evoshard.agents.gateway.calls import Gateway

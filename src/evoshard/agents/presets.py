@@ -3,7 +3,6 @@
 On the host they have the user's login and nothing else. In the sandbox they have the gateway.
 """
 
-import contextlib
 import functools
 import json
 import os
@@ -305,7 +304,6 @@ def _copied_alone(program: Path, name: str) -> Path:
     files = {key: path for key, path in files.items() if path.is_file()}
     stamps = [(key, str(path), path.stat().st_mtime_ns) for key, path in sorted(files.items())]
     folder = home().resolve() / "programs" / digest(stamps)[:24]
-    with contextlib.suppress(atomic.FolderTaken), atomic.new_folder(folder) as draft:
-        for key, path in files.items():
-            shutil.copy(path, draft / key)
-    return folder
+    return atomic.fill_cache(
+        folder, lambda draft: [shutil.copy(path, draft / key) for key, path in files.items()]
+    )

@@ -13,12 +13,13 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import IO, Any, ClassVar, Self
 
-from evoshard.agents.job import AgentResult, Deadline, Job, in_background
+from evoshard.agents.job import AgentResult, Deadline, Job
 from evoshard.agents.llm import PROBE, pause_after
 from evoshard.agents.metered import run_command
 from evoshard.agents.provider_errors import ProviderError
 from evoshard.errors import Refused, TransientFault
 from evoshard.sandboxes.base import Completed
+from evoshard.threads import in_background
 
 Event = dict[str, Any]
 

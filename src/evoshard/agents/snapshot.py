@@ -23,7 +23,7 @@ from evoshard.files.archives import Entry, pack, unpack
 from evoshard.files.stored import digest
 from evoshard.files.text import read_bytes
 from evoshard.redaction import Secrets, issued_keys, without_keys
-from evoshard.store.bundles import cache, cached_folder
+from evoshard.store.bundles import cache
 
 _SOURCES = ".sources.json"
 
@@ -155,13 +155,15 @@ class Code:
         """Give each file its original path under `mirror`, and run from there."""
         described = self.snapshot.files()[_SOURCES]
         inside = self._original.relative_to("/")
-        if not mirror.is_dir():
-            with cached_folder(mirror) as draft:
-                places = Sources.from_json(described, draft / inside)
-                (draft / inside).mkdir(parents=True, exist_ok=True)
-                for name, content, *_ in unpack(self.snapshot.archive):
-                    root = places.roots.get(top_of(name), draft / inside)
-                    atomic.write(places.files.get(name, root / name), content)
+
+        def fill(draft: Path) -> None:
+            places = Sources.from_json(described, draft / inside)
+            (draft / inside).mkdir(parents=True, exist_ok=True)
+            for name, content, *_ in unpack(self.snapshot.archive):
+                root = places.roots.get(top_of(name), draft / inside)
+                atomic.write(places.files.get(name, root / name), content)
+
+        atomic.fill_cache(mirror, fill)
         self.folder = mirror / inside
         self.sources = Sources.from_json(described, self.folder)
 

@@ -42,6 +42,10 @@ class WorkflowAgent(Agent):
     """The same, but for commands, by the name under which the nodes ask for them."""
 
     @property
+    def model_agents(self) -> tuple[Agent, ...]:
+        return tuple(self.models.values())
+
+    @property
     def is_free(self) -> bool:
         return all(each.is_free for each in self.models.values())
 

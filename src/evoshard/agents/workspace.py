@@ -14,8 +14,9 @@ from evoshard.agents.bulk import choose_bulk
 from evoshard.errors import EvoshardError, Fault, listing
 from evoshard.files import archives
 from evoshard.files.text import MAX_PATCH_BYTES
-from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Provider, Sandbox
+from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Sandbox
 from evoshard.sandboxes.local import LocalSandbox
+from evoshard.sandboxes.provider import Provider
 
 MAX_NOTE_BYTES = 1 << 20
 _WRECKED = 97

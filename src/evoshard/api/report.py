@@ -11,7 +11,8 @@ from evoshard.files.urls import located
 from evoshard.reports.lookup import TrialView, find_trial, identified
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.revisiting import agent_output, open_shell
-from evoshard.trial.records import Trial, schema
+from evoshard.trial.records import Trial
+from evoshard.trial.table import schema
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from pathlib import Path
 
-from evoshard.agents.job import in_background
 from evoshard.comparing.results import Results, shared_ids
 from evoshard.comparing.warnings import find_selection
 from evoshard.comparing.wording import early_sentence
@@ -23,6 +22,7 @@ from evoshard.runs.summary import Summary, summary_of
 from evoshard.stats import sequential
 from evoshard.stats.selection import Task, chosen_by_outcome
 from evoshard.stats.sequential import StoppingRule
+from evoshard.threads import in_background
 from evoshard.trial.batch import run_trials
 from evoshard.trial.config import TrialConfig, TrialResult
 from evoshard.trial.lifecycle import Execute, run_trial

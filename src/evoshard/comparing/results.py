@@ -14,7 +14,7 @@ from evoshard.runs.folder import RunFolder
 from evoshard.runs.summary import credit, lacks_credit
 from evoshard.stats.rates import Score
 from evoshard.store.layout import StudyStore
-from evoshard.trial.records import values
+from evoshard.trial.table import values
 
 _COLUMNS = (
     "instance_id",

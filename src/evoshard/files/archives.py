@@ -6,7 +6,7 @@ import posixpath
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 # Any fixed time will do, but zip files, and so wheels, cannot hold one before 1980.
 MODIFIED = 1_577_836_800
@@ -75,6 +75,19 @@ def unpack(packed: bytes) -> Iterator[Entry]:
             file = archive.extractfile(header) if header.isfile() else None
             content = file.read() if file else b""
             yield Entry(header.name, content, header.mode, header.type, header.linkname)
+
+
+def extract(packed: bytes | IO[bytes], folder: Path) -> None:
+    """Write its files, with their modes. Raises FilterError for a path outside `folder`."""
+
+    def inside(header: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
+        # tarfile's own filter takes others' right to write, on which a task may depend.
+        ownerless: dict[str, Any] = dict.fromkeys(("uid", "gid", "uname", "gname"))
+        return tarfile.tar_filter(header, folder).replace(mode=header.mode & 0o777, **ownerless)
+
+    file = io.BytesIO(packed) if isinstance(packed, bytes) else packed
+    with tarfile.open(fileobj=file) as archive:
+        archive.extractall(folder, filter=inside)
 
 
 def of(files: Mapping[str, str | bytes] | bytes) -> bytes:

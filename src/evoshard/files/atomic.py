@@ -4,7 +4,7 @@ import contextlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -45,7 +45,7 @@ def is_taken(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
+def new_folder(path: Path, remedy: str = "Choose another --out.") -> Iterator[Path]:
     """Yield a draft folder that becomes `path` in one step. Of two racers, one gets FolderTaken."""
     if is_taken(path):
         raise FolderTaken(path)
@@ -64,11 +64,21 @@ def new_folder(path: Path) -> Iterator[Path]:
     except OSError as error:
         if is_taken(path):
             raise FolderTaken(path) from None
-        raise Refused(
-            f"{path} cannot be written: {error.strerror}. Choose another --out."
-        ) from None
+        raise Refused(f"{path} cannot be written: {error.strerror}. {remedy}") from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def fill_cache(folder: Path, fill: Callable[[Path], object]) -> Path:
+    """Have `fill` write a draft that becomes `folder`, unless that is there. Returns `folder`.
+
+    It is for content that the folder's name identifies: of two racers, either may win.
+    """
+    if not folder.is_dir():
+        remedy = "Make room there, or set EVOSHARD_HOME to another folder."
+        with contextlib.suppress(FolderTaken), new_folder(folder, remedy) as draft:
+            fill(draft)
+    return folder
 
 
 def _draft_of(path: Path) -> Path:

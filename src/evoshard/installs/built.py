@@ -14,7 +14,8 @@ from pydantic import Field
 from evoshard.errors import Fault, Refused
 from evoshard.files import atomic
 from evoshard.files.stored import Stored, digest
-from evoshard.sandboxes.base import CHORE_SECONDS, Mount, Provider, Sandbox, SandboxSpec
+from evoshard.sandboxes.base import CHORE_SECONDS, Mount, Sandbox, SandboxSpec
+from evoshard.sandboxes.provider import Provider
 
 PYTHON = "env/bin/python-isolated"
 

@@ -20,7 +20,7 @@ from evoshard.mining.history import Change
 from evoshard.mining.models import REASONS, Candidate, MiningConfig, MiningResult
 from evoshard.mining.validation import Dropped, Validator
 from evoshard.progress import listener
-from evoshard.sandboxes.base import Provider
+from evoshard.sandboxes.provider import Provider
 from evoshard.suites.commits import matcher
 from evoshard.suites.custom import CustomInstance, CustomSuite, is_missing
 from evoshard.suites.task_file import TaskEntry

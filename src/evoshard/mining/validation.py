@@ -7,7 +7,8 @@ from pathlib import Path
 
 from evoshard.errors import BuildFailed, EvoshardError, Fault, counted, listing
 from evoshard.mining.models import Reason
-from evoshard.sandboxes.base import Completed, Provider, SandboxSpec
+from evoshard.sandboxes.base import Completed, SandboxSpec
+from evoshard.sandboxes.provider import Provider
 from evoshard.scoring import patches
 from evoshard.suites import evidence, junit
 from evoshard.suites.custom import CustomInstance, CustomSuite, is_missing

@@ -13,7 +13,8 @@ from evoshard.reports.wording import one_line, trial_facts
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.revisiting import task_of
 from evoshard.suites.base import Status
-from evoshard.trial.records import Record, Trial, values
+from evoshard.trial.records import Record, Trial
+from evoshard.trial.table import values
 from evoshard.workflows.trace import Message
 
 

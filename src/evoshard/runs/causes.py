@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from evoshard.suites.base import Status
-from evoshard.trial.records import Record, values
+from evoshard.trial.records import Record
+from evoshard.trial.table import values
 from evoshard.workflows.trace import AgentExit
 
 if TYPE_CHECKING:

@@ -18,8 +18,8 @@ from evoshard.runs.summary import Summary, Tally
 from evoshard.store.files import File, find_many, read_many
 from evoshard.store.layout import RunStore, StudyStore, shard_name
 from evoshard.trial.inputs import Inputs
-from evoshard.trial.lifecycle import Spent
-from evoshard.trial.records import Record, parquet_writer, read_batches, to_batches
+from evoshard.trial.records import Record, Spent
+from evoshard.trial.table import parquet_writer, read_batches, to_batches
 
 if TYPE_CHECKING:
     import pyarrow as pa

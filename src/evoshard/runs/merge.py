@@ -20,7 +20,8 @@ from evoshard.runs.plan import Plan
 from evoshard.runs.run import UNLIKE_ENVIRONMENTS
 from evoshard.runs.summary import Summary, Tally
 from evoshard.store.files import File, read_many
-from evoshard.trial.records import Record, Trial, parquet_writer, to_batches, values
+from evoshard.trial.records import Record, Trial
+from evoshard.trial.table import parquet_writer, to_batches, values
 
 if TYPE_CHECKING:
     import pyarrow as pa

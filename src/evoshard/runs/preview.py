@@ -18,8 +18,8 @@ from evoshard.errors import EvoshardError, Refused, counted
 from evoshard.files.text import size
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.run import Run
-from evoshard.trial.lifecycle import StoredRollout, TrialRunner
-from evoshard.trial.records import Record, Trial
+from evoshard.trial.lifecycle import TrialRunner
+from evoshard.trial.records import Record, StoredRollout, Trial
 
 PUBLISHED_COST = (0.16, 1.75)
 """Dollars a task: the 10th and 90th percentile of 43 published runs on SWE-bench Verified."""
@@ -93,7 +93,7 @@ def preview(run: Run) -> Preview:
 
 def _try_agents(run: Run, ready: Trial | None, notices: list[str]) -> list[str]:
     """Ask each model one short question, and look for each command's program where it runs."""
-    agents: list[object] = list(getattr(run.agent, "models", {"": run.agent}).values())
+    agents: Sequence[object] = run.agent.model_agents
     checked = []
     models: list[ChatModel] = [each for each in agents if isinstance(each, ChatModel)]
     models += [each.upstream for each in agents if isinstance(each, Metered) and each.served_model]

@@ -12,8 +12,7 @@ from evoshard.suites.base import Instance, Suite
 from evoshard.suites.load import is_path, load_suite
 from evoshard.trial.config import TrialSettings
 from evoshard.trial.inputs import Inputs
-from evoshard.trial.lifecycle import StoredRollout
-from evoshard.trial.records import Record, Trial
+from evoshard.trial.records import Record, StoredRollout, Trial
 from evoshard.trial.runtime import Runtime
 
 _POLL_SECONDS = 0.25

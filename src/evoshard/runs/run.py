@@ -16,8 +16,8 @@ from evoshard.runs.plan import Shard
 from evoshard.runs.summary import Summary, summary_of
 from evoshard.store.files import find_many
 from evoshard.trial.batch import run_trials
-from evoshard.trial.lifecycle import Execute, run_trial, total_spent
-from evoshard.trial.records import Record, Trial
+from evoshard.trial.lifecycle import Execute, run_trial
+from evoshard.trial.records import Record, Trial, total_spent
 from evoshard.trial.runtime import Runtime
 from evoshard.trial.streak import Streak, failure_of
 

@@ -12,7 +12,8 @@ from evoshard.runs.decision import Decision
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.plan import Shard
 from evoshard.suites.base import Status
-from evoshard.trial.records import STATUSES, values
+from evoshard.trial.records import STATUSES
+from evoshard.trial.table import values
 from evoshard.workflows.trace import AgentExit
 
 ShardState = Literal["running", "finished", "failed", "stopped"]

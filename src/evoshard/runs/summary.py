@@ -16,7 +16,8 @@ from evoshard.runs.manifest import Manifest
 from evoshard.stats.rates import Score, interval, pass_at_k, pass_hat_k
 from evoshard.suites.base import Status
 from evoshard.suites.evidence import is_overload
-from evoshard.trial.records import STATUSES, Record, Trial, to_batches, values
+from evoshard.trial.records import STATUSES, Record, Trial
+from evoshard.trial.table import to_batches, values
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -26,7 +26,7 @@ from evoshard.sandboxes.specs import Recipe as Recipe
 from evoshard.sandboxes.specs import SandboxSpec as SandboxSpec
 
 if TYPE_CHECKING:
-    from evoshard.sandboxes.provider import Provider as Provider
+    from evoshard.sandboxes.provider import Provider
 
 COMMAND_MARK = "EVOSHARD_COMMAND"
 """An environment variable that finds a command's processes, even those that left its session."""
@@ -316,14 +316,3 @@ class Machine(Sandbox):
     @abstractmethod
     def is_still(self) -> bool:
         """Whether nothing runs in it. If so, `retrying` may restart it from now on."""
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        """`Provider` can be imported from here too. Its own module imports this one."""
-        if name != "Provider":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from evoshard.sandboxes.provider import Provider
-
-        return Provider

@@ -13,7 +13,8 @@ from evoshard.files.text import anchored, size
 from evoshard.files.urls import is_url
 from evoshard.progress import logger
 from evoshard.redaction import Secrets
-from evoshard.sandboxes.base import Provider, Sandbox, SandboxSpec
+from evoshard.sandboxes.base import Sandbox, SandboxSpec
+from evoshard.sandboxes.provider import Provider
 from evoshard.scoring import patches
 from evoshard.scoring.bytecode import KeptBytecode, LayerStore, Unusable
 from evoshard.store.files import File

@@ -7,9 +7,9 @@ import shutil
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from pydantic import Field
 
@@ -56,13 +56,16 @@ class Bundles:
         """The folder on this machine that holds its files. None if there is no such bundle."""
         if not (pointer := self._pointer(key).find(_Pointer)):
             return None
-        if (folder := cache() / pointer.sha256[:24]).is_dir():
-            return folder
-        with _scratch_file() as tar:
-            self._download(pointer.sha256, tar)
-            with cached_folder(folder) as draft, tarfile.open(fileobj=tar) as archive:
-                archive.extractall(draft, filter=_inside_with_its_mode)
-        return folder
+
+        def fill(draft: Path) -> None:
+            with _scratch_file() as tar:
+                self._download(pointer.sha256, tar)
+                try:
+                    archives.extract(tar, draft)
+                except tarfile.FilterError as error:
+                    raise Damaged(f"{self._archive(pointer.sha256)} is not ours: {error}") from None
+
+        return atomic.fill_cache(cache() / pointer.sha256[:24], fill)
 
     def _download(self, sha256: str, tar: IO[bytes]) -> None:
         file = self._archive(sha256)
@@ -88,54 +91,20 @@ def cache() -> Path:
     return home().resolve() / "inputs"
 
 
-@contextlib.contextmanager
-def cached_folder(folder: Path) -> Iterator[Path]:
-    """Yield a draft that becomes `folder`, unless another process is quicker with the same."""
-    draft = Path(tempfile.mkdtemp(dir=_made(folder.parent), prefix=".", suffix=".draft"))
-    try:
-        draft.chmod(0o755)
-        yield draft
-        draft.rename(folder)
-    except OSError as error:
-        if not atomic.is_taken(folder):
-            raise _no_room(error) from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
 def _scratch_file() -> IO[bytes]:
     """Not in the system's temporary folder, which may be held in memory."""
-    return tempfile.TemporaryFile(dir=_made(cache()))
-
-
-def _made(folder: Path) -> Path:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        cache().mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=cache())
     except OSError as error:
-        raise _no_room(error) from None
-    return folder
+        raise Refused(
+            f"The run's inputs cannot be kept in {cache()} ({error.strerror}). "
+            "Make room there, or set EVOSHARD_HOME to another folder."
+        ) from None
 
 
-def _no_room(error: OSError) -> Refused:
-    return Refused(
-        f"The run's inputs cannot be kept in {cache()} ({error.strerror}). "
-        "Make room there, or set EVOSHARD_HOME to another folder."
-    )
-
-
-def _sha256(file: IO[bytes]) -> str:
+def _sha256(file: Any) -> str:
     file.seek(0)
-    found = hashlib.sha256()
-    while chunk := file.read(1 << 20):
-        found.update(chunk)
+    found = hashlib.file_digest(file, "sha256")
     file.seek(0)
     return found.hexdigest()
-
-
-def _inside_with_its_mode(header: tarfile.TarInfo, folder: str) -> tarfile.TarInfo:
-    """tarfile's own filter takes others' right to write, on which a task may depend."""
-    try:
-        inside = tarfile.tar_filter(header, folder)
-    except tarfile.FilterError as error:
-        raise Damaged(f"An archive of the run's inputs is not one of ours: {error}") from None
-    return inside.replace(mode=header.mode & 0o777, uid=None, gid=None, uname=None, gname=None)  # type: ignore[arg-type]

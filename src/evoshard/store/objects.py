@@ -196,16 +196,15 @@ class ObjectFile(File):
 
     def on_disk(self) -> Path:
         entries = {name: entry.etag for name, entry in self._inside() if entry}
-        copy = home() / "downloads" / digest(str(self), entries)[:32]
-        with (
-            contextlib.suppress(atomic.FolderTaken),
-            atomic.new_folder(copy) as draft,
-        ):
+
+        def download(draft: Path) -> None:
             (target := draft / self.path.name).mkdir()
             # A key is any text, and must not lead out of the copy.
             names = [name for name in entries if not {"", ".."} & set(name.split("/"))]
             in_parallel(lambda name: atomic.write(target / name, (self / name).read()), names)
-        return copy / self.path.name
+
+        copy = home() / "downloads" / digest(str(self), entries)[:32]
+        return atomic.fill_cache(copy, download) / self.path.name
 
     @property
     def _bucket(self) -> Bucket:

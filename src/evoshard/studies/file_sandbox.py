@@ -12,8 +12,8 @@ from evoshard.store.layout import Store
 from evoshard.studies.config import StudyConfig
 from evoshard.suites.base import Instance, Suite, Verdict
 from evoshard.trial.config import TrialSettings
-from evoshard.trial.lifecycle import StoredRollout, TrialRunner, spent
-from evoshard.trial.records import Trial
+from evoshard.trial.lifecycle import TrialRunner
+from evoshard.trial.records import StoredRollout, Trial, spent
 from evoshard.trial.runtime import Runtime
 
 VALIDATE_SECONDS = 600.0

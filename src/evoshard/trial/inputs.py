@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 from evoshard.agents.base import Agent
 from evoshard.agents.installed import Installed
@@ -24,9 +24,6 @@ from evoshard.suites.base import Source, Suite
 from evoshard.suites.harbor.suite import Harbor
 from evoshard.suites.load import is_path, load_suite
 from evoshard.suites.packing import packed
-
-if TYPE_CHECKING:
-    from evoshard.agents.workflow import WorkflowAgent
 
 AgentSource = str | dict[str, Any]
 
@@ -60,7 +57,7 @@ class Inputs:
 
     def put_installs(self, agent: Agent, kind: type[Sandbox]) -> None:
         """Those that its sandbox mounts, and those that run on the host."""
-        parts = cast("WorkflowAgent", agent).models.values() if agent.is_workflow else [agent]
+        parts = agent.model_agents
         own = [each.built for each in parts if isinstance(each, Installed) and each.built]
         for built in (*agent.builds(kind), *own):
             self._put(*bundled(built))

@@ -6,7 +6,6 @@ What is stored decides what is left to do, so each step can be taken again after
 import contextlib
 import dataclasses
 import functools
-import math
 import os
 import socket
 import threading
@@ -22,18 +21,16 @@ from evoshard.agents.workspace import BrokenWorkspace, GitWorkspace, Workspace
 from evoshard.errors import EvoshardError, Fault, Refused, Stopped, WorkRemains
 from evoshard.faults import Result, check_room, full_disk
 from evoshard.files.diffs import file_changes, mended
-from evoshard.files.stored import Stored
 from evoshard.progress import logger
 from evoshard.redaction import Secrets
 from evoshard.sandboxes.base import Machine, Sandbox, SandboxSpec
 from evoshard.sandboxes.specs import Gone
 from evoshard.scoring.flags import flags_of
-from evoshard.store.files import File, find_many
 from evoshard.store.layout import Store
 from evoshard.suites.base import Instance, Verdict
 from evoshard.trial.checkpoint import Checkpoint, Checkpoints, joined
 from evoshard.trial.config import TrialConfig, TrialResult
-from evoshard.trial.records import Record
+from evoshard.trial.records import Record, Spent, StoredRollout, spent
 from evoshard.trial.runtime import Runtime
 from evoshard.workflows.trace import NodeRun, Trajectory
 
@@ -43,30 +40,6 @@ if TYPE_CHECKING:
 
 Execute = Callable[[TrialConfig], TrialResult]
 """`run_trial`, or something that has it called: as Prefect tasks, or on a Dask worker."""
-
-
-class StoredRollout(Rollout):
-    """All that a rollout leaves is one file, so that no part can be kept without the others."""
-
-    files: bytes = b""
-    """An archive of what was collected, if the instance names paths."""
-    verdict: Verdict | None = None
-    """If it was verified in the agent's own sandbox."""
-
-
-class Spent(Stored):
-    """The content of a trial's `spent.json`."""
-
-    usd: float
-
-
-def spent(file: File) -> float:
-    """The dollars of all attempts at one trial."""
-    return found.usd if (found := file.find(Spent)) else 0.0
-
-
-def total_spent(folder: Store) -> float:
-    return math.fsum(each.usd for each in find_many(list(folder.spent_files()), Spent) if each)
 
 
 class TrialRunner:

@@ -1,27 +1,17 @@
-"""The record of a trial, and the Parquet file that holds them."""
+"""What a trial leaves: its rollout, its spending and its record."""
 
-import contextlib
-import functools
-import itertools
-from collections.abc import Iterable, Iterator
+import math
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
-from pydantic import BaseModel
-
-from evoshard.files.stored import FORMAT_VERSION, Damaged, Stored, check_version
-from evoshard.store.files import File
-from evoshard.suites.base import Status
+from evoshard.agents.base import Rollout
+from evoshard.files.stored import Stored
+from evoshard.store.files import File, find_many
+from evoshard.store.layout import Store
+from evoshard.suites.base import Status, Verdict
 from evoshard.workflows.trace import AgentExit, NodeRun
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
 STATUSES: tuple[Status, ...] = get_args(Status)
-BATCH_ROWS = 1000
-_VERSION_KEY = b"evoshard.format_version"
-_NEVER_NULL = ("instance_id", "repeat", "status", "resolved")
 
 
 class Trial(NamedTuple):
@@ -30,6 +20,30 @@ class Trial(NamedTuple):
 
     def __str__(self) -> str:
         return self.instance_id + (f" (repeat {self.repeat})" if self.repeat else "")
+
+
+class StoredRollout(Rollout):
+    """All that a rollout leaves is one file, so that no part can be kept without the others."""
+
+    files: bytes = b""
+    """An archive of what was collected, if the instance names paths."""
+    verdict: Verdict | None = None
+    """If it was verified in the agent's own sandbox."""
+
+
+class Spent(Stored):
+    """The content of a trial's `spent.json`."""
+
+    usd: float
+
+
+def spent(file: File) -> float:
+    """The dollars of all attempts at one trial."""
+    return found.usd if (found := file.find(Spent)) else 0.0
+
+
+def total_spent(folder: Store) -> float:
+    return math.fsum(each.usd for each in find_many(list(folder.spent_files()), Spent) if each)
 
 
 class Record(Stored):
@@ -111,88 +125,3 @@ class Record(Stored):
     """When that process took the trial up, in UTC."""
     finished_at: datetime | None = None
     """When it recorded the trial."""
-
-
-@functools.cache
-def schema() -> "pa.Schema":
-    import pyarrow as pa
-
-    types: dict[object, pa.DataType] = {
-        int: pa.int64(),
-        float: pa.float64(),
-        bool: pa.bool_(),
-        bytes: pa.large_binary(),
-        datetime: pa.timestamp("us", "UTC"),
-        tuple[str, ...]: pa.list_(pa.string()),
-    }
-
-    def column_type(annotation: object) -> pa.DataType:
-        options = (annotation, *get_args(annotation))
-        return next((types[each] for each in options if each in types), pa.string())
-
-    def columns_of(model: type[BaseModel]) -> list[tuple[str, pa.DataType]]:
-        return [(name, column_type(each.annotation)) for name, each in model.model_fields.items()]
-
-    types[tuple[NodeRun, ...]] = pa.list_(pa.struct(columns_of(NodeRun)))
-    columns = columns_of(Record)
-    # The version comes first in the model, but users should meet the id first.
-    return pa.schema(columns[1:] + columns[:1], {_VERSION_KEY: str(FORMAT_VERSION)})
-
-
-def to_batches(records: Iterable[Record]) -> "Iterator[pa.RecordBatch]":
-    import pyarrow as pa
-
-    stream = iter(records)
-    while rows := [record.model_dump() for record in itertools.islice(stream, BATCH_ROWS)]:
-        yield pa.RecordBatch.from_pylist(rows, schema())
-
-
-@contextlib.contextmanager
-def parquet_writer(file: BinaryIO) -> "Iterator[pq.ParquetWriter]":
-    import pyarrow.parquet as pq
-
-    with pq.ParquetWriter(file, schema(), compression="zstd", write_page_checksum=True) as writer:
-        yield writer
-
-
-def read_batches(stored: File) -> "Iterator[pa.RecordBatch]":
-    """Read records a batch at a time, in today's columns. Raises Damaged at the first flaw."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        with (
-            stored.open() as raw,
-            pq.ParquetFile(
-                raw, page_checksum_verification=True, pre_buffer=False, buffer_size=1 << 20
-            ) as file,
-        ):
-            stamp = (file.schema_arrow.metadata or {}).get(_VERSION_KEY, FORMAT_VERSION)
-            check_version(int(stamp), stored.path)
-            for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
-                yield _conformed(batch)
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise Damaged(f"{stored} is damaged ({str(error).strip()}).") from None
-
-
-def _conformed(batch: "pa.RecordBatch") -> "pa.RecordBatch":
-    import pyarrow as pa
-
-    columns: list[Any] = [
-        batch[field.name].cast(field.type)
-        if field.name in batch.schema.names
-        else pa.nulls(len(batch), field.type)
-        for field in schema()
-    ]
-    batch = pa.RecordBatch.from_arrays(columns, schema=schema())
-    for name in _NEVER_NULL:
-        if batch[name].null_count:
-            raise ValueError(f"it has rows with no {name}")
-    for status, resolved in zip(values(batch, "status"), values(batch, "resolved"), strict=True):
-        if status not in STATUSES or resolved != (status == "resolved"):
-            raise ValueError(f"a row has status {status} with resolved {resolved}")
-    return batch
-
-
-def values(batch: "pa.RecordBatch", column: str) -> list[Any]:
-    return batch[column].to_pylist()

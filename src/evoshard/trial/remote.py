@@ -12,8 +12,8 @@ from evoshard.errors import EvoshardError, Refused
 from evoshard.progress import Listener, listening
 from evoshard.store.layout import Store
 from evoshard.trial.config import RuntimeConfig, TrialConfig, TrialResult
-from evoshard.trial.lifecycle import Execute, TrialRunner, run_trial, total_spent
-from evoshard.trial.records import Record
+from evoshard.trial.lifecycle import Execute, TrialRunner, run_trial
+from evoshard.trial.records import Record, total_spent
 from evoshard.trial.runtime import Runtime
 
 _RECOUNT_SECONDS = 2.0

@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 
 from evoshard.agents.gateway.relay import FRAME_BYTES
 from evoshard.agents.gateway.tunnel import Tunnel
-from evoshard.agents.job import in_background
 from evoshard.installs.built import Built
 from evoshard.sandboxes.base import Sandbox
+from evoshard.threads import in_background
 
 # Always the same, so that a process of an earlier step finds the proxy of a later one.
 PORT = 28128

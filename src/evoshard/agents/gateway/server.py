@@ -13,7 +13,7 @@ from evoshard.agents.gateway.apis import APIS
 from evoshard.agents.gateway.calls import Gateway
 from evoshard.agents.gateway.requests import MAX_REQUEST_BYTES, Denied
 from evoshard.agents.gateway.upstream import EVENTS, JSON
-from evoshard.agents.job import in_background
+from evoshard.threads import in_background
 
 MOST_CONNECTIONS = 256
 

@@ -15,9 +15,9 @@ from evoshard.agents.gateway import relay
 from evoshard.agents.gateway.calls import Gateway
 from evoshard.agents.gateway.relay import FRAME_BYTES, HEADER
 from evoshard.agents.gateway.server import MOST_CONNECTIONS, Connection
-from evoshard.agents.job import in_background
 from evoshard.errors import TransientFault
 from evoshard.sandboxes.base import Sandbox
+from evoshard.threads import in_background
 
 _START_SECONDS, _STOP_SECONDS, _PORT_SECONDS = 120.0, 2.0, 20.0
 
