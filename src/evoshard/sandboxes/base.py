@@ -37,7 +37,9 @@ CHORE_SECONDS = 600.0
 MOUNTS = "/.evoshard-mounts"
 """Where a container has its mounts."""
 
-_ACTIVATE = 'workdir=$PWD; [ ! -f ~/.bashrc ] || . ~/.bashrc >/dev/null 2>&1; cd "$workdir"\n'
+ACTIVATE = 'workdir=$PWD; [ ! -f ~/.bashrc ] || . ~/.bashrc >/dev/null 2>&1; cd "$workdir"\n'
+"""Bash that enters the task's own environment, as a login to its image would."""
+
 _END_PROCESSES = """\
 for pid in $(grep -lszFx "EVOSHARD_SCRATCH=$EVOSHARD_SCRATCH" /proc/[0-9]*/environ | cut -d/ -f3)
 do [ "$pid" = $$ ] || kill -KILL "$pid"; done
@@ -221,7 +223,7 @@ class Sandbox(ABC):
         return done.output
 
     def activated(self, command: str) -> str:
-        return _ACTIVATE + command
+        return ACTIVATE + command
 
     def retrying(self, step: Callable[[], Result]) -> Result:
         """Take a step that can be repeated, and again if the engine failed but the sandbox lives.

@@ -63,7 +63,7 @@ class Bundles:
                 try:
                     archives.extract(tar, draft)
                 except tarfile.FilterError as error:
-                    raise Damaged(f"{self._archive(pointer.sha256)} is not ours: {error}") from None
+                    raise Damaged(f"The archive of {key} is not one of ours: {error}") from None
 
         return atomic.fill_cache(cache() / pointer.sha256[:24], fill)
 
