@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from evoshard import Instance
+from evoshard.agents.base import BarePrompt
 from evoshard.agents.load import load_agent
 from evoshard.plugins import BUILT_IN
 from tests.support import FIX, FIXING, attempt, predictions, write, write_yaml
@@ -51,6 +53,14 @@ def test_another_process_loads_the_same_agent_from_plain_data(kind, monkeypatch,
     sent = json.loads(json.dumps(agent.source))
     monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
     assert load_agent(sent).identity == agent.identity
+
+
+@pytest.mark.parametrize("kind", ["command", "mini", "claude-code", "codex"])
+def test_a_bare_prompt_gets_no_instructions(kind):
+    agent = load_agent(AGENTS[kind])
+    assert agent.statement(BarePrompt(id="a", statement="Edit.")) == "Edit."
+    usual = agent.statement(Instance(id="a", statement="Edit."))
+    assert usual.startswith("Edit." if kind == "command" else "Resolve the issue")
 
 
 def test_no_two_have_one_identity():

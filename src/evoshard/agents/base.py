@@ -56,6 +56,10 @@ class Identity(BaseModel):
     """For predictions, a digest of each instance's patch."""
 
 
+class BarePrompt(Instance):
+    """An instance whose statement is the whole prompt: no agent puts the builder's before it."""
+
+
 class Agent(BaseModel, ABC):
     """A subclass has `run`, and its fields are the settings of an agent file.
 
@@ -216,8 +220,10 @@ class Agent(BaseModel, ABC):
         return Secrets([*self.secret_names, *more], all_in_reach=self.has_our_variables)
 
     def statement(self, instance: Instance) -> str:
-        text = instance.statement + mcp.section(instance.mcp_servers)
-        if not self.needs_instructions:
+        text = instance.statement
+        if instance.mcp_servers:
+            text += mcp.section(instance.mcp_servers)
+        if not self.needs_instructions or isinstance(instance, BarePrompt) or self._has_own_prompt:
             return text
         prompt = PROMPTS["builder"] if instance.collect == "patch" else IN_PLACE_BUILDER
         return f"{prompt}\n\n## Issue\n\n{text}"
@@ -241,6 +247,11 @@ class Agent(BaseModel, ABC):
                 "Leave those tasks out with --ids, or use mini:, which calls its model from here."
             )
         return self.check()
+
+    @property
+    def _has_own_prompt(self) -> bool:
+        """Whether its files have a prompt, which takes the place of the builder's."""
+        return False
 
 
 def short_name(agent: Agent) -> str:

@@ -14,14 +14,12 @@ from typing import ClassVar, NamedTuple
 
 import yaml
 
-from evoshard.agents import mcp
 from evoshard.agents.briefs import brief
 from evoshard.agents.files import AgentWithFiles
 from evoshard.agents.job import Job
 from evoshard.errors import listing
 from evoshard.files.text import text_of
 from evoshard.sandboxes.base import CHORE_SECONDS, Sandbox
-from evoshard.suites.base import Instance
 
 PROMPT = "prompt.md"
 
@@ -100,11 +98,9 @@ class Guided(AgentWithFiles):
     def guidance(self) -> Guidance:
         return Guidance(self.contents, self.instruction_names)
 
-    def statement(self, instance: Instance) -> str:
-        """Its own prompt takes the place of the builder's."""
-        if self.guidance.prompt is None:
-            return super().statement(instance)
-        return instance.statement + mcp.section(instance.mcp_servers)
+    @property
+    def _has_own_prompt(self) -> bool:
+        return self.guidance.prompt is not None
 
     def prompted(self, job: Job) -> str:
         """The job's statement, inside its own prompt if it has one."""
@@ -132,7 +128,7 @@ class Guided(AgentWithFiles):
 
     @property
     def prompt_name(self) -> str:
-        return "evoshard's" if self.guidance.prompt is None else f"its own {PROMPT}"
+        return f"its own {PROMPT}" if self._has_own_prompt else "evoshard's"
 
     def unread(self, path: str) -> str | None:
         read = [self.contents[each] for each in self.guidance.paths]
@@ -143,8 +139,12 @@ class Guided(AgentWithFiles):
         return f"{self.label} reads {self._what_it_reads()}, and none of them names {path}."
 
     def check_files(self) -> list[str]:
-        idle = f"{self.label} reads {self._what_it_reads()}, and its files have none of them."
-        return super().check_files() + [idle] * bool(self.files and not self.guidance.paths)
+        notices = super().check_files()
+        if self.files and not self.guidance.paths:
+            notices.append(
+                f"{self.label} reads {self._what_it_reads()}, and its files have none of them."
+            )
+        return notices
 
     def _what_it_reads(self) -> str:
         return f"{PROMPT}, skills/NAME/SKILL.md and the first of {listing(self.instruction_names)}"
