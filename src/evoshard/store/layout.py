@@ -22,6 +22,7 @@ class TrialFiles:
         self.trajectory = folder / _TRAJECTORY
         self.spent = (folder / "spent.json").used("during_turn")
         self.journal = (folder / "turns").used("during_turn")
+        self.checkpoint = self.journal / "checkpoint.json"
         self.agent_output = folder / "agent.log"
         self.agent_logs = (folder / "logs").used("during_turn")
         self.log = folder / _LOG

@@ -9,7 +9,7 @@ import functools
 import os
 import socket
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -20,17 +20,15 @@ from evoshard.agents.job import AgentLogs, AgentResult, Deadline, Job
 from evoshard.agents.workspace import BrokenWorkspace, GitWorkspace, Workspace
 from evoshard.errors import EvoshardError, Fault, Refused, Stopped, WorkRemains
 from evoshard.faults import Result, check_room, full_disk
-from evoshard.files.diffs import file_changes, mended
+from evoshard.files.diffs import mended
 from evoshard.progress import logger
 from evoshard.redaction import Secrets
-from evoshard.sandboxes.base import Machine, Sandbox, SandboxSpec
-from evoshard.sandboxes.specs import Gone
-from evoshard.scoring.flags import flags_of
+from evoshard.sandboxes.base import SandboxSpec
 from evoshard.store.layout import Store
 from evoshard.suites.base import Instance, Verdict
-from evoshard.trial.checkpoint import Checkpoint, Checkpoints, joined
 from evoshard.trial.config import TrialConfig, TrialResult
-from evoshard.trial.records import Record, Spent, StoredRollout, spent
+from evoshard.trial.records import Record, Spent, StoredRollout, outcome_columns, spent
+from evoshard.trial.resumable import Checkpoint, ResumableAttempt
 from evoshard.trial.runtime import Runtime
 from evoshard.workflows.trace import NodeRun, Trajectory
 
@@ -43,7 +41,10 @@ Execute = Callable[[TrialConfig], TrialResult]
 
 
 class TrialRunner:
-    """The two steps of one trial, `roll_out` and `score`. Each can be called again."""
+    """The two steps of one trial, `roll_out` and `score`. Each can be called again.
+
+    The first is made of `open`, `run_agent` and `collect`, and the second of `verify_apart`.
+    """
 
     def __init__(self, config: TrialConfig) -> None:
         self.config, self.runtime = config, Runtime.of(config.runtime)
@@ -54,15 +55,16 @@ class TrialRunner:
         self._usd = self._stored_usd = 0.0
         """Spent on all attempts, and how much of that is written."""
         self._charging = threading.Lock()
-        self._checkpoints = Checkpoints(self.files, self.runtime.sandboxes)
+        is_plain = self.instance.collect == "patch" and not self.instance.task_steps
+        self._resumable = None if is_plain else ResumableAttempt(self)
         recipes = {image: recipe for image, recipe in self.instance.all_images.items() if recipe}
         self.runtime.sandboxes.recipes.update(recipes)
 
     def roll_out(self) -> None:
         """Have the agent make its attempt, and store it, unless that has been done."""
         if self.files.rollout.find(StoredRollout):
-            if self.instance.collect != "patch" and self._checkpoints.find():
-                self._checkpoints.discard()
+            if self._resumable and self._resumable.find():
+                self._resumable.discard()
             return
         rollout = self._step("run", self._make_rollout)
         save = functools.partial(self._save, rollout)
@@ -83,7 +85,7 @@ class TrialRunner:
             detail = bugs.logged(error, log, f"trial {self.config.trial}")
         verdict = Verdict(status="error", detail=detail)
         rollout = self.files.rollout.find(StoredRollout)
-        return self._step("record", lambda: self._record(rollout, verdict, cached=False))
+        return self._step("record", lambda: self._record(rollout, verdict))
 
     def image(self) -> str | None:
         """The image that the rest of the trial needs on this machine, if any."""
@@ -97,78 +99,8 @@ class TrialRunner:
         given = self.agent.prediction(self.instance, self.config.trial.repeat)
         return None if given and not given.patch.strip() else self.runtime.image_of(self.instance)
 
-    def _make_rollout(self) -> StoredRollout:
-        check_room(self.config.folder)
-        self._require_image()
-        if given := self.agent.prediction(self.instance, self.config.trial.repeat):
-            return StoredRollout(**dict(given) | {"patch": mended(given.patch)})
-        record = self.files.record.find(Record)
-        if record and record.patch is not None:  # Its rollout was pruned, but all of it is here.
-            return StoredRollout(
-                **record.model_dump(
-                    include=set(Rollout.model_fields) - {"detail"}, exclude_none=True
-                )
-            )
-        if not self._usd:  # Read now, since the agent's turn must not wait for the storage.
-            self._usd = self._stored_usd = spent(self.files.spent)
-        try:
-            self.agent.check_unchanged()
-            # A verifier that cannot be built is met before the agent is paid.
-            self._require(self.instance.all_images.keys() - {self.instance.image})
-            if checkpoint := self._checkpoints.find():
-                try:
-                    return self._attempt(checkpoint)
-                except Gone as gone:
-                    self._checkpoints.discard()
-                    self.runtime.notice(f"{self.config.trial}: the agent runs again. {gone}")
-            return self._attempt(None)
-        except (Fault, Refused) as error:  # They may quote the agent, or the task's programs.
-            hidden = type(error)(*(self._secrets.hidden(str(each)) for each in error.args))
-            if isinstance(hidden, Refused):
-                self.runtime.stop.drain(hidden)
-            raise hidden from error.__cause__
-
-    def _attempt(self, checkpoint: Checkpoint | None) -> StoredRollout:
-        """The agent's turn and what is collected after it, or that for each step of the task."""
-        instance, suite = self.instance, self.suite
-        turns = list(checkpoint.turns) if checkpoint else []
-        verdicts = list(checkpoint.verdicts) if checkpoint else []
-        with self._open(checkpoint) as workspace:
-            sandbox = workspace.sandbox
-            for step in instance.task_steps[len(verdicts) :] or [instance]:
-                verdict, is_resumed = None, len(turns) > len(verdicts)
-                if instance.task_steps and not is_resumed:
-                    if isinstance(sandbox, Machine):
-                        self._checkpoints.move_on(sandbox)
-                    verdict = suite.prepare_step(step, sandbox)
-                if not (verdict or is_resumed):
-                    turns.append(self._run(workspace, step, len(turns)))
-                    self._keep(sandbox, turns, verdicts)
-                if not verdict:
-                    collected = self._collect(workspace, step, turns[-1])
-                    if is_resumed and checkpoint and collected.verdict:
-                        noted = checkpoint.noted(collected.verdict)
-                        collected = collected.model_copy(update={"verdict": noted})
-                    if not instance.task_steps:
-                        return collected
-                    turns[-1] = turns[-1].model_copy(update={"detail": collected.detail})
-                    verdict = collected.verdict or self._score_apart(step, collected.files)[0]
-                verdicts.append(verdict)
-                if final := suite.conclude_steps(instance, verdicts):
-                    image = {"image_digest": self.runtime.sandboxes.digest(sandbox.spec.image)}
-                    verdict = final.without(self._secrets).model_copy(update=image)
-                    return StoredRollout(**dict(joined(turns)), verdict=verdict)
-        raise Fault(f"{suite.name} gave no verdict after the last step of {instance.id}.")
-
-    def _keep(self, sandbox: Sandbox, turns: list[Rollout], verdicts: list[Verdict]) -> None:
-        if isinstance(sandbox, Machine) and not self.agent.is_free:
-            remembered = self.suite.remember_machine(sandbox)
-            self._checkpoints.save(
-                sandbox, remembered, turns, verdicts, copy=self.instance.in_place
-            )
-
     @contextlib.contextmanager
-    def _open(self, checkpoint: Checkpoint | None) -> Iterator[Workspace]:
+    def open(self, checkpoint: Checkpoint | None = None) -> Iterator[Workspace]:
         """A sandbox with the task as the work starts, and with no trace of the answer.
 
         Or the one that was kept with the agent's work in it.
@@ -194,19 +126,7 @@ class TrialRunner:
                 raise Refused("The agent has network: true, so it cannot work with --no-network.")
             yield Workspace(sandbox)
 
-    def _spec(self, instance: Instance, builds: "tuple[Built, ...]" = ()) -> SandboxSpec:
-        """With these installs, and with a proxy if the instance has an allow-list."""
-        spec = self.runtime.spec(instance, self.config.owner)
-        if instance.has_allow_list and spec.setup and spec.network:
-            from evoshard.agents.gateway import proxy
-            from evoshard.installs.install import Install
-
-            builds = builds or (Install().build(),)  # The proxy's relay takes a Python.
-            serving = functools.partial(proxy.serving, builds[0])
-            spec = dataclasses.replace(spec, setup=dataclasses.replace(spec.setup, proxy=serving))
-        return dataclasses.replace(spec, mounts=(*spec.mounts, *(each.mount for each in builds)))
-
-    def _run(self, workspace: Workspace, step: Instance, number: int) -> Rollout:
+    def run_agent(self, workspace: Workspace, step: Instance, number: int = 0) -> Rollout:
         """Install the agent and give it its turn. A workflow does both for each of its nodes."""
         agent, limit = self.agent, self.runtime.limit("agent_timeout", step)
         job = self._job(workspace)
@@ -234,7 +154,7 @@ class TrialRunner:
                     job.sandbox.end_processes()
         except BrokenWorkspace as damage:
             result = result._replace(exit="crashed", detail=str(damage))
-        detail = result.detail and self._secrets.hidden(result.detail)
+        detail = result.detail and self.secrets.hidden(result.detail)
         usage = {key: getattr(job, key) for key in ("cost_usd", "input_tokens", "output_tokens")}
         alone = NodeRun(node=job.node, outcome=result.exit, seconds=seconds, detail=detail, **usage)
         return Rollout(
@@ -246,20 +166,22 @@ class TrialRunner:
             **usage,
         )
 
-    def _collect(self, workspace: Workspace, step: Instance, rollout: Rollout) -> StoredRollout:
+    def collect(self, workspace: Workspace, step: Instance, rollout: Rollout) -> StoredRollout:
         """Take the patch or the named files. A live sandbox cannot be kept, so it is verified."""
         collected: dict[str, object] = {}
         remark, wanted = None, step.collect
         if wanted == "patch":
-            collected["patch"] = patch = self._secrets.hidden_in_patch(workspace.patch)
+            collected["patch"] = patch = self.secrets.hidden_in_patch(workspace.patch)
             if patch != workspace.patch:
                 remark = "A secret in the patch was replaced by its name."
         elif wanted == "sandbox":
-            collected["verdict"] = self._verify(step, workspace.sandbox)
+            timeout = self.runtime.limit("timeout", step)
+            verdict = self.runtime.scorer.verify(step, workspace.sandbox, timeout)
+            collected["verdict"] = verdict.without(self.secrets)
         else:
             sandbox = workspace.sandbox
             try:
-                collect = functools.partial(self.suite.collect_files, step, sandbox, self._secrets)
+                collect = functools.partial(self.suite.collect_files, step, sandbox, self.secrets)
                 collected["files"] = sandbox.retrying(collect)
             except OverflowError as error:
                 remark = str(error)
@@ -267,24 +189,58 @@ class TrialRunner:
         collected["detail"] = " ".join(filter(None, told)) or None
         return StoredRollout(**dict(rollout) | collected)
 
-    def _verify(self, step: Instance, sandbox: Sandbox) -> Verdict:
-        timeout = self.runtime.limit("timeout", step)
-        return self.runtime.scorer.verify(step, sandbox, timeout).without(self._secrets)
-
-    def _score(self) -> Record:
-        self._require_image()
-        rollout = self.files.rollout.load(StoredRollout)
-        if rollout.verdict:
-            return self._record(rollout, rollout.verdict, cached=False)
-        verdict, cached = self._score_apart(self.instance, rollout.patch or rollout.files)
-        return self._record(rollout, verdict, cached=cached)
-
-    def _score_apart(self, instance: Instance, work: bytes) -> tuple[Verdict, bool]:
-        """In a fresh sandbox, or from the cache."""
+    def verify_apart(self, instance: Instance, work: bytes) -> tuple[Verdict, bool]:
+        """The verdict on a patch or on files, from a fresh sandbox or, if True, from the cache."""
         verified = instance.separate_verifier or instance
-        self._require(verified.side_images)
+        self._require(*verified.side_images)
         timeout = self.runtime.limit("timeout", instance)
         return self.runtime.scorer.score(verified, work, self._spec(verified), timeout)
+
+    def _make_rollout(self) -> StoredRollout:
+        check_room(self.config.folder)
+        self._require(self.image())
+        if given := self.agent.prediction(self.instance, self.config.trial.repeat):
+            return StoredRollout(**dict(given) | {"patch": mended(given.patch)})
+        record = self.files.record.find(Record)
+        if record and record.patch is not None:  # Its rollout was pruned, but all of it is here.
+            kept = set(Rollout.model_fields) - {"detail"}
+            return StoredRollout(**record.model_dump(include=kept, exclude_none=True))
+        if not self._usd:  # Read now, since the agent's turn must not wait for the storage.
+            self._usd = self._stored_usd = spent(self.files.spent)
+        try:
+            self.agent.check_unchanged()
+            # A verifier that cannot be built is met before the agent is paid.
+            self._require(*self.instance.all_images.keys() - {self.instance.image})
+            if self._resumable:
+                return self._resumable.run()
+            with self.open() as workspace:
+                rollout = self.run_agent(workspace, self.instance)
+                return self.collect(workspace, self.instance, rollout)
+        except (Fault, Refused) as error:  # They may quote the agent, or the task's programs.
+            hidden = type(error)(*(self.secrets.hidden(str(each)) for each in error.args))
+            if isinstance(hidden, Refused):
+                self.runtime.stop.drain(hidden)
+            raise hidden from error.__cause__
+
+    def _score(self) -> Record:
+        self._require(self.image())
+        rollout = self.files.rollout.load(StoredRollout)
+        if rollout.verdict:
+            return self._record(rollout, rollout.verdict)
+        verdict, cached = self.verify_apart(self.instance, rollout.patch or rollout.files)
+        return self._record(rollout, verdict, cached=cached)
+
+    def _spec(self, instance: Instance, builds: "tuple[Built, ...]" = ()) -> SandboxSpec:
+        """With these installs, and with a proxy if the instance has an allow-list."""
+        spec = self.runtime.spec(instance, self.config.owner)
+        if instance.has_allow_list and spec.setup and spec.network:
+            from evoshard.agents.gateway import proxy
+            from evoshard.installs.install import Install
+
+            builds = builds or (Install().build(),)  # The proxy's relay takes a Python.
+            serving = functools.partial(proxy.serving, builds[0])
+            spec = dataclasses.replace(spec, setup=dataclasses.replace(spec.setup, proxy=serving))
+        return dataclasses.replace(spec, mounts=(*spec.mounts, *(each.mount for each in builds)))
 
     def _job(self, workspace: Workspace) -> Job:
         job = Job(
@@ -298,13 +254,13 @@ class TrialRunner:
             sandbox=workspace.sandbox,
             deadline=Deadline(None),
             stopped=self.runtime.stop,
-            secrets=self._secrets,
+            secrets=self.secrets,
             notice=self.runtime.notice,
             on_charge=self._charge,
             check_budget=self._check_budget,
             mcp_servers=self.instance.mcp_servers,
             in_place=self.instance.collect != "patch",
-            logs=AgentLogs(self.files.agent_output, self.files.agent_logs, self._secrets),
+            logs=AgentLogs(self.files.agent_output, self.files.agent_logs, self.secrets),
             workspace=workspace,
             journal=self.files.journal,
         )
@@ -312,7 +268,7 @@ class TrialRunner:
         return job
 
     @functools.cached_property
-    def _secrets(self) -> Secrets:
+    def secrets(self) -> Secrets:
         return self.agent.redactor(*self.instance.secret_names)
 
     def _charge(self, usd: float) -> None:
@@ -337,17 +293,14 @@ class TrialRunner:
 
     def _save(self, rollout: StoredRollout) -> None:
         self.files.rollout.save(rollout)
-        self._checkpoints.discard()
+        if self._resumable:
+            self._resumable.discard()
         self.files.journal.remove()
         self._store_spending()
 
-    def _require_image(self) -> None:
-        if image := self.image():
-            self._require([image])
-
-    def _require(self, images: Iterable[str]) -> None:
+    def _require(self, *images: str | None) -> None:
         if self.runtime.images:
-            for image in images:
+            for image in filter(None, images):
                 self.runtime.images.require(image)
 
     def _step(self, name: str, work: Callable[[], Result]) -> Result:
@@ -359,50 +312,26 @@ class TrialRunner:
             self._faults += 1
             raise
 
-    def _record(self, rollout: StoredRollout | None, verdict: Verdict, *, cached: bool) -> Record:
-        files, instance, runtime = self.files, self.instance, self.runtime
+    def _record(
+        self, rollout: StoredRollout | None, verdict: Verdict, *, cached: bool = False
+    ) -> Record:
+        files, instance = self.files, self.instance
         if rollout and rollout.messages:  # Readers get a file of its own, and it is not kept twice.
             files.trajectory.save(Trajectory(messages=rollout.messages), indent=1)
             files.rollout.save(rollout.model_copy(update={"messages": ()}))
         if verdict.log:
             files.log.write(verdict.log)
-        failed = verdict.status == "error"
-        reward = float(verdict.resolved) if verdict.reward is None else verdict.reward
-        details = (rollout.detail if rollout else None, verdict.detail)
         known_cost = rollout and sum(run.cost_usd or 0 for run in rollout.nodes or ())
-        image = runtime.image_of(instance.separate_verifier or instance)
-        not_copied = {
-            "format_version",
-            "detail",
-            "patch",
-            "verdict",
-            "files",
-            "messages",
-            "log",
-            "reward",
-        }
+        image = self.runtime.image_of(instance.separate_verifier or instance)
         record = Record(
-            **(rollout.model_dump(exclude=not_copied) if rollout else {}),
-            **verdict.model_dump(exclude=not_copied),
-            patch=rollout.patch if rollout and instance.collect == "patch" else None,
-            edited_gold_files=_share_a_file(
-                rollout.patch if rollout else None, instance.gold_patch
-            ),
-            instance_id=instance.id,
+            **outcome_columns(instance, rollout, verdict),
             repeat=self.config.trial.repeat,
             shard=self.config.shard,
-            repo=instance.repo,
-            version=instance.version,
-            difficulty=instance.difficulty or None,
             agent=self.agent.identity.name,
-            resolved=verdict.resolved,
-            reward=None if failed else reward,
-            flags=flags_of(instance, rollout.patch, verdict) if rollout else (),
             verdict_cached=cached,
             lost_cost_usd=round(spent(files.spent) - (known_cost or 0), 9) or None,
-            attempts=self._faults + (not failed),
-            image=image if runtime.sandboxes.kind.runs_images else None,
-            detail=" ".join(filter(None, details)) or None,
+            attempts=self._faults + (verdict.status != "error"),
+            image=image if self.runtime.sandboxes.kind.runs_images else None,
             log_path=files.log.name if verdict.log else None,
             trajectory_path=files.trajectory.name if files.trajectory.is_file() else None,
             worker=f"{socket.gethostname()}:{os.getpid()}",
@@ -412,15 +341,6 @@ class TrialRunner:
         files.record.save(record)
         logger.debug("%s: %s", self.config.trial, record.status)
         return record
-
-
-def _share_a_file(patch: bytes | None, gold: bytes | None) -> bool | None:
-    """None unless both patches change a file."""
-    ours, theirs = (
-        {path for change in file_changes(each or b"") for path in change.paths if path}
-        for each in (patch, gold)
-    )
-    return not ours.isdisjoint(theirs) if ours and theirs else None
 
 
 def _with_backoff(trial: TrialRunner) -> Record:

@@ -2,13 +2,15 @@
 
 import math
 from datetime import datetime
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from evoshard.agents.base import Rollout
+from evoshard.files.diffs import file_changes
 from evoshard.files.stored import Stored
+from evoshard.scoring.flags import flags_of
 from evoshard.store.files import File, find_many
 from evoshard.store.layout import Store
-from evoshard.suites.base import Status, Verdict
+from evoshard.suites.base import Instance, Status, Verdict
 from evoshard.workflows.trace import AgentExit, NodeRun
 
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -125,3 +127,30 @@ class Record(Stored):
     """When that process took the trial up, in UTC."""
     finished_at: datetime | None = None
     """When it recorded the trial."""
+
+
+def outcome_columns(
+    instance: Instance, rollout: StoredRollout | None, verdict: Verdict
+) -> dict[str, Any]:
+    """The columns of a record that follow from the task, the agent's work and its verdict."""
+    shared = Record.model_fields.keys() - {"format_version", "patch"}
+    reward = float(verdict.resolved) if verdict.reward is None else verdict.reward
+    ours, gold = (
+        {path for change in file_changes(patch or b"") for path in change.paths if path}
+        for patch in (rollout.patch if rollout else None, instance.gold_patch)
+    )
+    details = (rollout.detail if rollout else None, verdict.detail)
+    return {
+        **(rollout.model_dump(include=shared) if rollout else {}),
+        **verdict.model_dump(include=shared),
+        "instance_id": instance.id,
+        "repo": instance.repo,
+        "version": instance.version,
+        "difficulty": instance.difficulty or None,
+        "resolved": verdict.resolved,
+        "reward": None if verdict.status == "error" else reward,
+        "patch": rollout.patch if rollout and instance.collect == "patch" else None,
+        "edited_gold_files": not ours.isdisjoint(gold) if ours and gold else None,
+        "flags": flags_of(instance, rollout.patch, verdict) if rollout else (),
+        "detail": " ".join(filter(None, details)) or None,
+    }
