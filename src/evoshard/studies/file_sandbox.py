@@ -3,9 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 
-from evoshard.agents.base import Agent, Rollout
-from evoshard.agents.job import Job
-from evoshard.agents.workspace import Workspace
+from evoshard.agents.base import Agent, BarePrompt, Rollout
 from evoshard.redaction import Secrets
 from evoshard.sandboxes.base import Completed, Sandbox
 from evoshard.store.layout import Store
@@ -44,14 +42,6 @@ class _Folder(Suite[Instance]):
         raise AssertionError("An edit is judged by the trials of its child.")
 
 
-class _EditorTrial(TrialRunner):
-    def _job(self, workspace: Workspace) -> Job:
-        """The statement is the whole prompt. That of a builder would have it resolve an issue."""
-        job = super()._job(workspace)
-        job.statement = self.instance.statement
-        return job
-
-
 class FileSandbox:
     """Of the study's own kind, and always started from this machine."""
 
@@ -62,7 +52,7 @@ class FileSandbox:
         self._settings, self._out = TrialSettings(**own | changes), config.out
         self._cleans_up = bool(config.evaluator)
         """Whether to remove what a killed process left. Else the study's own trials do that."""
-        self._instance = Instance(id=_TRIAL.instance_id, statement="", workdir="/agent-files")
+        self._instance = BarePrompt(id=_TRIAL.instance_id, statement="", workdir="/agent-files")
         has_own_image = config.image != TrialSettings.model_fields["image"].default
         if task and task.image and task.collect == "patch" and not has_own_image:
             self._instance = dataclasses.replace(
@@ -86,7 +76,7 @@ class FileSandbox:
             runtime = self._runtime(archive, statement)
             with runtime.working([runtime.owner(None)] * self._cleans_up):
                 [config] = runtime.trial_configs(editor, store.path, [_TRIAL])
-                runtime.policy.with_backoff(_EditorTrial(config).roll_out)
+                runtime.policy.with_backoff(TrialRunner(config).roll_out)
         return files.rollout.load(StoredRollout), spent(files.spent)
 
     def validate(self, command: str, archive: bytes) -> str | None:
