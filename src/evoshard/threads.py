@@ -2,10 +2,15 @@
 
 import contextvars
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from multiprocessing.pool import ThreadPool
 from typing import TypeVar
 
+AT_ONCE = 32
+"""How many calls `in_parallel` makes at a time."""
+
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -21,3 +26,12 @@ def in_background(work: Callable[[], Result]) -> Future[Result]:
 
     threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
     return future
+
+
+def in_parallel(call: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """The result for each item, in order. It is for calls that wait, such as a bucket's."""
+    calls = [(contextvars.copy_context(), each) for each in items]
+    if len(calls) < 2:
+        return [call(each) for _, each in calls]
+    with ThreadPool(min(AT_ONCE, len(calls))) as pool:  # Its threads are daemons.
+        return pool.starmap(lambda context, each: context.run(call, each), calls, 1)

@@ -28,7 +28,7 @@ from evoshard.store import leases
 
 leases.LEASE_SECONDS = 1.5
 if sys.argv[2] == "elsewhere":
-    leases._machine = lambda: "another"
+    leases.liveness.process_table = lambda: "another"
 folder = RunFolder(sys.argv[1])
 with folder.shard_lock(0).lock("Busy.", lambda reason: print("told")):
     print("held", flush=True)
@@ -179,3 +179,23 @@ def test_a_run_whose_shard_was_taken_over_starts_no_more_trials(folder, project,
     assert Path("paid").read_text() == "x\n"
     assert run_plainly(**settings).counts["resolved"] == 2
     assert Path("paid").read_text() == "x\nx\n"
+
+
+def test_a_line_whose_upload_arrived_without_an_answer_is_in_the_log_once(bucket, monkeypatch):
+    log = RunFolder(f"{bucket}/run").trial("a", 0).agent_output
+    log.write(b"first\n")
+    client = bucket_named(log.path.bucket)._client
+    put, lost = client.put_object, []
+
+    def put_and_lose_the_answer(**request):
+        answer = put(**request)
+        if not lost:
+            lost.append(answer)
+            raise EndpointConnectionError(endpoint_url="the server")
+        return answer
+
+    monkeypatch.setattr(client, "put_object", put_and_lose_the_answer)
+    log.append(b"second\n")
+    assert log.size() == len(b"first\nsecond\n")
+    assert lost
+    assert log.read() == b"first\nsecond\n"

@@ -1,7 +1,6 @@
 """Pulls and builds images ahead of the workers, so that no worker's slot is spent on waiting."""
 
 import contextlib
-import contextvars
 import functools
 import threading
 from collections import Counter, defaultdict, deque
@@ -14,6 +13,7 @@ from evoshard.faults import POLL_SECONDS, RetryPolicy
 from evoshard.files.stored import home
 from evoshard.progress import logger
 from evoshard.sandboxes.image_store import ImageStore
+from evoshard.threads import in_background
 
 Item = TypeVar("Item")
 
@@ -105,8 +105,7 @@ class Prefetcher:
             feed.missing += missing
             while missing and self._pullers < _PULLS_AT_ONCE:
                 self._pullers += 1
-                context = contextvars.copy_context()
-                threading.Thread(target=context.run, args=(self._pull_ahead,), daemon=True).start()
+                in_background(self._pull_ahead)
             self._changed.notify_all()
         waiting = defaultdict(list)
         for item, needed in needs:

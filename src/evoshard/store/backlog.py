@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from evoshard.errors import EvoshardError, Refused, WorkRemains
-from evoshard.store.bucket import PARALLEL_REQUESTS, Away, Bucket, Denied
+from evoshard.store.bucket import Away, Bucket, Denied
+from evoshard.threads import AT_ONCE
 
 _FLUSH_SECONDS = 3.0
 _MOMENT_SECONDS = 0.5
@@ -26,7 +27,7 @@ class Backlog:
         self._bucket, self._put = bucket, put
         self._waiting: dict[str, _Waiting] = {}
         self._changing = threading.Lock()
-        self._sending = [threading.Lock() for _ in range(PARALLEL_REQUESTS)]
+        self._sending = [threading.Lock() for _ in range(AT_ONCE)]
         self._has_sender = False
         atexit.register(self.flush_if_possible, "")
 
@@ -48,26 +49,33 @@ class Backlog:
     def flush(self, prefix: str) -> None:
         """Make one attempt to send what waits under the prefix."""
         for key in [each for each in list(self._waiting) if each.startswith(prefix)]:
-            with self._sending[hash(key) % PARALLEL_REQUESTS]:
-                if not (sent := self._waiting.get(key)):
+            with self._sending[hash(key) % AT_ONCE]:
+                if not (sent := self._whole(key)):
                     continue
-                before = self._bucket.get(key) if sent.appends else None
                 try:
-                    self._put(key, (before.data if before else b"") + sent.data)
+                    self._put(key, sent.data)
                 except (Away, Denied):
                     raise
                 except (Refused, UnicodeError, WorkRemains):
                     pass  # The name is none for S3, or the lock is lost.
                 with self._changing:
-                    if (now := self._waiting[key]) is sent:
+                    if self._waiting[key] is sent:
                         del self._waiting[key]
-                    elif now.appends:
-                        self._waiting[key] = now._replace(data=now.data[len(sent.data) :])
 
     def flush_if_possible(self, prefix: str) -> None:
         with contextlib.suppress(EvoshardError):
             if not self._bucket.is_away:
                 self.flush(prefix)
+
+    def _whole(self, key: str) -> _Waiting | None:
+        """Turn what waits into the key's whole content, which does no harm if it is sent twice."""
+        if (waiting := self._waiting.get(key)) and waiting.appends:
+            before = self._bucket.get(key)
+            with self._changing:
+                if (waiting := self._waiting[key]).appends:
+                    waiting = _Waiting((before.data if before else b"") + waiting.data, False)
+                    self._waiting[key] = waiting
+        return waiting
 
     def _add(self, key: str, change: Callable[[_Waiting], _Waiting]) -> None:
         with self._changing:

@@ -1,16 +1,14 @@
 """Requests to an S3 bucket. An outage is waited out, and a refusal is explained."""
 
-import contextvars
 import functools
 import math
 import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from email.utils import parsedate_to_datetime
-from multiprocessing.pool import ThreadPool
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import boto3
 from botocore import exceptions
@@ -20,15 +18,13 @@ from evoshard import faults
 from evoshard.errors import Refused, Stopped, WorkRemains
 from evoshard.faults import Result
 from evoshard.progress import listener
+from evoshard.threads import AT_ONCE
 
-PARALLEL_REQUESTS = 32
 _FIRST_TRIES = 3
 _QUIET_SECONDS = 60
 """After so long with no failure, the next one begins a new outage."""
 _BAD_KEYS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}
 _KEYS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
-
-Item = TypeVar("Item")
 
 
 class Away(Refused):
@@ -50,7 +46,9 @@ class Content(NamedTuple):
     """Seconds since it was written, by the server's own clock."""
 
 
-class Entry(NamedTuple):
+class Listed(NamedTuple):
+    """What a listing tells of an object."""
+
     etag: str
     size: int
     modified: float
@@ -72,7 +70,7 @@ class Bucket:
             connect_timeout=5,
             read_timeout=20,
             retries={"total_max_attempts": 1},
-            max_pool_connections=4 * PARALLEL_REQUESTS,
+            max_pool_connections=4 * AT_ONCE,
         )
         try:
             self._client: Any = boto3.Session().client("s3", config=config)
@@ -103,7 +101,7 @@ class Bucket:
     def delete(self, key: str) -> None:
         self._ask("DELETE", key, lambda: self._client.delete_object(Bucket=self.name, Key=key))
 
-    def list(self, prefix: str, *, deep: bool = True) -> Iterator[tuple[str, Entry | None]]:
+    def list(self, prefix: str, *, deep: bool = True) -> Iterator[tuple[str, Listed | None]]:
         """The keys with this prefix. Unless `deep`, a folder is one key with no entry."""
         options = {"Bucket": self.name, "Prefix": prefix} | ({} if deep else {"Delimiter": "/"})
         while True:
@@ -112,7 +110,7 @@ class Bucket:
             for each in page.get("Contents", ()):
                 if not each["Key"].endswith("/"):  # Some tools mark a folder with an empty object.
                     stamp = each["LastModified"].timestamp()
-                    yield each["Key"], Entry(each["ETag"], each["Size"], stamp)
+                    yield each["Key"], Listed(each["ETag"], each["Size"], stamp)
             yield from ((each["Prefix"][:-1], None) for each in page.get("CommonPrefixes", ()))
             if not page.get("IsTruncated"):
                 return
@@ -195,15 +193,6 @@ class Bucket:
         if status >= 500 or status in (408, 409, 429) or code == "RequestTimeout":
             return Away(f"{bucket} answers {code} ({status}). Check the storage server.")
         return Refused(f"{verb} {place} failed with {code} ({status}). Check AWS_ENDPOINT_URL.")
-
-
-def in_parallel(request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """This pool's threads are daemons, so those that wait out an outage do not hold up Ctrl-C."""
-    calls = [(contextvars.copy_context(), each) for each in items]
-    if len(calls) < 2:
-        return [request(each) for _, each in calls]
-    with ThreadPool(min(PARALLEL_REQUESTS, len(calls))) as pool:
-        return pool.starmap(lambda context, each: context.run(request, each), calls, 1)
 
 
 _buckets: dict[tuple[object, ...], Bucket] = {}

@@ -55,6 +55,9 @@ class Store:
     def rollout_files(self) -> Iterator[File]:
         return File(self.path, "trials").glob("*/*/rollout.json")
 
+    def record_files(self) -> Iterator[File]:
+        return File(self.path, "trials").glob("*/*/record.json")
+
     def spent_files(self) -> Iterator[File]:
         return File(self.path, "trials").glob("*/*/spent.json")
 
@@ -102,6 +105,16 @@ class RunStore(Store):
         return File(self.path, f"shards/{shard_name(index)}.lock")
 
 
+class ProposalStore(Store):
+    """One request to the editor of an agent's files. An editor that is an agent leaves a trial."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path := located(path))
+        self.statement_file = File(path, "statement.md")
+        self.reply_file = File(path, "reply.json")
+        """Of a reflection model."""
+
+
 class StudyStore(Store):
     """The folder of a study. See docs/reference/evolving.md."""
 
@@ -124,9 +137,11 @@ class StudyStore(Store):
     def candidate(self, behaviour: str) -> Store:
         return Store(self.path / "candidates" / behaviour)
 
-    def proposal(self, name: str) -> Store:
-        """Where an editor's trial is stored."""
-        return Store(self.path / "proposals" / name)
+    def proposal(self, name: str) -> ProposalStore:
+        return ProposalStore(self.path / "proposals" / name)
+
+    def diff_file(self, behaviour: str) -> File:
+        return File(self.candidate(behaviour).path, "files.diff")
 
     def workflow_file(self, behaviour: str) -> File:
         return File(self.candidate(behaviour).path, "workflow.yaml")

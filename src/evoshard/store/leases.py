@@ -11,18 +11,14 @@ may add a file that is missing, such as a rollout that it has paid for, but repl
 import contextlib
 import os
 import secrets
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
-from evoshard import faults
+from evoshard import faults, liveness
 from evoshard.errors import Refused, WorkRemains
-from evoshard.files.stored import Damaged, Stored, digest
+from evoshard.files.stored import Damaged, Stored
 from evoshard.progress import listener
 from evoshard.store.bucket import Away, Bucket, Conflict, Content, Denied
 
@@ -45,7 +41,7 @@ class Claim(Stored):
 
 class Heartbeat(Stored):
     machine: str | None
-    """Equal for processes that can see one another."""
+    """Its `liveness.process_table`."""
     pid: int
     count: int = 0
     revoked: bool = False
@@ -107,7 +103,7 @@ class Holder:
         if self.lost or self.ended.is_set():
             return None
         started, self._count = time.time(), self._count + 1
-        beat = Heartbeat(machine=_machine(), pid=os.getpid(), count=self._count)
+        beat = Heartbeat(machine=liveness.process_table(), pid=os.getpid(), count=self._count)
         try:
             self._etag = self.bucket.put(self.key, beat.dump(), over=self._etag)
             self._renewed = started
@@ -266,17 +262,4 @@ def _heartbeat_key(key: str, lock: Content | None) -> str | None:
 def _has_ended(found: Content) -> bool:
     """Whether the holder is known to be gone, with no need to watch it."""
     beat = Heartbeat.parse(found.data, "A heartbeat")
-    if beat.revoked or not beat.machine or beat.machine != _machine():
-        return beat.revoked
-    try:
-        return psutil.Process(beat.pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
-def _machine() -> str | None:
-    try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-        return digest(socket.gethostname(), boot, str(Path("/proc/self/ns/pid").readlink()))[:16]
-    except OSError:
-        return None
+    return beat.revoked or liveness.has_died(beat.machine, beat.pid)

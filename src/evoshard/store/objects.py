@@ -18,21 +18,16 @@ from evoshard.files.stored import Stored, digest, home
 from evoshard.files.urls import Url
 from evoshard.store import leases
 from evoshard.store.backlog import Backlog
-from evoshard.store.bucket import (
-    Bucket,
-    Conflict,
-    Entry,
-    bucket_named,
-    in_parallel,
-)
+from evoshard.store.bucket import Bucket, Conflict, Listed, bucket_named
 from evoshard.store.files import File
 from evoshard.store.packs import Packs
+from evoshard.threads import in_parallel
 
 _DRAFT, _DRAFT_LOCK = ".draft.json", ".draft.lock"
 _MANIFESTS = ("run.json", "study.json", "plan.json")
 
 
-class Draft(Stored):
+class _Upload(Stored):
     """Marks a folder that is being uploaded. It is whole once the last of these is there."""
 
     names: tuple[str, ...]
@@ -147,7 +142,7 @@ class ObjectFile(File):
         ours = (_DRAFT_LOCK, f"{leases.HEARTBEATS}/")
         if not any(not name.startswith(ours) for name, _ in self._inside()):
             return self.is_file()
-        draft = (self / _DRAFT).find(Draft)
+        draft = (self / _DRAFT).find(_Upload)
         return not draft or (self / draft.names[-1]).is_file()
 
     @contextlib.contextmanager
@@ -168,10 +163,10 @@ class ObjectFile(File):
             with (folder / _DRAFT_LOCK).lock():
                 if self.is_taken():
                     raise atomic.FolderTaken(self.path)
-                broken_off = (folder / _DRAFT).find(Draft)
+                broken_off = (folder / _DRAFT).find(_Upload)
                 for name in set(broken_off.names if broken_off else ()) - set(names):
                     (folder / name).remove()
-                (folder / _DRAFT).save(Draft(names=tuple(names)))
+                (folder / _DRAFT).save(_Upload(names=tuple(names)))
                 in_parallel(upload, names[:-1])
                 upload(names[-1])
                 (folder / _DRAFT).remove()
@@ -214,11 +209,11 @@ class ObjectFile(File):
     def _prefix(self) -> str:
         return self.key and f"{self.key}/"
 
-    def _inside(self, *, deep: bool = True) -> Iterator[tuple[str, Entry | None]]:
+    def _inside(self, *, deep: bool = True) -> Iterator[tuple[str, Listed | None]]:
         self._flush(prefix := self._prefix)
         return ((k.removeprefix(prefix), v) for k, v in self._bucket.list(prefix, deep=deep))
 
-    def _entry(self) -> Entry | None:
+    def _entry(self) -> Listed | None:
         self._flush(key := self.key)
         found = self._bucket.list(key, deep=False) if key else ()
         return next((entry for name, entry in found if name == key and entry), None)

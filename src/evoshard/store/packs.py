@@ -15,7 +15,8 @@ from collections.abc import Iterator, Sequence
 
 from evoshard.errors import EvoshardError
 from evoshard.files.stored import Damaged, Stored
-from evoshard.store.bucket import PARALLEL_REQUESTS, Bucket, in_parallel
+from evoshard.store.bucket import Bucket
+from evoshard.threads import AT_ONCE, in_parallel
 
 PACK_SIZE = 100
 _KEYS_PER_READ = 20
@@ -57,7 +58,7 @@ class Packs:
                 return None
             return copies.get(f"{listed and listed[name]} {name}") or self._get(folder + name)
 
-        if len(names) > max(PARALLEL_REQUESTS, self._listed.get(prefix, 0) / _KEYS_PER_READ):
+        if len(names) > max(AT_ONCE, self._listed.get(prefix, 0) / _KEYS_PER_READ):
             entries = self._bucket.list(prefix)
             listed = {key.removeprefix(folder): entry.etag for key, entry in entries if entry}
             self._listed[prefix] = len(listed)

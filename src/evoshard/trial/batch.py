@@ -7,6 +7,7 @@ from evoshard.errors import WorkRemains
 from evoshard.files.urls import is_url
 from evoshard.progress import listener
 from evoshard.store.layout import Store
+from evoshard.threads import in_parallel
 from evoshard.trial.config import TrialConfig
 from evoshard.trial.lifecycle import Execute, TrialRunner, run_trial
 from evoshard.trial.records import Record
@@ -60,11 +61,7 @@ def _images_needed(runtime: Runtime, configs: Sequence[TrialConfig]) -> list[str
     def image(config: TrialConfig) -> str | None:
         return TrialRunner(config).image()
 
-    if not is_url(runtime.folder):
-        return [image(config) for config in configs]
-    from evoshard.store.bucket import in_parallel  # Its client is slow to import.
-
-    return in_parallel(image, configs)
+    return in_parallel(image, configs) if is_url(runtime.folder) else list(map(image, configs))
 
 
 def _mind_the_cap(runtime: Runtime, record: Record | None = None, *, is_free: bool = False) -> None:

@@ -31,6 +31,8 @@ def _sandbox(value: object) -> object:
 
 
 Limit = Literal["agent_timeout", "timeout"]
+OWN_LIMITS: dict[Limit, str] = {"agent_timeout": "agent_timeout", "timeout": "test_timeout"}
+"""For each of these settings, the field in which an Instance has its own limit."""
 Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
 
 

@@ -7,16 +7,15 @@ import importlib.metadata
 import secrets
 import socket
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self, TypeVar, get_args
+from typing import Self, TypeVar
 
 from evoshard import plugins
 from evoshard.agents.base import Agent
 from evoshard.agents.load import load_agent
 from evoshard.bugs import logging_bugs
-from evoshard.errors import Fault, Refused, Stopped, WorkRemains, counted, listing
+from evoshard.errors import Fault, Refused, Stopped, WorkRemains, listing
 from evoshard.faults import RetryPolicy, StopToken
 from evoshard.files.stored import digest
 from evoshard.progress import listener
@@ -27,20 +26,29 @@ from evoshard.store.files import File
 from evoshard.store.layout import Store
 from evoshard.suites.base import Instance, Suite
 from evoshard.suites.load import is_path, load_suite
-from evoshard.trial.config import Conditions, Limit, RuntimeConfig, TrialConfig, TrialSettings
+from evoshard.trial import checks
+from evoshard.trial.config import (
+    OWN_LIMITS,
+    Conditions,
+    Limit,
+    RuntimeConfig,
+    TrialConfig,
+    TrialSettings,
+)
 from evoshard.trial.inputs import Inputs
 from evoshard.trial.records import Trial
 from evoshard.trial.streak import Streak
 
 Item = TypeVar("Item")
 
-_DEFAULTS = {name: field.default for name, field in TrialSettings.model_fields.items()}
 _runtimes: "dict[str, Runtime | None]" = {}
 """This process's, by id. None once closed, so that a late trial does not build it again."""
 _registering = threading.Lock()
 
 
 class Runtime:
+    """Made once for a start of a run or a study, and once more in each Dask worker."""
+
     def __init__(
         self,
         settings: TrialSettings,
@@ -62,7 +70,9 @@ class Runtime:
         own["limits_given"] = tuple(
             limit
             for limit in settings.limits_given
-            if any((_own_limit(limit, i) or 0) > own[limit] for i in suite.instances.values())
+            if any(
+                (getattr(i, OWN_LIMITS[limit]) or 0) > own[limit] for i in suite.instances.values()
+            )
         )
         self.settings = settings = TrialSettings(**own | {"sandbox": name})
         self.suite, self.folder, self.max_cost = suite, folder.resolve(), max_cost
@@ -70,8 +80,8 @@ class Runtime:
         self._instances, self._checked_installs = instances, set[str]()
         self.streak: Streak | None = None
         kind: type[Sandbox] = plugins.load_class("sandboxes", name)
-        _check(settings, kind, suite, instances)
-        self.notices += _remarks(settings, suite, instances)
+        checks.refuse_obstacles(settings, kind, suite, instances)
+        self.notices += checks.remarks(settings, suite, instances)
 
         self.policy = RetryPolicy(settings.retries, settings.retry_delay)
         self.stop = self.policy.stop
@@ -176,20 +186,18 @@ class Runtime:
     def trial_configs(
         self, agent: Agent, folder: Path, trials: Iterable[Trial], shard: int | None = None
     ) -> list[TrialConfig]:
-        key, source, owner = (
-            digest(agent.full_identity.model_dump()),
-            agent.source,
-            self.owner(shard),
-        )
+        """One for each trial, stored in `folder`. Raises Refused if the agent cannot run here."""
         try:
             self.check_installs(agent)
         except Refused as refusal:
             self.stop.drain(refusal)
             raise
-        self._agents[key], folder = agent, folder.resolve()
-        facts = agent.full_identity.facts
+        identity = agent.full_identity
+        key, owner, folder = digest(identity.model_dump()), self.owner(shard), folder.resolve()
+        self._agents[key] = agent
         return [
-            TrialConfig(self.config, source, key, folder, t, shard, owner, facts) for t in trials
+            TrialConfig(self.config, agent.source, key, folder, trial, shard, owner, identity.facts)
+            for trial in trials
         ]
 
     def agent(self, config: TrialConfig) -> Agent:
@@ -222,7 +230,8 @@ class Runtime:
     def limit(self, setting: Limit, instance: Instance) -> float:
         """In seconds. An instance's own limit holds, and a setting that was given caps it."""
         given: float = getattr(self.settings, setting)
-        if not (own := _own_limit(setting, instance)):
+        own: float | None = getattr(instance, OWN_LIMITS[setting])
+        if not own:
             return given
         return min(own, given) if self.settings.sets(setting) else own
 
@@ -319,47 +328,3 @@ def _agent_differs(agent: Agent, wanted: Mapping[str, str] | None) -> str:
         f"its agent's {listing(names, 5) or 'files, variables or versions'} and the run's differ. "
         "Make them equal. Scripts that a command names do not travel: put those under `files`."
     )
-
-
-def _own_limit(setting: Limit, instance: Instance) -> float | None:
-    return instance.test_timeout if setting == "timeout" else instance.agent_timeout
-
-
-def _remarks(config: TrialSettings, suite: Suite, instances: Sequence[Instance]) -> list[str]:
-    holders = defaultdict(list)
-    for instance in instances:
-        remarks = list(suite.remarks(instance))
-        for setting in get_args(Limit):
-            flag, given = f"--{setting.replace('_', '-')}", getattr(config, setting)
-            own = _own_limit(setting, instance)
-            if not config.sets(setting) and own and own > given:
-                remarks.append(f"its own limit holds, which is above the default {flag}.")
-            elif config.sets(setting) and own and own < given:
-                remarks.append(f"its own limit holds, which is below this {flag}.")
-        if config.rescore_timeouts and instance.in_place:
-            remarks.append("a timeout cannot be scored again, since its container is gone.")
-        for remark in remarks:
-            holders[remark].append(instance.id)
-    return [f"{listing(ids, 3)}: {remark}" for remark, ids in holders.items()]
-
-
-def _check(
-    config: TrialSettings, kind: type[Sandbox], suite: Suite, instances: Sequence[Instance]
-) -> None:
-    blocked = defaultdict(list)
-    for instance in instances:
-        if obstacle := suite.obstacle(instance, kind):
-            blocked[obstacle].append(instance.id)
-    problems = [
-        f"{suite.name}: {counted(len(ids), 'task')} cannot be scored ({listing(ids, 3)}): {why}"
-        for why, ids in blocked.items()
-    ]
-    if not kind.runs_images:
-        problems += [
-            f"--{'no-' * (name == 'network')}{name.replace('_', '-')} is for containers, and this "
-            "run is local. Leave it out, or use --sandbox docker."
-            for name in ("cpus", "memory", "network", "image", "disk_budget")
-            if getattr(config, name) != _DEFAULTS[name]
-        ]
-    if problems:
-        raise Refused(*problems)
