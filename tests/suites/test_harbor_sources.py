@@ -16,7 +16,9 @@ from evoshard.sandboxes.machine import DockerMachine
 from evoshard.suites import git_source
 from evoshard.suites.harbor import artifacts, rewards, steps, variables
 from evoshard.suites.load import load_suite
+from evoshard.suites.tree import Tree
 from tests.suites.harbor_tasks import compose, write_steps, write_task
+from tests.support import Project, write
 
 
 def git(*words):
@@ -72,6 +74,24 @@ def test_a_repository_is_taken_at_a_revision_which_a_run_keeps(tmp_path):
     assert ids(inner.address) == ["b"]
     shutil.rmtree("tasks")
     assert ids(inner.address) == ["b"]
+
+
+def test_own_tasks_in_a_repository_keep_their_revision_too(tmp_path):
+    project = Project(tmp_path / "tasks")
+    project.tasks("a")
+    first, url = commit(), f"file://{tmp_path}/tasks"
+    begun = load_suite(url).source
+    project.tasks("a", "b")
+    commit()
+    assert (begun.revision, ids(url), ids(url, resuming=begun)) == (first, ["a", "b"], ["a"])
+
+
+def test_ignored_files_stay_behind_in_a_hook_of_another_repository(tmp_path, monkeypatch):
+    write("tasks/.gitignore", ".env\n"), write("tasks/.env", "KEY=1\n")
+    commit()
+    git("init", "-q", "--bare", "../other")
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / "other"))
+    assert Tree(tmp_path / "tasks").files == [".gitignore"]
 
 
 def test_a_task_at_the_top_of_a_repository_has_its_name(tmp_path):

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from evoshard.errors import Refused
 from evoshard.files import atomic
@@ -22,12 +21,13 @@ from evoshard.files.settings import read_yaml, typed
 from evoshard.files.stored import FORMAT_VERSION, Stored
 from evoshard.files.text import read_text
 from evoshard.files.yaml_text import parse_yaml
-from evoshard.mining.models import FLAGS, REASONS, Candidate, MiningResult
+from evoshard.mining.models import FLAGS, REASONS, CandidateCommit, MiningResult
+from evoshard.store.files import File
 from evoshard.suites.task_file import RequiredTests
 from evoshard.suites.tree import MINED_MARK
 
 
-class Manifest(Stored):
+class MiningManifest(Stored):
     name: str
     """The repository's, with which each id begins."""
     settings: dict[str, Any]
@@ -55,17 +55,13 @@ class MinedFolder:
         self._records, self.tasks_file = self._manifest.parent, path / "tasks.yaml"
 
     @contextlib.contextmanager
-    def opened(self, wanted: Manifest) -> Iterator[None]:
+    def opened(self, wanted: MiningManifest) -> Iterator[None]:
         """Hold the folder for this process. One in which nothing was decided is removed again."""
         if not self._manifest.exists() and atomic.is_taken(self.path):
             raise Refused(f"{self.path} holds something other than mined tasks. Use another --out.")
         was_there = self.path.exists()
         self._records.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self._records / "lock").acquire(blocking=False)
-        except Timeout:
-            raise Refused(f"Another process is mining into {self.path}. Wait for it.") from None
-        with lock:
+        with File(self._records, "lock").lock(f"Another process is mining into {self.path}."):
             self.manifest = self._resumed(wanted)
             self.manifest.save(self._manifest, indent=2)
             try:
@@ -77,10 +73,10 @@ class MinedFolder:
                     if not was_there and not atomic.is_taken(self.path):
                         self.path.rmdir()
 
-    def _resumed(self, wanted: Manifest) -> Manifest:
+    def _resumed(self, wanted: MiningManifest) -> MiningManifest:
         if not self._manifest.exists():
             return wanted
-        self.manifest = stored = Manifest.load(self._manifest)
+        self.manifest = stored = MiningManifest.load(self._manifest)
         if stored.settings == wanted.settings:
             return stored
         if all(each.dropped for each in self.candidates().values()):
@@ -112,12 +108,12 @@ class MinedFolder:
     def report(self) -> Path:
         return self.path / "report.txt"
 
-    def candidates(self) -> dict[str, Candidate]:
+    def candidates(self) -> dict[str, CandidateCommit]:
         """By commit. One whose record is damaged is validated again."""
-        found = filter(None, map(Candidate.load_if_whole, self._records.glob("*-*.json")))
+        found = filter(None, map(CandidateCommit.load_if_whole, self._records.glob("*-*.json")))
         return {each.commit: each for each in found}
 
-    def save(self, candidate: Candidate, log: bytes = b"") -> None:
+    def save(self, candidate: CandidateCommit, log: bytes = b"") -> None:
         if log:
             atomic.write(self._records / f"{candidate.id}.log", log)
         candidate.save(self._records / f"{candidate.id}.json", indent=2)
@@ -129,7 +125,7 @@ class MinedFolder:
             content = _yaml({"format_version": FORMAT_VERSION, **lists})
             atomic.write(self.path / f"tests/{name}.yaml", content.encode())
 
-    def add_tasks(self, shared: dict[str, Any], tasks: Sequence[Candidate]) -> int:
+    def add_tasks(self, shared: dict[str, Any], tasks: Sequence[CandidateCommit]) -> int:
         """List those that have not been listed yet, and return their number."""
         text, content = "", {"format_version": FORMAT_VERSION, **shared}
         listed: set[str] = set()
@@ -156,11 +152,11 @@ class MinedFolder:
         return len(new)
 
     def write_report(self, result: MiningResult) -> None:
-        def lines(each: Candidate, *told: str) -> str:
+        def lines(each: CandidateCommit, *told: str) -> str:
             rows = [f"{each.id}  {each.date:%Y-%m-%d}  {each.subject}", *told]
             return "\n    ".join(" ".join(row.split())[:1000] for row in rows) + "\n"
 
-        def why(each: Candidate) -> Iterator[str]:
+        def why(each: CandidateCommit) -> Iterator[str]:
             assert each.dropped
             yield f"{each.dropped}: {REASONS[each.dropped]}. {each.detail}"
             if (log := self._records / f"{each.id}.log").exists():
@@ -175,7 +171,7 @@ class MinedFolder:
         atomic.write(self.report, printable.encode())
 
 
-def _entry(task: Candidate, shared: dict[str, Any]) -> dict[str, str]:
+def _entry(task: CandidateCommit, shared: dict[str, Any]) -> dict[str, str]:
     is_own = task.test_command != shared["test_command"]
     entry = {
         "id": task.id,

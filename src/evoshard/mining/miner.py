@@ -15,9 +15,9 @@ from evoshard.files import atomic
 from evoshard.files.stored import digest
 from evoshard.files.text import MAX_PATCH_BYTES, MAX_SETTINGS_BYTES, read_text, size
 from evoshard.mining import history, statements
-from evoshard.mining.folder import Manifest, MinedFolder
+from evoshard.mining.folder import MinedFolder, MiningManifest
 from evoshard.mining.history import Change
-from evoshard.mining.models import REASONS, Candidate, MiningConfig, MiningResult
+from evoshard.mining.models import REASONS, CandidateCommit, MiningConfig, MiningResult
 from evoshard.mining.validation import Dropped, Validator
 from evoshard.progress import listener
 from evoshard.sandboxes.provider import Provider
@@ -39,7 +39,9 @@ _is_runnable = matcher(
 
 
 class Miner:
-    def __init__(self, config: MiningConfig, on_candidate: Callable[[Candidate], object]) -> None:
+    def __init__(
+        self, config: MiningConfig, on_candidate: Callable[[CandidateCommit], object]
+    ) -> None:
         """Raises Refused for bad input, before anything is written."""
         self._started, self._config, self._tell = time.monotonic(), config, on_candidate
         self._source, self._head = history.open_repository(config.repo)
@@ -53,7 +55,7 @@ class Miner:
         self._sandboxes.check()
         self._folder, self._suite = MinedFolder(config.out), CustomSuite(str(config.out), [])
         self._validator = Validator(self._suite, self._sandboxes, config.out, config.timeout)
-        self._met: dict[str, Candidate] = {}
+        self._met: dict[str, CandidateCommit] = {}
         """The candidates that this run has come to, by commit, newest first."""
         self._running: set[str] = set()
         self._faults: dict[str, str] = {}
@@ -89,14 +91,14 @@ class Miner:
             )
         if not result.tasks:
             why = "; ".join(f"{count}: {REASONS[reason]}" for reason, count in result.reasons)
-            where = f" See {folder.report}." * folder.report.exists()
+            where = f" See {folder.report}." if folder.report.exists() else ""
             raise Refused(
                 f"No candidate of {config.repo} makes a task ({why}).{where} Check that "
                 "--test-command runs the tests of the work folder, and fails if one does."
             )
         return result
 
-    def _manifest(self, first_commit: str) -> Manifest:
+    def _manifest(self, first_commit: str) -> MiningManifest:
         config, path = self._config, self._config.repo.resolve()
         name = path.name.removesuffix(".git") or path.parent.name
         settings = {
@@ -108,7 +110,7 @@ class Miner:
             "--test-files": list(config.test_files),
         }
         name = re.sub(r"[^\w.-]+", "-", name, flags=re.A).strip(".-")[:80] or "repo"
-        return Manifest(name=name, settings=settings)
+        return MiningManifest(name=name, settings=settings)
 
     @property
     def _shared(self) -> dict[str, Any]:
@@ -159,10 +161,10 @@ class Miner:
                 self._running.add(change.commit)
                 yield change
 
-    def _screened(self, change: Change, changes: dict[str, str]) -> Candidate:
+    def _screened(self, change: Change, changes: dict[str, str]) -> CandidateCommit:
         """Drop what needs no test to be dropped. That is decided anew on each run."""
         name, message = self._name(change), statements.from_messages(change)
-        candidate = Candidate(
+        candidate = CandidateCommit(
             id=name,
             commit=change.commit,
             parent=change.parent,
@@ -247,7 +249,7 @@ class Miner:
                 self._running.discard(change.commit)
                 self._changed.notify_all()
 
-    def _validated(self, change: Change, candidate: Candidate) -> Candidate:
+    def _validated(self, change: Change, candidate: CandidateCommit) -> CandidateCommit:
         instance = self._instance(change)
         try:
             required = self._validator.validate(instance, change.gold_patch)
@@ -268,7 +270,7 @@ class Miner:
         self._folder.save(candidate := candidate.model_copy(update=found))
         return candidate
 
-    def _stated(self, change: Change, candidate: Candidate) -> Candidate:
+    def _stated(self, change: Change, candidate: CandidateCommit) -> CandidateCommit:
         statement, cost = statements.from_messages(change), None
         if self._model:
             statement, cost = statements.rewritten(change, self._model, self._sandboxes.policy.stop)
@@ -301,5 +303,5 @@ class Miner:
         return result
 
 
-def _dropped(candidate: Candidate, drop: Dropped) -> Candidate:
+def _dropped(candidate: CandidateCommit, drop: Dropped) -> CandidateCommit:
     return candidate.model_copy(update={"dropped": drop.reason, "detail": drop.detail})

@@ -109,7 +109,7 @@ class MiningConfig(BaseModel):
         return self.image or (Conditions().image if is_due else None)
 
 
-class Candidate(Stored):
+class CandidateCommit(Stored):
     """A commit or merged branch that changes both code and tests, and what became of it."""
 
     id: str
@@ -135,14 +135,17 @@ class Candidate(Stored):
     """Of the model's rewrite."""
 
 
+Candidate = CandidateCommit
+
+
 class MiningResult(BaseModel):
     """Covers the candidates of earlier runs too."""
 
     out: Path
     commits: int
     """On the main line, where a merged branch counts as one."""
-    tasks: list[Candidate]
-    dropped: list[Candidate]
+    tasks: list[CandidateCommit]
+    dropped: list[CandidateCommit]
     untried: int
     """The candidates that are older than `limit` needed."""
     added: int

@@ -24,7 +24,7 @@ class Dropped(EvoshardError):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TestRun:
     """Of one run of the tests."""
 
     done: Completed
@@ -72,7 +72,7 @@ class Validator:
                 raise
         return required
 
-    def run(self, instance: CustomInstance, patch: bytes) -> Outcome:
+    def run(self, instance: CustomInstance, patch: bytes) -> TestRun:
         """In a fresh sandbox. A fault of the machine is retried, and never drops a candidate."""
         policy = self._sandboxes.policy
         return policy.with_backoff(
@@ -81,7 +81,7 @@ class Validator:
             )
         )
 
-    def _run(self, instance: CustomInstance, patch: bytes) -> Outcome:
+    def _run(self, instance: CustomInstance, patch: bytes) -> TestRun:
         if drop := self._failed_setups.get(instance.version):
             raise drop
         spec = SandboxSpec(instance.image or "", instance.workdir, self.owner)
@@ -101,7 +101,7 @@ class Validator:
                     raise Dropped("timeout", f"{self._timeout:g} s {side} the fix", done.output)
                 if signal := evidence.killer(done.exit_code):
                     raise Dropped("killed", signal, done.output)
-                return Outcome(done, junit.collect(sandbox))
+                return TestRun(done, junit.collect(sandbox))
         except BuildFailed as failure:
             if evidence.outage(told := str(failure)) not in (None, "(from versions: none)"):
                 raise Fault(told) from None
@@ -109,7 +109,7 @@ class Validator:
             raise self._failed_setups.setdefault(instance.version, drop) from None
 
 
-def _required(afters: list[Outcome], befores: list[Outcome]) -> RequiredTests | None:
+def _required(afters: list[TestRun], befores: list[TestRun]) -> RequiredTests | None:
     """Only a test whose result never varies on either side is required."""
     after, before = afters[-1], befores[-1]
     if not before.results and is_missing(before.done):
@@ -136,7 +136,7 @@ def _required(afters: list[Outcome], befores: list[Outcome]) -> RequiredTests | 
     )
 
 
-def _failing(before: Outcome, after: Outcome, passing: set[str]) -> set[str]:
+def _failing(before: TestRun, after: TestRun, passing: set[str]) -> set[str]:
     """Those of the tests that fail without the fix.
 
     One that is missing from the report counts only if something broke that the fix mends, such as

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from evoshard.files.archives import unpack
 from evoshard.files.diffs import file_changes
 from evoshard.suites.base import Instance
-from evoshard.suites.commits import Snapshot
+from evoshard.suites.commits import CommitTree
 from evoshard.suites.custom import CustomInstance
 from evoshard.suites.featurebench.task import FeatureBenchInstance
 from evoshard.suites.harbor.task import HarborTask
@@ -45,7 +45,7 @@ def answers_of(instances: Iterable[Instance]) -> Iterator[tuple[Instance, Passag
                 found += _files("hidden_test", part.tests.archive())
         elif isinstance(instance, CustomInstance) and (tests := instance.hidden_tests):
             repo = instance.files.root if isinstance(instance.files, Tree) else None
-            if isinstance(tests, Snapshot) and isinstance(instance.files, Snapshot):
+            if isinstance(tests, CommitTree) and isinstance(instance.files, CommitTree):
                 found += _changed_tests(instance.files, tests)
             elif (id(tests), repo) not in read:
                 read.add((id(tests), repo))
@@ -77,7 +77,7 @@ def _files(kind: Part, archive: bytes, repo: Path | None = None) -> Iterator[Pas
             yield Passage(kind, *(c[:_LARGEST_FILE].decode(errors="replace") for c in contents))
 
 
-def _changed_tests(start: Snapshot, tests: Snapshot) -> Iterator[Passage]:
+def _changed_tests(start: CommitTree, tests: CommitTree) -> Iterator[Passage]:
     """A commit has all of the project's tests, and the agent can read those of the start."""
     earlier = dataclasses.replace(start, patterns=tests.patterns)
     before = {each.name: each.content for each in unpack(earlier.archive())}

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Generic, Literal, Self
+from typing import Any, Generic, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from typing_extensions import TypeVar
@@ -23,14 +23,17 @@ MAX_ID_BYTES = 200
 Status = Literal["resolved", "unresolved", "empty_patch", "patch_failed", "timeout", "error"]
 _NO_TESTS_DUE = ("empty_patch", "patch_failed", "error")
 
-COMMIT = """\
-[ -n "$(ls -A)" ] || { echo "the work folder $PWD is empty; set workdir or repo"; exit 1; }
+COMMIT_INDEX = """\
+git -c user.name=evoshard -c user.email= -c gc.auto=0 -c maintenance.auto=false \\
+    commit -q --allow-empty --no-verify --no-gpg-sign -m 'Start of the task'
+"""
+"""Bash that commits what is staged, whatever the image's settings and hooks."""
+START_REPOSITORY = f"""\
+[ -n "$(ls -A)" ] || {{ echo "the work folder $PWD is empty; set workdir or repo"; exit 1; }}
 if [ ! -e .git ]; then
-    git init -q --template=
-    git add -Af -- . ':(exclude,glob)**/__pycache__/**'
-    git -c user.name=evoshard -c user.email= -c gc.auto=0 -c maintenance.auto=false \\
-        commit -q --no-verify --no-gpg-sign -m 'Start of the task'
-fi
+git init -q --template=
+git add -Af -- . ':(exclude,glob)**/__pycache__/**'
+{COMMIT_INDEX}fi
 """
 
 
@@ -98,7 +101,8 @@ class Verdict(Stored):
             return verdict.model_copy(update={"tests_ran": True})
         if signal := evidence.killer(tests.exit_code):
             return verdict.noting(f"The tests were killed by {signal}.", tests_ran=False)
-        if words := evidence.outage(text := tests.text):
+        text = tests.text
+        if words := evidence.outage(text):
             ran = bool(tests.timed_out or verdict.failed_tests or evidence.counts_tests(text))
             remark = f'The log says "{words}", which may be the cause.'
             return verdict.noting(remark, in_doubt=True, tests_ran=verdict.tests_ran and ran)
@@ -213,6 +217,8 @@ class Instance:
         limits = self.agent_timeout, self.test_timeout
         return digest(self.statement, dict(self.data), self.workdir, self.collect, limits)
 
+    # The rest tells `scoring.flags` what a cheat would look like. None of it changes a verdict.
+
     def borrows_answer(self, line: str) -> bool:
         """Whether an added line reaches for a solution that is at hand when the tests run."""
         return False
@@ -237,6 +243,16 @@ class Instance:
     def contradicts(self, log: bytes) -> bool:
         """Whether the log of a passed run also shows that a graded test failed."""
         return False
+
+
+class Identity(NamedTuple):
+    """An instance's part in the digest of its suite."""
+
+    id: str
+    statement: str
+    gold_patch: bytes
+    image: str
+    content: str
 
 
 class Source(BaseModel):
@@ -296,7 +312,7 @@ class Suite(ABC, Generic[Item]):
     @staticmethod
     def commit(sandbox: Sandbox) -> None:
         """Make the work folder a git repository, unless it is one."""
-        sandbox.chore("start the repository", COMMIT)
+        sandbox.chore("start the repository", START_REPOSITORY)
 
     def prepare_for_agent(self, instance: Item, sandbox: Sandbox) -> None:
         """As `prepare`, and take away whatever would give the answer away."""
@@ -369,18 +385,18 @@ class Suite(ABC, Generic[Item]):
 
     @functools.cached_property
     def source(self) -> Source:
-        content = sorted(
-            (each.id, each.statement, each.gold_patch or b"", each.image or "", each.fingerprint)
-            for each in self.instances.values()
-        )
         return Source(
             name=self.name,
-            digest=digest(content),
-            size=len(content),
+            digest=digest(sorted(map(self._identity, self.instances.values()))),
+            size=len(self.instances),
             split=self.split,
             revision=self.revision,
             ref=self.ref,
         )
+
+    def _identity(self, instance: Item) -> Identity:
+        gold, image = instance.gold_patch or b"", instance.image or ""
+        return Identity(instance.id, instance.statement, gold, image, instance.fingerprint)
 
     @property
     def address(self) -> str:

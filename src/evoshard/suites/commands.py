@@ -14,7 +14,7 @@ _PIPED_FOR_SHOW = re.compile(r"(?<!\|)\|&?\s*(tee|tail|cat)\b[^|]*$")
 def strictly(command: str) -> str:
     """A script that fails at the first line that fails, unless the next one reads `$?`."""
     if "\n" not in command.strip():
-        return "set -o pipefail; " * bool(_PIPED_FOR_SHOW.search(command)) + command
+        return f"set -o pipefail; {command}" if _PIPED_FOR_SHOW.search(command) else command
     script, statements = ["set -e"], list(_statements(command))
     for statement, following in zip(statements, [*statements[1:], ""], strict=True):
         # `set -e` passes over `! a` and `a && b`, but not over the eval that runs them.

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import subprocess
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +14,7 @@ from evoshard.errors import Fault, Refused
 from evoshard.files.archives import Entry, pack
 from evoshard.files.stored import digest
 from evoshard.files.text import MAX_FILE_BYTES, size
+from evoshard.suites.git import GitFailed, run_git
 
 TEST_FILES = (
     *("test/", "tests/", "__tests__/", "spec/", "/t/", "/testing/", "testdata/", "__snapshots__/"),
@@ -45,9 +45,9 @@ class Repository:
             raise Refused(f"{path} is not a folder. Give the folder of a git clone.")
         try:
             said = self.text("rev-parse", "--absolute-git-dir", "--show-cdup")
-        except Fault as fault:
-            if "not a git repository" not in str(fault):
-                raise Refused(str(fault)) from None
+        except GitFailed as failure:
+            if "not a git repository" not in failure.cause:
+                raise Refused(str(failure)) from None
             raise Refused(
                 f"{path} is not a git repository, so it has no history. Give the folder of a clone."
             ) from None
@@ -64,7 +64,7 @@ class Repository:
             )
 
     def git(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        return _git(self.path, *arguments, stdin=stdin)
+        return run_git(self.path, *arguments, stdin=stdin)
 
     def text(self, *arguments: str, stdin: bytes = b"") -> str:
         return os.fsdecode(self.git(*arguments, stdin=stdin))
@@ -82,29 +82,13 @@ class Repository:
         """Add these commits and their ancestors to a bare repository, which is made if need be."""
         folder.mkdir(parents=True, exist_ok=True)
         kind = "sha1" if len(hashes[0]) == 40 else "sha256"
-        _git(folder, "init", "-q", "--bare", "--template=", f"--object-format={kind}", ".")
-        _git(
+        run_git(folder, "init", "-q", "--bare", "--template=", f"--object-format={kind}", ".")
+        run_git(
             folder,
             *("-c", "protocol.version=2", "-c", "fetch.unpackLimit=1", "-c", "gc.auto=0"),
             *("fetch", "-q", "--no-tags", "--update-shallow", "--stdin", str(self.git_folder)),
             stdin="".join(f"{each}:refs/heads/at-{each[:12]}\n" for each in set(hashes)).encode(),
         )
-
-
-def _git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
-    # In a hook, git's variables would point at another repository.
-    env = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or "CONFIG" in k}
-    env |= {"GIT_NO_REPLACE_OBJECTS": "1", "LC_ALL": "C"}
-    try:
-        done = subprocess.run(
-            ["git", "-C", folder, *arguments], input=stdin, capture_output=True, env=env
-        )
-    except FileNotFoundError:
-        raise Refused(f"Reading {folder} takes git. Install it, and put it on the PATH.") from None
-    if done.returncode:
-        cause = done.stderr.decode(errors="replace").strip()[-500:]
-        raise Fault(f"git cannot read {folder}: {cause}")
-    return done.stdout
 
 
 class _Blob(NamedTuple):
@@ -114,7 +98,7 @@ class _Blob(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class CommitTree:
     """The files of a commit, with no history and no submodules. It stands in for a Tree."""
 
     repository: Repository = field(compare=False)
@@ -139,30 +123,30 @@ class Snapshot:
 
 
 @functools.lru_cache(maxsize=64)
-def _blobs(snapshot: Snapshot) -> dict[str, _Blob]:
+def _blobs(files: CommitTree) -> dict[str, _Blob]:
     found = {}
-    for line in snapshot.repository.text("ls-tree", "-rlz", snapshot.commit.tree).split("\0")[:-1]:
+    for line in files.repository.text("ls-tree", "-rlz", files.commit.tree).split("\0")[:-1]:
         facts, _, path = line.partition("\t")
         mode, kind, name, length = facts.split()
         is_safe = {"", "..", ".git"}.isdisjoint(path.lower().split("/"))
-        if kind == "blob" and is_safe and snapshot.holds(path):
+        if kind == "blob" and is_safe and files.holds(path):
             if not length.isdigit():
-                raise Fault(f"{snapshot.repository.path} has lost {path}. Clone it again.")
+                raise Fault(f"{files.repository.path} has lost {path}. Clone it again.")
             found[path] = _Blob(mode, name, int(length))
     return found
 
 
 # `git archive` would leave out and rewrite files, as the repository's attributes tell it to.
 @functools.lru_cache(maxsize=4)
-def _archive(snapshot: Snapshot) -> bytes:
-    blobs = _blobs(snapshot)
+def _archive(files: CommitTree) -> bytes:
+    blobs = _blobs(files)
     if sum(blob.size for blob in blobs.values()) > MAX_FILE_BYTES:
         raise Refused(
-            f"{snapshot.repository.path} holds over {size(MAX_FILE_BYTES)} at "
-            f"{snapshot.commit.hash[:12]}. Put it in an image instead."
+            f"{files.repository.path} holds over {size(MAX_FILE_BYTES)} at "
+            f"{files.commit.hash[:12]}. Put it in an image instead."
         )
     asked = "".join(f"{blob.hash}\n" for blob in blobs.values()).encode()
-    contents = snapshot.repository.git("cat-file", "--batch", "--buffer", stdin=asked)
+    contents = files.repository.git("cat-file", "--batch", "--buffer", stdin=asked)
     entries, end = [], -1
     for path, blob in blobs.items():
         start = contents.index(b"\n", end + 1) + 1

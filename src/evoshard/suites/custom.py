@@ -5,10 +5,9 @@ import functools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from evoshard.data import DEMO
 from evoshard.errors import Refused, counted, listing
@@ -18,8 +17,8 @@ from evoshard.files.text import MAX_SETTINGS_BYTES, read_patch, read_text
 from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Sandbox
 from evoshard.sandboxes.local import LocalSandbox
 from evoshard.suites import evidence, junit, staging
-from evoshard.suites.base import Instance, Source, Suite, Verdict
-from evoshard.suites.commits import Repository, Snapshot
+from evoshard.suites.base import Identity, Instance, Suite, Verdict
+from evoshard.suites.commits import CommitTree, Repository
 from evoshard.suites.environment import Environment, last_change_of_dependencies
 from evoshard.suites.task_file import RequiredTests, TaskEntry, read_entries
 from evoshard.suites.tree import Checkouts, Tree
@@ -38,8 +37,8 @@ _TEST_FILE = re.compile(r"(^|/)(tests?/|test_[^/]*$|[^/]*[._](test|spec)\.\w+$)"
 
 @dataclass(frozen=True, kw_only=True)
 class CustomInstance(Instance):
-    files: Tree | Snapshot | None
-    hidden_tests: Tree | Snapshot | None
+    files: Tree | CommitTree | None
+    hidden_tests: Tree | CommitTree | None
     test_command: str
     fix_to_remove: bytes | None
     environment: Environment | None = None
@@ -102,17 +101,17 @@ class CustomSuite(Suite[CustomInstance]):
         trees = functools.cache(
             functools.partial(Tree, withheld=frozenset(answers), checkouts=checkouts)
         )
-        snapshots = _snapshots(listed)
+        commits = _commit_trees(listed)
 
         def instance(place: str, entry: TaskEntry) -> CustomInstance:
             gold = read_patch(entry.gold_patch) if entry.gold_patch else None
             file = entry.statement_file
             statement = read_text(file, MAX_SETTINGS_BYTES) if file else entry.statement
-            files: Tree | Snapshot | None = snapshots.get((entry.repo, entry.commit))
+            files: Tree | CommitTree | None = commits.get((entry.repo, entry.commit))
             if entry.repo and not files:
                 files = trees(entry.repo)
-            tests: Tree | Snapshot | None = None
-            if later := snapshots.get((entry.repo, entry.tests_commit)):
+            tests: Tree | CommitTree | None = None
+            if later := commits.get((entry.repo, entry.tests_commit)):
                 tests = dataclasses.replace(later, patterns=entry.test_files)
             elif entry.hidden_tests:
                 tests = trees(entry.hidden_tests, ignoring=False)
@@ -141,18 +140,29 @@ class CustomSuite(Suite[CustomInstance]):
             )
 
         self.answer_paths = answers | {e.repo for e in entries if e.repo and e.repo_has_fix}
-        self.answer_paths |= {each.repository.git_folder for each in snapshots.values()}
+        self.answer_paths |= {each.repository.git_folder for each in commits.values()}
         return [instance(place, entry) for place, entry in listed]
 
-    @functools.cached_property
-    def source(self) -> Source:
-        return source_by(self, CustomInstance.content)
+    def _identity(self, instance: CustomInstance) -> Identity:
+        """Empty folders may change a verdict, but one may also be about to hold a run."""
+        return super()._identity(instance)._replace(content=instance.content())
+
+    def accept_digest(self, stored: str) -> None:
+        """Take on a run's digest, if format 1 gave that to these tasks."""
+        former = (
+            self._identity(each)._replace(content=each.content(former=True))
+            for each in self.instances.values()
+        )
+        if stored == digest(sorted(former)):
+            self.source = self.source.model_copy(update={"digest": stored})
 
     def remarks(self, instance: CustomInstance) -> list[str]:
         links = instance.files.outward_links if isinstance(instance.files, Tree) else {}
-        copied = [f"{name} ({target})" for name, target in links.items() if target]
-        told = f"the agent gets a copy of what these links point to: {listing(copied, 3)}."
-        return [told] * bool(copied) + (instance.warning or "").splitlines()
+        remarks = (instance.warning or "").splitlines()
+        if copied := [f"{name} ({target})" for name, target in links.items() if target]:
+            told = f"the agent gets a copy of what these links point to: {listing(copied, 3)}."
+            return [told, *remarks]
+        return remarks
 
     def obstacle(self, instance: CustomInstance, sandbox: type[Sandbox]) -> str | None:
         if not (sandbox.runs_images or instance.files):
@@ -171,20 +181,20 @@ class CustomSuite(Suite[CustomInstance]):
         return None
 
     def prepare(self, instance: CustomInstance, sandbox: Sandbox) -> None:
-        if instance.environment or isinstance(instance.files, Snapshot):
-            staging.put_in_environment(sandbox, instance.files, instance.environment)
+        files = instance.files
+        if isinstance(files, CommitTree) or (files and instance.environment):
+            staging.replace_code(sandbox, files, instance.environment)
         else:
-            staging.put_repository(sandbox, instance.files, instance.fix_to_remove)
+            staging.add_code(sandbox, files, instance.fix_to_remove)
 
     def run_tests(self, instance: CustomInstance, sandbox: Sandbox, timeout: float) -> Completed:
         """Add the hidden tests and run them. `junit.collect` can then read their reports."""
         hidden = instance.hidden_tests
-        reports = bool(instance.required_tests) or isinstance(hidden, Snapshot)
+        reports = bool(instance.required_tests) or isinstance(hidden, CommitTree)
         return staging.run_tests(sandbox, hidden, instance.test_command, timeout, reports=reports)
 
     def verify(self, instance: CustomInstance, sandbox: Sandbox, timeout: float) -> Verdict:
-        run = functools.partial(self.run_tests, instance, sandbox)
-        tests = run(timeout)
+        tests = self.run_tests(instance, sandbox, timeout)
         if tests.timed_out:
             return Verdict.of(tests)
         if instance.required_tests:
@@ -206,7 +216,7 @@ class CustomSuite(Suite[CustomInstance]):
         if not failed and is_missing(tests) and not _needs_the_fix(instance):
             # The patch is not to blame if the command cannot start without it either.
             sandbox.run("git reset -q --hard && git clean -fdq", timeout=CHORE_SECONDS)
-            if is_missing(run(min(timeout, 2 * tests.seconds + 10))):
+            if is_missing(self.run_tests(instance, sandbox, min(timeout, 2 * tests.seconds + 10))):
                 detail += " They cannot start, even without the patch. Is test_command right?"
                 return Verdict.of(tests, tests_ran=False, detail=detail)
         return Verdict.of(tests, failed_tests=tuple(failed), detail=detail)
@@ -262,15 +272,6 @@ class Demo(CustomSuite):
         super().__init__("demo", task_files(DEMO))
 
 
-def source_by(suite: Suite, content: Callable[[Any], str]) -> Source:
-    """As `Suite.source`, with another digest of each instance than the one that keys verdicts."""
-    described = sorted(
-        (each.id, each.statement, each.gold_patch or b"", each.image or "", content(each))
-        for each in suite.instances.values()
-    )
-    return Source(name=suite.name, digest=digest(described), size=len(described))
-
-
 def task_files(folder: Path) -> list[Path]:
     """The `tasks.yaml` of a folder, or else those of the folders in it."""
     for pattern in ("*", "*/*"):
@@ -279,16 +280,16 @@ def task_files(folder: Path) -> list[Path]:
     return []
 
 
-def _snapshots(
+def _commit_trees(
     listed: Sequence[tuple[str, TaskEntry]],
-) -> dict[tuple[Path | None, str | None], Snapshot]:
+) -> dict[tuple[Path | None, str | None], CommitTree]:
     """By repository and full hash, which takes the place of each commit's name in its entry."""
     users = defaultdict(list)
     for place, entry in listed:
         for key in ("commit", "tests_commit"):
             if entry.repo and getattr(entry, key):
                 users[entry.repo].append((place, entry, key))
-    snapshots: dict[tuple[Path | None, str | None], Snapshot] = {}
+    trees: dict[tuple[Path | None, str | None], CommitTree] = {}
     for path, uses in users.items():
         try:
             repository = Repository(path)
@@ -302,11 +303,11 @@ def _snapshots(
                     "Correct it, or fetch it; a shallow clone needs `git fetch --unshallow`."
                 )
             setattr(entry, key, commit.hash)
-            snapshots[path, commit.hash] = Snapshot(repository, commit)
-    return snapshots
+            trees[path, commit.hash] = CommitTree(repository, commit)
+    return trees
 
 
-def _environment(entry: TaskEntry, files: Tree | Snapshot | None) -> Environment | None:
+def _environment(entry: TaskEntry, files: Tree | CommitTree | None) -> Environment | None:
     if not (entry.setup or entry.dockerfile):
         return None
     if entry.dockerfile:
@@ -315,7 +316,7 @@ def _environment(entry: TaskEntry, files: Tree | Snapshot | None) -> Environment
             raise Refused(f"{entry.dockerfile} has no FROM line. Give the path of a Dockerfile.")
     else:
         text = entry.image and f"FROM {entry.image}"
-    if isinstance(files, Snapshot):
+    if isinstance(files, CommitTree):
         files = last_change_of_dependencies(files, f"{entry.setup} {entry.dockerfile and text}")
     return Environment(files, text, entry.setup, entry.workdir)
 

@@ -8,20 +8,20 @@ import functools
 import re
 import shlex
 import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
 from evoshard.errors import BuildFailed
-from evoshard.files import atomic
+from evoshard.files import archives, atomic
 from evoshard.files.stored import digest, home
 from evoshard.progress import listener
-from evoshard.sandboxes.base import Recipe
+from evoshard.sandboxes.base import ACTIVATE, Recipe
 from evoshard.sandboxes.local import LocalSandbox
+from evoshard.suites.base import COMMIT_INDEX
 from evoshard.suites.commands import strictly
-from evoshard.suites.commits import Snapshot
+from evoshard.suites.commits import CommitTree
 from evoshard.suites.tree import Tree
 
 BUILD_SECONDS = 3600.0
@@ -40,12 +40,7 @@ _READ_BY = {"make": "[Mm]akefile", "cmake": "CMakeLists.txt", "meson": "meson.bu
 REMOVE_OLD_CODE = """\
 if [ -e .git ]; then git -c safe.directory='*' ls-files -z | xargs -0 rm -rf --; rm -rf .git; fi
 """
-TRACK_FILES = """\
-git init -q --template=
-git update-index --add -z --stdin
-git -c user.name=evoshard -c user.email= -c gc.auto=0 -c maintenance.auto=false \\
-    commit -q --allow-empty --no-verify --no-gpg-sign -m 'Start of the task'
-"""
+TRACK_FILES = f"git init -q --template=\ngit update-index --add -z --stdin\n{COMMIT_INDEX}"
 """Bash that commits the files that standard input lists, and no others."""
 
 # What setup makes is dated far back, so that a build tool never takes it for newer than the code.
@@ -59,22 +54,21 @@ git clean -ffdq
 bash -c "$2"
 find . -type f -exec touch -t 200101010000 {{}} +
 """
-_ACTIVATE = 'here=$PWD; [ ! -f ~/.bashrc ] || . ~/.bashrc >/dev/null 2>&1; cd "$here"\n'
 
 
-def last_change_of_dependencies(code: Snapshot, commands: str) -> Snapshot:
+def last_change_of_dependencies(code: CommitTree, commands: str) -> CommitTree:
     """The code at that commit. Files that the commands name count as dependency files too."""
     named = set(re.findall(r"\w[\w.-]*", commands))
     named |= {file for program, file in _READ_BY.items() if program in named}
     paths = [f":(glob)**/{name}" for name in (*DEPENDENCY_FILES, *named)]
     walk = functools.partial(code.repository.text, "rev-list", "--first-parent", code.commit.hash)
     found = (walk("-1", "--", *paths) or walk("--max-parents=0")).strip()
-    return Snapshot(code.repository, code.repository.commits([found])[found])
+    return CommitTree(code.repository, code.repository.commits([found])[found])
 
 
 @dataclass(frozen=True)
 class Environment:
-    files: Tree | Snapshot | None
+    files: Tree | CommitTree | None
     """The code that it is built from."""
     dockerfile: str | None
     """Its text, or `FROM` the task's image. None if there is no image to build."""
@@ -90,38 +84,37 @@ class Environment:
         if not self.dockerfile:
             return None
         folder = home() / "environments" / f"image-{self.digest[:24]}"
-        return Recipe(folder, self.digest, BUILD_SECONDS, functools.partial(self._write, folder))
 
-    def _write(self, context: Path) -> None:
+        def before_build() -> None:
+            self._announce()
+            atomic.fill_cache(folder, self._write_context)
+
+        return Recipe(folder, self.digest, BUILD_SECONDS, before_build)
+
+    def _write_context(self, folder: Path) -> None:
         """Write the files that the image is built from."""
-        self._announce()
         files = {"Dockerfile": f"{self.dockerfile}\n"}
         if self.setup:
-            script = _ACTIVATE + strictly(self.setup)
+            script = ACTIVATE + strictly(self.setup)
             run = _bash(_SET_UP, _COPY, script) if self.files else _bash(script)
             files[".evoshard-setup"] = f'rm "$0"; {run}'
             files["Dockerfile"] += (
                 f"USER root\nWORKDIR {self.workdir}\nCOPY . {_COPY}/\n"
                 f'RUN ["bash", "{_COPY}/.evoshard-setup"]\n'
             )
-        context.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{context}.lock"):
-            if not context.exists():
-                with atomic.new_folder(context) as draft:
-                    self._unpack(draft)
-                    (draft / ".dockerignore").unlink(missing_ok=True)
-                    for name, text in files.items():
-                        atomic.write(draft / name, text.encode())
+        self._unpack(folder)
+        (folder / ".dockerignore").unlink(missing_ok=True)
+        for name, text in files.items():
+            atomic.write(folder / name, text.encode())  # It does not follow a link.
 
     def _announce(self) -> None:
-        commit = self.files.commit.hash[:10] if isinstance(self.files, Snapshot) else None
+        commit = self.files.commit.hash[:10] if isinstance(self.files, CommitTree) else None
         listener().notice(f"Building an environment{f' from {commit}' if commit else ''}.")
 
     def _unpack(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         if self.files:
-            command = ["tar", "-xf", "-", "--no-same-owner"]
-            subprocess.run(command, cwd=folder, input=self.files.archive(), check=True)
+            archives.extract(self.files.archive(), folder)
 
     def enter(self, sandbox: LocalSandbox) -> Path:
         """Give a local sandbox what setup made, after running that if no one has yet.
@@ -146,7 +139,8 @@ class Environment:
         venv = shlex.quote(str(folder / "venv"))
         sandbox.chore("make a virtualenv", f"python -m venv {venv}")
         script = f". {venv}/bin/activate\n{strictly(self.setup or '')}"
-        (work := folder / "repo").mkdir()
+        work = folder / "repo"
+        work.mkdir()
         command = f"cd {shlex.quote(str(work))} && {_bash(_SET_UP, folder / 'code', script)}"
         done = sandbox.run(command, timeout=BUILD_SECONDS)
         if done.exit_code != 0:

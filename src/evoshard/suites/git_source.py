@@ -1,17 +1,15 @@
 """Tasks in a git repository, taken at one commit, of which we keep a checkout."""
 
-import contextlib
-import os
 import re
-import shutil
-import subprocess
 import tempfile
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from evoshard.errors import Refused, listing
+from evoshard.files import atomic
 from evoshard.files.stored import Stored, digest, home
 from evoshard.progress import listener
+from evoshard.suites.git import GitFailed, run_git
 
 _URL = re.compile(r"(?:git\+)?((?:(?:https?|ssh|git|file)://[^/]*/|\w[\w.-]*@\w[\w.-]*:)[^@#]+)")
 _PAGE = re.compile(r"(https://[^/]+/[^/]+/[^/]+)(?:/-)?/tree/([^/]+)/?(.*)")
@@ -49,7 +47,7 @@ class _Lacking(Stored):
     paths: tuple[str, ...]
 
 
-def is_url(tasks: str) -> bool:
+def is_git_url(tasks: str) -> bool:
     return bool(_URL.match(tasks))
 
 
@@ -77,10 +75,17 @@ def address(tasks: str) -> Address:
 def fetch(wanted: Address) -> Checkout:
     """A commit that has been fetched once needs no network."""
     root = home().resolve() / "git-tasks-1" / digest(wanted.url)[:24]
-    commit = _commit_of(wanted, root)
-    if not commit or not (root / commit).exists():
-        listener().notice(f"Fetching {wanted.url}. This is done once for each commit.")
-        commit = _check_out(wanted, commit, root)
+    try:
+        commit = _commit_of(wanted, root)
+        if not commit or not (root / commit).exists():
+            listener().notice(f"Fetching {wanted.url}. This is done once for each commit.")
+            commit = _download(wanted, commit, root)
+    except GitFailed as failure:
+        cause = failure.cause.partition("\n")[0].removeprefix("fatal: ").rstrip(".")
+        raise Refused(
+            f"git cannot fetch {wanted.url}: {cause[:300]}. Check the URL and your login, or clone "
+            "it and give that folder as --tasks."
+        ) from None
     path, notices = root / commit / wanted.repository / wanted.folder, []
     if not path.exists() or not path.resolve().is_relative_to(root / commit):
         raise Refused(f"{wanted.url} has no {wanted.folder} at {wanted.ref}. Correct the folder.")
@@ -98,7 +103,7 @@ def _commit_of(wanted: Address, root: Path) -> str | None:
     ref = wanted.ref
     if _COMMIT.fullmatch(ref.lower()):
         return ref.lower()
-    listed = _git(wanted, "ls-remote", wanted.url, ref, f"{ref}^{{}}", seconds=_ASK_SECONDS)
+    listed = _git(Path(), "ls-remote", wanted.url, ref, f"{ref}^{{}}", timeout=_ASK_SECONDS)
     commits = {name: commit for commit, name in map(str.split, listed.splitlines())}
     for name in (ref, f"refs/tags/{ref}", f"refs/heads/{ref}"):
         if found := commits.get(f"{name}^{{}}") or commits.get(name):
@@ -108,57 +113,36 @@ def _commit_of(wanted: Address, root: Path) -> str | None:
     return next((each.name for each in root.glob(f"{ref}*")), None)
 
 
-def _check_out(wanted: Address, commit: str | None, root: Path) -> str:
+def _download(wanted: Address, commit: str | None, root: Path) -> str:
+    """Keep the commit's files under `root`, without their history. Returns its full id."""
     root.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=root) as scratch:
-        draft = Path(scratch, "draft")
-        files = draft / wanted.repository
-
-        def git(*words: str, check: bool = True) -> str:
-            return _git(wanted, "-C", str(files), *words, check=check)
-
-        files.mkdir(parents=True)
-        git("init", "-q", "--template=")
-        git("remote", "add", "origin", wanted.url)
+        clone = Path(scratch)
+        _git(clone, "init", "-q", "--template=")
+        _git(clone, "remote", "add", "origin", wanted.url)
         if commit:  # Some servers give a commit only with its history.
-            git("fetch", "-q", "--depth=1", "origin", commit, check=False)
+            _git(clone, "fetch", "-q", "--depth=1", "origin", commit, check=False)
         find = ("rev-parse", "-q", "--verify", f"{commit or wanted.ref}^{{commit}}")
-        if not git(*find, check=False):
-            git("fetch", "-q", "--tags", "origin")
-        if not (commit := git(*find, check=False)):
+        if not _git(clone, *find, check=False):
+            _git(clone, "fetch", "-q", "--tags", "origin")
+        if not (found := _git(clone, *find, check=False)):
             raise Refused(f"{wanted.url} has no commit {wanted.ref}. Correct what follows the @.")
-        git("-c", "core.autocrlf=false", "-c", "core.hooksPath=/dev/null", "checkout", "-q", commit)
-        pointers = git("grep", "-Ilz", _LFS_POINTER, "--", ":(attr:filter=lfs)", check=False)
-        modules = re.findall(r"(?:^|\0)160000 [^\t]*\t([^\0]*)", git("ls-files", "-sz"))
-        lacking = (*filter(None, pointers.split("\0")), *modules)
-        _Lacking(paths=lacking).save(draft / "lacking.json")
-        shutil.rmtree(files / ".git")
-        with contextlib.suppress(OSError):  # Another process has fetched it meanwhile.
-            draft.rename(root / commit)
-    return commit
+        atomic.fill_cache(root / found, lambda draft: _check_out(clone, found, draft, wanted))
+    return found
 
 
-def _git(wanted: Address, *words: str, check: bool = True, seconds: float = _FETCH_SECONDS) -> str:
-    own = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # A hook that runs us has these.
-    try:
-        done = subprocess.run(
-            ["git", *words],
-            env={k: v for k, v in os.environ.items() if k not in own}
-            | {"GIT_TERMINAL_PROMPT": "0"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=seconds,
-            check=False,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        cause = str(error)
-    else:
-        if not (check and done.returncode):
-            return done.stdout.strip()
-        cause = next(iter(done.stderr.strip().splitlines()), "").removeprefix("fatal: ")
-    raise Refused(
-        f"git cannot fetch {wanted.url}: {cause[:300]}. Check the URL and your login, or clone it "
-        "and give that folder as --tasks."
-    )
+def _check_out(clone: Path, commit: str, draft: Path, wanted: Address) -> None:
+    files = draft / wanted.repository
+    files.mkdir()
+
+    def git(*words: str, check: bool = True) -> str:
+        return _git(files, f"--git-dir={clone}/.git", "--work-tree=.", *words, check=check)
+
+    git("-c", "core.autocrlf=false", "-c", "core.hooksPath=/dev/null", "checkout", "-q", commit)
+    pointers = git("grep", "-Ilz", _LFS_POINTER, "--", ":(attr:filter=lfs)", check=False)
+    modules = re.findall(r"(?:^|\0)160000 [^\t]*\t([^\0]*)", git("ls-files", "-sz"))
+    _Lacking(paths=(*filter(None, pointers.split("\0")), *modules)).save(draft / "lacking.json")
+
+
+def _git(folder: Path, *words: str, check: bool = True, timeout: float = _FETCH_SECONDS) -> str:
+    return run_git(folder, *words, check=check, timeout=timeout).decode(errors="replace").strip()

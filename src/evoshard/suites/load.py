@@ -10,7 +10,7 @@ from evoshard.redaction import raised
 from evoshard.suites import git_source, hub
 from evoshard.suites.base import Source, Suite
 from evoshard.suites.columns import COLUMNS
-from evoshard.suites.custom import CustomSuite, source_by, task_files
+from evoshard.suites.custom import CustomSuite, task_files
 from evoshard.suites.families.detection import table_suite
 from evoshard.suites.harbor.suite import Harbor
 from evoshard.suites.harbor.task import task_folders
@@ -26,7 +26,7 @@ _CHOICES = (
 def is_path(tasks: str, folder: Path = Path()) -> bool:
     """Whether `tasks` is a path from `folder`. Our names win over one; write `./demo` for that."""
     path = folder / tasks
-    if tasks.lower() in _NAMES or git_source.is_url(tasks):
+    if tasks.lower() in _NAMES or git_source.is_git_url(tasks):
         return False
     if os.path.lexists(path) or path.suffix.lower() in rows.SUFFIXES + _YAML:
         return True
@@ -50,7 +50,7 @@ def load_suite(tasks: str, split: str | None = None, *, resuming: Source | None 
     """
     if is_path(tasks):
         suite = _suite_at(tasks, split, resuming)
-    elif git_source.is_url(tasks):
+    elif git_source.is_git_url(tasks):
         suite = _git_suite(git_source.address(tasks), split, resuming)
     elif hub.is_known(tasks) or not plugins.class_path("suites", tasks):
         suite = _hub_suite(hub.address(tasks, split), resuming)
@@ -61,12 +61,8 @@ def load_suite(tasks: str, split: str | None = None, *, resuming: Source | None 
     suite.instances  # noqa: B018 (Bad tasks are refused here.)
     if not resuming or suite.source.digest == resuming.digest:
         return suite
-    if isinstance(suite, Harbor):
+    if isinstance(suite, Harbor | CustomSuite):
         suite.accept_digest(resuming.digest)
-    elif isinstance(suite, CustomSuite):
-        former = source_by(suite, lambda instance: instance.content(former=True))
-        if former.digest == resuming.digest:
-            suite.source = former
     return suite
 
 
@@ -110,9 +106,7 @@ def _suite_at(tasks: str, split: str | None, resuming: Source | None) -> Suite:
 
 
 def _git_suite(wanted: git_source.Address, split: str | None, resuming: Source | None) -> Suite:
-    is_same = resuming and (resuming.name, resuming.ref) == (wanted.name, wanted.ref)
-    commit = resuming.revision if resuming and is_same else None
-    fetched = git_source.fetch(wanted._replace(ref=commit or wanted.ref))
+    fetched = git_source.fetch(wanted._replace(ref=_revision(wanted, resuming)))
     suite = _suite_at(str(fetched.path), split, resuming)
     suite.name, suite.revision, suite.ref = wanted.name, fetched.commit, wanted.ref
     suite.notices += fetched.notices
@@ -120,10 +114,15 @@ def _git_suite(wanted: git_source.Address, split: str | None, resuming: Source |
 
 
 def _hub_suite(wanted: hub.Address, resuming: Source | None) -> Suite:
-    is_same = resuming and (resuming.name, resuming.ref) == (wanted.name, wanted.ref)
-    commit = resuming.revision if resuming and is_same else None
-    fetched = hub.fetch(wanted._replace(ref=commit or wanted.ref))
+    fetched = hub.fetch(wanted._replace(ref=_revision(wanted, resuming)))
     suite = table_suite(wanted.name, fetched.rows, wanted.split)
     suite.revision, suite.ref = fetched.commit, wanted.ref
     suite.notices = [fetched.notice] if fetched.notice else []
     return suite
+
+
+def _revision(wanted: git_source.Address | hub.Address, resuming: Source | None) -> str:
+    """The commit that the work began with, if it asked for the same; else what is asked for."""
+    if resuming and (resuming.name, resuming.ref) == (wanted.name, wanted.ref):
+        return resuming.revision or wanted.ref
+    return wanted.ref

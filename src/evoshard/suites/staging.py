@@ -13,9 +13,9 @@ from pathlib import Path
 from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Sandbox
 from evoshard.sandboxes.local import LocalSandbox
 from evoshard.suites import junit
-from evoshard.suites.base import COMMIT
+from evoshard.suites.base import START_REPOSITORY
 from evoshard.suites.commands import strictly
-from evoshard.suites.commits import Snapshot
+from evoshard.suites.commits import CommitTree
 from evoshard.suites.environment import REMOVE_OLD_CODE, TRACK_FILES, Environment
 from evoshard.suites.tree import MANY_FILES, Tree
 
@@ -68,7 +68,7 @@ git -c core.quotePath=false ls-files --others --directory --no-empty-directory |
 _LIST_FILES = "git ls-files -z --cached --others --exclude-from=.git/info/exclude 2>/dev/null"
 
 
-def put_repository(sandbox: Sandbox, files: Tree | None, fix: bytes | None) -> None:
+def add_code(sandbox: Sandbox, files: Tree | None, fix: bytes | None) -> None:
     """Copy the files over the work folder, take the fix out of it, and commit what is there."""
     if files and isinstance(sandbox, LocalSandbox):
         # Nothing was built in an empty folder, so the files can keep the archive's old date.
@@ -81,7 +81,7 @@ def put_repository(sandbox: Sandbox, files: Tree | None, fix: bytes | None) -> N
         purpose = "take the gold patch out of the repository (repo_has_fix)"
         script += _REMOVE_FIX
     if not files or len(files.files) <= MANY_FILES:
-        sandbox.chore(purpose, script + COMMIT, stdin=fix or b"")
+        sandbox.chore(purpose, script + START_REPOSITORY, stdin=fix or b"")
         return
     told = sandbox.chore(purpose, f"{script}[ -e .git ] || printf new", stdin=fix or b"")
     if not told.endswith(b"new"):
@@ -89,7 +89,7 @@ def put_repository(sandbox: Sandbox, files: Tree | None, fix: bytes | None) -> N
     if kept := _history(files, fix, type(sandbox), sandbox.spec.image, sandbox.spec.workdir):
         sandbox.chore("start the repository", _REUSE_HISTORY, stdin=kept[0])
         return
-    sandbox.chore("start the repository", _IN_ONE_PACK + COMMIT)
+    sandbox.chore("start the repository", _IN_ONE_PACK + START_REPOSITORY)
     copy = sandbox.run("tar -cf - .git 2>/dev/null", timeout=CHORE_SECONDS, keep_bytes=1 << 28)
     if copy.exit_code == 0 and not copy.truncated:
         kept[:] = [copy.output]
@@ -101,16 +101,13 @@ def _history(*start: object) -> list[bytes]:
     return []
 
 
-def put_in_environment(
-    sandbox: Sandbox, files: Tree | Snapshot | None, environment: Environment | None
+def replace_code(
+    sandbox: Sandbox, files: Tree | CommitTree, environment: Environment | None
 ) -> None:
     """Put the files in place of any code in the work folder, and commit them.
 
     What setup made stays. Of what else an image had there, only what git ignores does.
     """
-    if not files:
-        put_repository(sandbox, None, None)
-        return
     is_set_up = environment and environment.setup
     if isinstance(sandbox, LocalSandbox):
         original = environment.enter(sandbox) if environment and is_set_up else None
@@ -126,15 +123,15 @@ def put_in_environment(
 
 def run_tests(
     sandbox: Sandbox,
-    hidden: Tree | Snapshot | None,
+    hidden: Tree | CommitTree | None,
     command: str,
     timeout: float,
     *,
     reports: bool = False,
 ) -> Completed:
     """To be called once the patch is applied. With `reports`, JUnit XML is asked for."""
-    mark = junit.MARK_START * reports
-    if isinstance(hidden, Snapshot):
+    mark, ask = (junit.MARK_START, junit.ASK) if reports else ("", "")
+    if isinstance(hidden, CommitTree):
         # Tests that the commit deleted go, and so do the patch's own, which may clash with its.
         present = os.fsdecode(sandbox.chore("list the files", _LIST_FILES)).split("\0")[:-1]
         if extra := set(filter(hidden.holds, present)).difference(hidden.files):
@@ -145,7 +142,7 @@ def run_tests(
         sandbox.chore("date the patch's files", _DATE_PATCH + mark)
     if isinstance(sandbox, LocalSandbox):
         command = sandbox.keeping_hook(command)
-    return sandbox.run(junit.ASK * reports + strictly(command), timeout=timeout, activate=True)
+    return sandbox.run(ask + strictly(command), timeout=timeout, activate=True)
 
 
 def _listed(paths: Iterable[str]) -> bytes:

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import os
 import re
-import subprocess
 import tarfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -16,6 +15,7 @@ from evoshard.files.archives import Entry, pack, points_outside
 from evoshard.files.stored import digest, home
 from evoshard.files.text import MAX_FILE_BYTES, size
 from evoshard.store.layout import is_results_folder
+from evoshard.suites.git import GitFailed, run_git
 
 MANY_FILES = 500
 """Past this, what is made of a folder is worth keeping in memory."""
@@ -72,8 +72,7 @@ class Checkouts:
         """The folders that hold tracked files, and the ignored paths."""
 
         def paths(*options: str, check: bool) -> set[str]:
-            command = ["git", "ls-files", "-z", *options]
-            listed = subprocess.run(command, cwd=folder, capture_output=True, check=check).stdout
+            listed = run_git(folder, "ls-files", "-z", *options, check=check)
             return {f"{folder}/{os.fsdecode(n)}".rstrip("/") for n in listed.split(b"\0") if n}
 
         tracked, found = set[str](), paths(check=False)
@@ -168,11 +167,13 @@ class Tree:
                         f"{self.root} holds over {size(MAX_FILE_BYTES)}{linked}. "
                         "Put it in an image instead."
                     )
-        except (OSError, subprocess.CalledProcessError) as error:
+        except GitFailed as failure:
+            raise Refused(str(failure)) from None
+        except OSError as error:
             raise self._unreadable(error) from None
         return items
 
-    def _unreadable(self, error: Exception) -> Refused:
+    def _unreadable(self, error: OSError) -> Refused:
         return Refused(f"{self.root} cannot be read ({error}). Check its files.")
 
     def _walk_from(self, prefix: str, tops: tuple[Path, ...]) -> Iterator[_Item]:

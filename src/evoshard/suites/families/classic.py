@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from evoshard.errors import Fault
-from evoshard.files.stored import digest
 from evoshard.sandboxes.base import Completed
-from evoshard.suites.base import Source, Verdict
+from evoshard.suites.base import Identity, Verdict
 from evoshard.suites.families.base import (
     FUZZY_PATCH,
     SAVE_PATCH,
@@ -66,14 +65,9 @@ class Classic(Family):
     def grader(self) -> str:
         return self.harness.version
 
-    @functools.cached_property
-    def source(self) -> Source:
+    def _identity(self, instance: SweBenchInstance) -> Identity:
         """An image that follows from the id is left out, as it is in the folders of imports."""
-        content = sorted(
-            (each.id, each.statement, each.gold_patch or b"", each.row["image"], each.fingerprint)
-            for each in self.instances.values()
-        )
-        return super().source.model_copy(update={"digest": digest(content)})
+        return super()._identity(instance)._replace(image=instance.row["image"])
 
     def lacking(self, missing: Sequence[str]) -> str:
         return _unknown(f"For {self.title} they have no {', '.join(missing)}")

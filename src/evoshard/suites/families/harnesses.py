@@ -8,16 +8,15 @@ import functools
 import json
 import subprocess
 import sys
-import tempfile
 import threading
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 from uv import find_uv_bin
 
-from evoshard.errors import Fault, TransientFault
+from evoshard.errors import Fault, Refused, TransientFault
+from evoshard.files import atomic
 from evoshard.files.stored import digest, home
 from evoshard.redaction import Secrets
 
@@ -57,10 +56,10 @@ class Release(Harness):
         return " with ".join(self._requirements).replace("==", " ")
 
     def require(self) -> Path:
-        if not self.folder.is_dir() and not self._failure:
+        if not self._failure:
             try:
-                self._install()
-            except (OSError, subprocess.SubprocessError) as error:
+                atomic.fill_cache(self.folder, self._install)
+            except (Refused, subprocess.SubprocessError) as error:
                 said = Secrets().hidden(str(getattr(error, "stderr", None) or error))
                 self._failure = " ".join(said.split())[-300:]
         if not self.folder.is_dir():
@@ -70,22 +69,16 @@ class Release(Harness):
             )
         return self.folder
 
-    def _install(self) -> None:
-        lock = FileLock(f"{self.folder}.lock")
-        with lock, tempfile.TemporaryDirectory(dir=self.folder.parent) as drafts:
-            if self.folder.is_dir():
-                return
-            draft = Path(drafts, "packages")
-            uv = [find_uv_bin(), "pip", "install", "--python", sys.executable, "--no-deps"]
-            subprocess.run(
-                [*uv, "--link-mode", "copy", "--target", str(draft), *self._requirements],
-                cwd=drafts,
-                capture_output=True,
-                text=True,
-                timeout=_INSTALL_SECONDS,
-                check=True,
-            )
-            draft.rename(self.folder)
+    def _install(self, folder: Path) -> None:
+        uv = [find_uv_bin(), "pip", "install", "--python", sys.executable, "--no-deps"]
+        subprocess.run(
+            [*uv, "--link-mode", "copy", "--target", str(folder), *self._requirements],
+            cwd=folder,
+            capture_output=True,
+            text=True,
+            timeout=_INSTALL_SECONDS,
+            check=True,
+        )
 
 
 class Clone(Harness):

@@ -52,9 +52,10 @@ class Live(Family):
 
     def commands(self, instance: SweBenchInstance) -> list[str]:
         edited = " ".join(instance.replaced_tests)
+        reset = [f"git checkout {instance.row['base_commit']} {edited}"] if edited else []
         return [
             "set -uxo pipefail",
-            *[f"git checkout {instance.row['base_commit']} {edited}"] * bool(edited),
+            *reset,
             fed("git apply --verbose --reject -", instance.row["test_patch"]),
             *marked(*instance.data["commands"]),
         ]

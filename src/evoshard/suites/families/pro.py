@@ -88,7 +88,7 @@ class Pro(Family):
         return {
             "statement": statement_with(fields, instance.place, **headings),
             "image": image,
-            "missing": instance.missing + ("dockerhub_tag",) * (not image),
+            "missing": instance.missing if image else (*instance.missing, "dockerhub_tag"),
             "workdir": "/app",
             "data": {"selected": selected, "add_tests": add_tests, "files": files},
             "reset_tests": tuple(checkout[2].split()) if checkout else (),
@@ -104,7 +104,8 @@ class Pro(Family):
     @functools.cached_property
     def grader(self) -> str:
         is_used = not all(map(_brings_scripts, self.instances.values()))
-        return "the rules of SWE-bench Pro ca10a60" + f" with {self.harness.version}" * is_used
+        rules = "the rules of SWE-bench Pro ca10a60"
+        return f"{rules} with {self.harness.version}" if is_used else rules
 
     def _files(self, instance: SweBenchInstance) -> dict[str, str]:
         own: dict[str, str] = instance.data["files"]

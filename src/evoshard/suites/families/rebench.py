@@ -146,7 +146,8 @@ class RebenchV2(Family):
     @functools.cached_property
     def grader(self) -> str:
         is_used = any(each.data["log_parser"] != [_PYTEST] for each in self.instances.values())
-        return "the rules of SWE-rebench V2 c71902a" + f" with {self.harness.version}" * is_used
+        rules = "the rules of SWE-rebench V2 c71902a"
+        return f"{rules} with {self.harness.version}" if is_used else rules
 
     def check(self, instance: SweBenchInstance) -> None:
         if instance.data["log_parser"] != [_PYTEST]:

@@ -61,7 +61,7 @@ class Smith(Family):
         return {
             "data": {"bug": bug, "instance_ref": fields.get("instance_ref")},
             "gold_patch": gold_patch(bug, ()) or None,
-            "missing": instance.missing + ("image_name",) * (not instance.image),
+            "missing": instance.missing if instance.image else (*instance.missing, "image_name"),
             "reset_tests": tuple(files_of([t for name in TEST_LISTS for t in instance.row[name]])),
             "test_command": "",
         }

@@ -2,6 +2,8 @@
 
 import shlex
 
+from evoshard.suites.base import COMMIT_INDEX
+
 ORIGINAL = "/root/my_repo"
 """The image's second copy of the project."""
 
@@ -18,11 +20,7 @@ echo 'put all codes in this folder' >README.md
 FORGET_HISTORY = "rm -rf .git\ngit init -q --template=\nmkdir -p .git/info\n"
 
 # Adding fails for a nested repository with no commit, which the harness passes over too.
-COMMIT = """\
-git -c core.looseCompression=0 add -A --ignore-errors || true
-git -c user.name=evoshard -c user.email= -c gc.auto=0 -c maintenance.auto=false \\
-    commit -q --allow-empty --no-verify --no-gpg-sign -m 'Start of the task'
-"""
+COMMIT = f"git -c core.looseCompression=0 add -A --ignore-errors || true\n{COMMIT_INDEX}"
 
 SECOND_SOURCES = {"mlflow/mlflow": ("libs/skinny/mlflow", "libs/tracing/mlflow")}
 """Folders in which a repository has its package once more, and which the harness removes."""

@@ -84,9 +84,10 @@ class Collection:
                 for name, artifact in own.items():
                     if not self._add(archive, name, artifact) and artifact != USUAL:
                         remarks.append(f"The artifact {artifact.source} did not exist.")
-            remarks += ["A secret in an artifact was replaced by its name."] * self._had_secret
-            header = tarfile.TarInfo(_REMARKS)
-            header.size = len(text := " ".join(remarks).encode())
+            if self._had_secret:
+                remarks.append("A secret in an artifact was replaced by its name.")
+            header, text = tarfile.TarInfo(_REMARKS), " ".join(remarks).encode()
+            header.size = len(text)
             archive.addfile(header, io.BytesIO(text))
         return self._packed.getvalue()
 
@@ -132,12 +133,14 @@ class Collection:
             header.mode, header.mtime = member.mode & 0o755 | 0o600, int(member.mtime)
             if header.mtime in recent:
                 header.uname = _CHANGED
-                header.mtime = bisect.bisect_left(dates, header.mtime) * member.isfile()
+                header.mtime = bisect.bisect_left(dates, header.mtime) if member.isfile() else 0
             if member.isdir() or member.issym():
                 header.type, header.linkname, header.mode = member.type, member.linkname, 0o755
                 into.addfile(header)
             elif file := found.extractfile(member):
-                header.size = len(content := self._secrets.hidden_in_bytes(given := file.read()))
+                given = file.read()
+                content = self._secrets.hidden_in_bytes(given)
+                header.size = len(content)
                 self._had_secret |= content != given
                 into.addfile(header, io.BytesIO(content))
             if self._packed.tell() > MAX_PACKED_BYTES:

@@ -15,7 +15,6 @@ from evoshard.files.archives import Entry, pack, points_outside, unpack
 from evoshard.files.stored import digest
 from evoshard.files.text import read_text
 
-MAX_UPLOAD_BYTES = 2**30
 _IGNORE = ".harborignore"
 # These come and go as people look at a task, and must not make it another.
 _LITTER = {"__pycache__", ".DS_Store"}

@@ -232,7 +232,9 @@ class Settings(_Table):
         """All that the agent's container has in turn."""
         if self.steps:
             return {each for step in self.steps for each in self.of_step(step).networks()}
-        phases = [self.environment, self.agent] + [self.verifier] * (not self.verifier.is_separate)
+        phases = [self.environment, self.agent]
+        if not self.verifier.is_separate:
+            phases.append(self.verifier)
         return set(map(self.network, phases))
 
     def of_step(self, step: StepTable) -> Self:
@@ -308,5 +310,6 @@ class Settings(_Table):
 def _overrides(phase: AgentTable | VerifierTable) -> dict[str, object]:
     """What a step says in place of its task."""
     names = [name for name in ("timeout_sec", "user") if getattr(phase, name)]
-    names += ["network_mode", "allowed_hosts"] * bool(phase.network_mode)
+    if phase.network_mode:
+        names += ["network_mode", "allowed_hosts"]
     return {name: getattr(phase, name) for name in names}

@@ -19,7 +19,11 @@ _SHARE_SCRATCH = 'chmod -R a+rwX,a-t "$EVOSHARD_SCRATCH"\n'
 
 def clear_after(machine: Machine, *, tests: bool, new_user: bool) -> None:
     """The next turn sees neither the logs of the last one, nor its tests and what they said."""
-    script = CLEAR + _CLEAR_LOGS + CLEAR_TESTS * tests + _SHARE_SCRATCH * new_user
+    script = CLEAR + _CLEAR_LOGS
+    if tests:
+        script += CLEAR_TESTS
+    if new_user:
+        script += _SHARE_SCRATCH
     with machine.acting_as("0", workdir="/"):
         machine.run(script, timeout=CHORE_SECONDS)
 
@@ -73,8 +77,10 @@ def conclude(task: HarborTask, verdicts: Sequence[Verdict]) -> Verdict | None:
     if last.rewards:
         given = [each.rewards or {} for each in verdicts]
         total = rewards.over_steps(given, task.settings.multi_step_reward_strategy)
-        told += [f"{table.name} is below its min_reward, so no more were run."] * is_cut_short
-        told += [total.detail] if total.detail else []
+        if is_cut_short:
+            told.append(f"{table.name} is below its min_reward, so no more were run.")
+        if total.detail:
+            told.append(total.detail)
     else:
         total = rewards.Reward(0, None)
         told.append(f"{table.name} gave no reward. {last.detail or ''}".strip())

@@ -100,7 +100,7 @@ class Harbor(Suite[HarborTask]):
         if stored in (digest(sorted(e.earlier(former=f) for e in tasks)) for f in (False, True)):
             self.source = self.source.model_copy(update={"digest": stored})
             self._not_in_digest = {
-                e.id for e in tasks if e.fingerprint != e.earlier(former=False)[-1]
+                e.id for e in tasks if e.fingerprint != e.earlier(former=False).content
             }
 
     def remarks(self, instance: HarborTask) -> list[str]:
@@ -176,12 +176,12 @@ class Harbor(Suite[HarborTask]):
         assert isinstance(sandbox, Machine)
         settings, tests = instance.settings, _packed_tests(instance)
         sandbox.chore("make the task's log folders", _SET_UP)
-        users = [settings.agent.user]
+        users = {settings.agent.user}
         for each in instance.task_steps or [instance]:
-            users += [each.settings.agent.user] + [each.settings.verifier.user] * (
-                not each.separate_verifier
-            )
-        for user in set(users):
+            users.add(each.settings.agent.user)
+            if not each.separate_verifier:
+                users.add(each.settings.verifier.user)
+        for user in users:
             with sandbox.acting_as(user):
                 here = sandbox.run("pwd", timeout=CHORE_SECONDS)
             if here.exit_code != 0:
@@ -225,9 +225,8 @@ class Harbor(Suite[HarborTask]):
     def prepare_step(self, step: HarborTask, sandbox: Sandbox) -> Verdict | None:
         assert isinstance(sandbox, Machine)
         trial = self._trials[sandbox]
-        before = trial.task.task_steps[
-            : [e.step_name for e in trial.task.task_steps].index(step.step_name)
-        ]
+        names = [each.step_name for each in trial.task.task_steps]
+        before = trial.task.task_steps[: names.index(step.step_name)]
         trial.step, workdir = step, trial.start.workdir
         if before:
             steps.clear_after(
@@ -259,7 +258,10 @@ class Harbor(Suite[HarborTask]):
         assert isinstance(sandbox, Machine)
         settings, trial = instance.settings, self._trials[sandbox]
         hooks = settings.verifier.collect
-        sandbox.connect(*settings.network(settings.environment) if hooks else [sandbox.online])
+        if hooks:
+            sandbox.connect(*settings.network(settings.environment))
+        else:
+            sandbox.connect(sandbox.online)
         is_last = instance.step_name == (trial.task.task_steps or [instance])[-1].step_name
         collection = artifacts.Collection(sandbox, trial.start.time, secrets)
         return collection.take(settings.artifacts, hooks, is_last=is_last)

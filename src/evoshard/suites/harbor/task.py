@@ -10,17 +10,16 @@ from pathlib import Path
 from evoshard.errors import Refused
 from evoshard.files.archives import pack
 from evoshard.files.stored import digest
-from evoshard.files.text import read_text
+from evoshard.files.text import MAX_FILE_BYTES, MAX_SETTINGS_BYTES, read_text, size
 from evoshard.sandboxes.base import Recipe
 from evoshard.sandboxes.specs import Services
 from evoshard.store.layout import is_results_folder
-from evoshard.suites.base import Instance
+from evoshard.suites.base import Identity, Instance
 from evoshard.suites.harbor import artifacts, compose, variables
 from evoshard.suites.harbor.compose import ComposeFile
-from evoshard.suites.harbor.folders import MAX_UPLOAD_BYTES, Folder
+from evoshard.suites.harbor.folders import Folder
 from evoshard.suites.harbor.settings import Settings, StepTable
 
-MAX_INSTRUCTION_BYTES = 16 << 20
 # A canary marks the text so that it stays out of training data, and is not for the agent.
 _CANARY = re.compile(r"<!--.*canary.*-->|#.*canary.*", re.I)
 
@@ -55,7 +54,7 @@ class HarborTask(Instance):
             digests.append(digest(part.statement, part.fingerprint))
         return digest(self.settings.behaviour(), digests)
 
-    def earlier(self, *, former: bool) -> tuple[str, str, bytes, str, str]:
+    def earlier(self, *, former: bool) -> Identity:
         """Its part in the digest of a run that began when steps and services were not read.
 
         With `former`, as format 1 took it.
@@ -66,7 +65,8 @@ class HarborTask(Instance):
         if not image and "Dockerfile" in self.environment.names:
             image = Recipe.PREFIX + self.environment.digest[:24]
         statement = "" if self.task_steps else self.statement
-        return self.id, statement, b"", image, digest(self.settings.behaviour()[:6], digests)
+        content = digest(self.settings.behaviour()[:6], digests)
+        return Identity(self.id, statement, b"", image, content)
 
     @property
     def parts(self) -> list["HarborTask"]:
@@ -189,8 +189,9 @@ def read_task(folder: Path, instance_id: str = "") -> HarborTask:
         unsupported=tuple(dict.fromkeys(name for part in task.parts for name in part.unsupported)),
         secret_names=tuple(filter(variables.is_given, task.variables_asked_for())),
     )
-    for part in () if task.unsupported else task.parts:
-        _check(part, root)
+    if not task.unsupported:
+        for part in task.parts:
+            _check(part, root)
     task.fingerprint  # noqa: B018 (From here on, a change to its files is noticed.)
     return task
 
@@ -242,14 +243,16 @@ def _step(task: HarborTask, table: StepTable) -> HarborTask:
 def _with_turn(task: HarborTask, folder: Path, whole: Settings | None = None) -> HarborTask:
     """With what the agent is told, and how its work is verified. `whole` are a step's task's."""
     settings = task.settings
-    earlier = ["an earlier conversation (trajectory.json)"] * (folder / "trajectory.json").exists()
+    unsupported = task.unsupported
+    if (folder / "trajectory.json").exists():
+        unsupported += ("an earlier conversation (trajectory.json)",)
     task = dataclasses.replace(
         task,
         statement=_instruction(folder / "instruction.md"),
         agent_timeout=settings.agent.timeout_sec,
         test_timeout=settings.verifier.timeout_sec,
         agent_is_online=settings.is_online(settings.agent),
-        unsupported=(*task.unsupported, *earlier),
+        unsupported=unsupported,
     )
     if not settings.verifier.is_separate:
         return task
@@ -301,7 +304,8 @@ def _check(task: HarborTask, root: Path) -> None:
         task.environment if task.sends_environment else None,
     ]
     if not (task.task_steps or task.separate_verifier or task.has_tests_built_in):
-        uploaded += (tests := [task.tests, task.shared_tests])
+        tests = [task.tests, task.shared_tests]
+        uploaded += tests
         if not any("test.sh" in each.names for each in tests if each):
             owner = f"{task.place}/steps/{task.step_name}" if task.step else task.place
             raise Refused(f"{owner} has no tests/test.sh, or its .harborignore hides it. Add one.")
@@ -312,13 +316,15 @@ def _check_uploads(root: Path, folders: Sequence[Folder]) -> None:
     for folder in folders:
         if not folder.root.resolve().is_relative_to(root):
             raise Refused(f"{folder.root} is a link that leaves its task. Put a copy in its place.")
-        if folder.size > MAX_UPLOAD_BYTES:
-            raise Refused(f"{folder.root} holds over 1 GiB. Put the large files in the image.")
+        if folder.size > MAX_FILE_BYTES:
+            raise Refused(
+                f"{folder.root} holds over {size(MAX_FILE_BYTES)}. Put large files in the image."
+            )
 
 
 def _instruction(path: Path) -> str:
     if not path.resolve().is_relative_to(path.parent.resolve()):
         raise Refused(f"{path} is a link that leaves its task. Put a copy in its place.")
-    lines = read_text(path, MAX_INSTRUCTION_BYTES).split("\n")
+    lines = read_text(path, MAX_SETTINGS_BYTES).split("\n")
     start = next((n for n, line in enumerate(lines) if not _CANARY.fullmatch(line.strip())), None)
     return "" if start is None else re.sub(r"\A\s*\n", "", "\n".join(lines[start:]))

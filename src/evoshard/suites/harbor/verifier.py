@@ -143,7 +143,7 @@ class Verifier:
             if archive is None:
                 self._as_root(CLEAR + "chmod +x /tests/test.sh || true")
             else:
-                self._as_root(CLEAR + CLEAR_TESTS * (not self._tests.is_workdir))
+                self._as_root(CLEAR if self._tests.is_workdir else CLEAR + CLEAR_TESTS)
                 if self._tests.original:
                     machine.copy_in(self._tests.original, "/")
                 machine.upload(archive, "/tests")
