@@ -10,6 +10,7 @@ import evoshard
 from evoshard import Refused
 from evoshard.agents.base import Identity
 from evoshard.api.compare import compare
+from evoshard.comparing.wording import points
 from evoshard.trial.config import Conditions
 from tests.comparing.stored import SOURCE, stored
 from tests.support import run_plainly
@@ -194,3 +195,7 @@ def test_a_whole_repository_gets_its_verdict_however_hard_it_is_but_its_failures
     found = compare("base", "repository")
     assert (found.verdict, found.chosen_by, found.warnings) == ("improved", None, ())
     assert compare("base", "failures").chosen_by == "base"
+
+
+def test_only_a_real_difference_has_a_side():
+    assert [points(each) for each in (0.3 - (0.1 + 0.2), -0.0001)] == ["+0.0", "-0.01"]

@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 
 import evoshard
+from evoshard.agents.base import Identity
+from evoshard.comparing.folders import compare_folders
 from evoshard.reports import details
+from evoshard.runs.folder import RunFolder
 from tests.reports.folders import read, record, stored, trajectory
 from tests.support import FIX, run_plainly, write
 
@@ -67,3 +70,26 @@ def test_a_merge_shows_the_files_of_its_parts_and_of_no_other_run(project):
     run_plainly(tasks=project.tasks("a"), agent="noop", out="part-0")
     with pytest.raises(evoshard.Refused, match="outside this folder"):
         evoshard.show("whole", "a").log()
+
+
+def test_an_agents_packages_do_not_bury_its_model():
+    for name in ("old", "new"):
+        folder = RunFolder(stored(name, [record("a")]))
+        facts = {f"pip:p{n}": name for n in range(100)} | {"model": f"{name}-model"}
+        agent = Identity(name="agent", facts=facts)
+        folder.save_manifest(folder.manifest.model_copy(update={"agent": agent}))
+    shown, _, folded = read("new").html.partition('id="agent-details"')
+    assert "new-model" in shown and "pip:" not in shown and folded.count("pip:") == 100
+    [note] = [each for each in compare_folders("old", "new").notes if "agents differ" in each]
+    assert note.startswith("The agents differ in model (old-model, then new-model); pip:p0 ")
+    assert note.endswith("; and 93 more.")
+
+
+def test_equal_costs_are_drawn_at_their_cost():
+    page = read(stored("run", [record(name, cost_usd=0.002) for name in "abc"]))
+    assert page.figures["cost"]["data"][0]["xbins"] == {"start": 0, "size": 0.00008}
+
+
+def test_a_page_says_that_the_agent_never_worked():
+    page = read(stored("run", [record("a", "empty_patch", agent_exit="crashed")]))
+    assert "The agent ended early in every trial (crashed 1)" in page.html

@@ -127,6 +127,30 @@ def test_an_unfinished_shard_names_its_unscored_rollouts_and_damaged_records(run
     assert "missing" not in found
 
 
+def test_an_unreadable_record_is_listed_with_the_other_problems(run_shard):
+    run_shard(0)
+    for name in ("records.parquet", "summary.json", "trials/a/0/record.json"):
+        Path("s0", name).unlink()
+    Path("s0/trials/a/0/record.json").mkdir()
+    cut(Path("s0/trials/b/0/record.json"))
+    found = problems("s0")
+    assert "s0/trials/a/0/record.json cannot be read: Is a directory" in found
+    assert "1 damaged record: b" in found and "2 missing trials: c, d" in found
+
+
+def test_trials_of_two_versions_of_an_image_make_no_result(run_shard):
+    run_shard(0)
+    for name in "ab":
+        used = {"image": "tests", "image_digest": name}
+        edit(f"s0/trials/{name}/0/record.json", lambda record, used=used: record.update(used))
+    for name in ("records.parquet", "summary.json"):
+        Path("s0", name).unlink()
+    conflict = "image digest of tests differs: a in s0; b in s0"
+    assert conflict in problems("s0")
+    with pytest.raises(Refused, match=conflict):
+        run_shard(0)
+
+
 def test_the_three_result_files_are_enough_to_merge(run_shard):
     for folder in ("trials", "shards", "inputs"):
         shutil.rmtree(Path(run_shard(0) if folder == "trials" else "s0", folder))

@@ -1,11 +1,14 @@
 """A dry run finds what would make the run fail, and stores nothing."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
 import evoshard
 from evoshard import Refused
+from evoshard.agents.command import Command
+from evoshard.sandboxes.provider import Provider
 from tests.model_server import Fail
 from tests.support import FIXING, run_plainly, where, write, write_yaml
 
@@ -29,6 +32,28 @@ def test_it_runs_no_agent_and_estimates_from_the_pilot(project, cli):
 def test_it_finds_a_command_that_cannot_start(project, kind, command, cause):
     with pytest.raises(Refused, match=cause):
         evoshard.dry_run(tasks=project.tasks(), agent=f"cmd:{command}", out="run", **where(kind))
+
+
+def test_with_no_image_here_it_checks_what_it_can_of_a_hosts_command(project, monkeypatch):
+    monkeypatch.setattr(Provider, "download_size", lambda _, images: (list(images), None))
+    given = {"tasks": project.tasks(), "out": "run"}
+    for command, cause in (("my-agnet --go", "my-agnet: not found"), ("if true", "syntax")):
+        with pytest.raises(Refused, match=cause):
+            evoshard.dry_run(agent=f"host:{command}", **given)
+    monkeypatch.setattr(Command, "built", None)  # To build it takes a Python from conda-forge.
+    write("kit/bin/my-agent", "#!/bin/sh\n").chmod(0o755)
+    agent = {"type": "command", "where": "host", "command": "my-agent"}
+    installed = write_yaml("agent.yaml", agent | {"install": {"folder": "kit"}})
+    assert evoshard.dry_run(agent=installed, **given).trials == 1
+
+
+def test_it_counts_a_pruned_runs_trials_as_the_run_would(project):
+    tasks = project.tasks("a", {"id": "slow", "test_command": "sleep 9"})
+    given = {"tasks": tasks, "agent": "gold", "out": "run", "timeout": 1}
+    timeouts = run_plainly(**given).counts["timeout"]
+    shutil.rmtree("run/trials")
+    assert evoshard.dry_run(**given).trials == 0
+    assert evoshard.dry_run(**given, rescore_timeouts=True).trials == timeouts > 0
 
 
 def test_it_tries_the_key(project, model):

@@ -4,9 +4,11 @@ from pathlib import Path
 import pytest
 from scipy.stats import binom, binomtest
 
+from evoshard.runs import wording
 from evoshard.runs.folder import RunFolder
 from evoshard.stats.rates import Score, interval, pass_at_k, pass_hat_k
 from tests.comparing.stored import stored
+from tests.reports import folders
 
 
 @pytest.mark.parametrize(("resolved", "total"), [(0, 5), (1, 1), (22, 30), (344, 500), (72, 72)])
@@ -69,3 +71,12 @@ def test_a_summary_stored_without_these_figures_still_opens():
     older = stored("run", "+-").model_dump_json(exclude=later | {"by_repo"})
     Path("run/summary.json").write_text(older)
     assert RunFolder(Path("run")).summary().resolve_rate == 0.5
+
+
+def test_a_small_cost_is_not_shown_as_nothing():
+    spent = folders.record("a", "unresolved", cost_usd=0.002, lost_cost_usd=0.001)
+    summary = RunFolder(folders.stored("run", [spent])).summary()
+    assert [line.text for line in wording.facts(summary)] == [
+        "Cost: $0.0020.",
+        "Another $0.0010 went to attempts that were cut short.",
+    ]

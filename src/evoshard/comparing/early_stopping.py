@@ -20,7 +20,6 @@ from evoshard.runs.opening import prepare_run, store_run
 from evoshard.runs.run import Run
 from evoshard.runs.summary import Summary, summary_of
 from evoshard.stats import sequential
-from evoshard.stats.selection import Task, chosen_by_outcome
 from evoshard.stats.sequential import StoppingRule
 from evoshard.threads import in_background
 from evoshard.trial.batch import run_trials
@@ -90,8 +89,7 @@ def check_baseline(run: Run) -> list[str]:
             f"The baseline {base.path} is unfinished, and its quick trials are no fair sample. "
             f"Finish it with `evoshard retry {base.path}`."
         )
-    tasks = [Task(own.score.rate, own.repo, name in shared) for name, own in base.by_id.items()]
-    if favours := chosen_by_outcome(tasks):
+    if favours := base.outcome_that_chose(shared):
         raise Refused(
             f"These tasks seem chosen by the {favours} of {base.path}, so even the same agent "
             "would get a verdict. Give all tasks, or --sample."
@@ -167,7 +165,7 @@ class _SequentialRun:
     def __init__(self, run: Run, execute: Execute) -> None:
         assert run.stopping
         self._run, self._plan, self._execute = run, run.stopping, execute
-        self._pending = {trial for shard in run.shards for trial in run.pending(shard)}
+        self._pending = set(run.all_pending())
         self._passed: dict[Trial, bool] = {}
         self._failed_before: set[Trial] = set()
         for record in run.folder.records(run.shards):
@@ -211,12 +209,10 @@ class _SequentialRun:
         for start in range(0, len(due), size):
             if stop.reason or any(each.done() and each.exception() for each in batches):
                 break
-            configs = [
-                run.runtime.trial_configs(run.agent, run.folder.path, [t], shard_of[t.instance_id])[
-                    0
-                ]
-                for t in due[start : start + size]
-            ]
+            configs = []
+            for trial in due[start : start + size]:
+                shard = shard_of[trial.instance_id]
+                configs += run.runtime.trial_configs(run.agent, run.folder.path, [trial], shard)
             batches.append(
                 in_background(functools.partial(run_trials, run.runtime, configs, self._take))
             )

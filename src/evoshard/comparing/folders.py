@@ -21,12 +21,9 @@ from evoshard.stats.paired import Judgement, Pair, judge
 from evoshard.stats.rates import interval
 
 
-def compare_folders(base: Path, new: Path) -> Comparison:
+def compare_folders(base_path: Path, new_path: Path) -> Comparison:
     """Raises Refused if a folder cannot be read, or if the two share no instance."""
-    return _compared(*read_all([base, new]))
-
-
-def _compared(base: Results, new: Results) -> Comparison:
+    base, new = read_all([base_path, new_path])
     ids = shared_ids([base, new])
     pairs = {each: Pair(base.by_id[each].score, new.by_id[each].score) for each in ids}
     repos = {each: new.by_id[each].repo or base.by_id[each].repo for each in ids}
@@ -95,7 +92,9 @@ def side_of(run: Results, ids: Sequence[str], costed: Sequence[str]) -> Side:
     costs = {each: cost for each in ids if (cost := run.by_id[each].cost) is not None}
     per_trial = [costs[each] / run.by_id[each].trials for each in costed]
     mean_reward = statistics.fmean(each.reward / each.trials for each in results)
-    all_known = len(costs) == len(ids)
+    per_resolved = None
+    if resolved and len(costs) == len(ids):
+        per_resolved = math.fsum(costs.values()) / resolved
     return Side(
         folder=str(run.path),
         agent=run.manifest.agent.name if run.manifest.agent else None,
@@ -109,9 +108,7 @@ def side_of(run: Results, ids: Sequence[str], costed: Sequence[str]) -> Side:
         errors=sum(each.errors for each in results),
         flagged=sum(each.flagged for each in results),
         cost_per_trial_usd=statistics.fmean(per_trial) if per_trial else None,
-        cost_per_resolved_usd=math.fsum(costs.values()) / resolved
-        if resolved and all_known
-        else None,
+        cost_per_resolved_usd=per_resolved,
         left_out=tuple(sorted(run.by_id.keys() - ids)),
     )
 

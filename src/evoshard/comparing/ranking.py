@@ -8,7 +8,7 @@ from pathlib import Path
 
 from evoshard.comparing.folders import side_of
 from evoshard.comparing.models import RankedRun, Ranking, Side
-from evoshard.comparing.results import Results, read_many, shared_ids
+from evoshard.comparing.results import Results, find_runs, shared_ids
 from evoshard.comparing.warnings import conditions, find_selection, unfinished
 from evoshard.errors import Refused, counted
 from evoshard.stats.paired import Pair, holm, judge
@@ -16,7 +16,7 @@ from evoshard.stats.paired import Pair, holm, judge
 
 def rank_folders(paths: Sequence[Path]) -> Ranking:
     """Raises Refused if a folder cannot be read, or if no fair set of tasks is common to all."""
-    return rank_runs(*read_many(paths))
+    return rank_runs(*find_runs(paths))
 
 
 def rank_runs(given: Sequence[Results], left_out: Sequence[str]) -> Ranking:

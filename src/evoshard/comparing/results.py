@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +13,7 @@ from evoshard.runs.decision import Decision, StoppingPlan
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.summary import credit, lacks_credit
 from evoshard.stats.rates import Score
+from evoshard.stats.selection import Task, chosen_by_outcome
 from evoshard.store.layout import StudyStore
 from evoshard.trial.table import values
 
@@ -83,6 +84,11 @@ class Results:
     def started_at(self) -> datetime | None:
         return min((start for own in self.by_id.values() for start in own.starts), default=None)
 
+    def outcome_that_chose(self, ids: Container[str]) -> str | None:
+        """Its "failures" or its "passes", if these of its tasks seem picked for being that."""
+        tasks = [Task(own.score.rate, own.repo, name in ids) for name, own in self.by_id.items()]
+        return chosen_by_outcome(tasks)
+
 
 def runs_inside(path: Path) -> list[Path]:
     """The runs in a folder that is itself no run and no study, such as a schedule's `runs`."""
@@ -91,7 +97,7 @@ def runs_inside(path: Path) -> list[Path]:
     return [each.path for each in RunFolder.inside(path) if not each.path.name.startswith(".")]
 
 
-def read_many(paths: Sequence[Path]) -> tuple[list[Results], list[str]]:
+def find_runs(paths: Sequence[Path]) -> tuple[list[Results], list[str]]:
     """The runs named, with those in the folders named, and why any of the latter was left out."""
     if not paths:
         raise Refused("There is nothing to rank. Name the folders of some runs.")

@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 from evoshard.comparing.results import InstanceResult, Results
 from evoshard.comparing.wording import points
 from evoshard.errors import counted, listing
-from evoshard.runs.manifest import facts, unknowns
+from evoshard.runs.manifest import facts, is_detail, unknowns
 from evoshard.stats.paired import Conclusion, Pair, judge
 from evoshard.stats.rates import Score
-from evoshard.stats.selection import Task, chosen_by_outcome
 
 _MAY_DIFFER = ("agent", "agent configuration", "--repeats")
+_MOST_CHANGES = 8
 _NAMES = {"configuration": "limits", "harness version": "grader", "image digests": "images"}
 
 
@@ -56,8 +56,7 @@ class Selection(NamedTuple):
 def find_selection(base: Results, new: Results, ids: Sequence[str]) -> Selection | None:
     paired = set(ids)
     for run, other in ((base, new), (new, base)):
-        tasks = [Task(own.score.rate, own.repo, name in paired) for name, own in run.by_id.items()]
-        if favours := chosen_by_outcome(tasks):
+        if favours := run.outcome_that_chose(paired):
             return Selection("base" if run is base else "new", favours, run, other, ids)
     return None
 
@@ -82,12 +81,16 @@ def warnings(
 
 def notes(base: Results, new: Results, ids: Sequence[str]) -> Iterator[str]:
     before, after = ((run.manifest.agent and run.manifest.agent.facts) or {} for run in (base, new))
-    if changed := [k for k in before if after.get(k, before[k]) != before[k] and k[:5] != "file "]:
-        yield (
-            "The agents differ in "
-            + "; ".join(f"{k} ({before[k]}, then {after[k]})" for k in changed)
-            + "."
-        )
+    # An install can have hundreds of packages, which must not bury a change of model.
+    names = sorted((name for name in before if name in after), key=is_detail)
+    changed = [
+        f"{name} ({before[name]}, then {after[name]})"
+        for name in names
+        if before[name] != after[name] and not name.startswith("file ")
+    ]
+    if changed:
+        more = f"; and {len(changed) - _MOST_CHANGES:,} more" if changed[_MOST_CHANGES:] else ""
+        yield f"The agents differ in {'; '.join(changed[:_MOST_CHANGES])}{more}."
     for run in (base, new):
         if own := sorted(run.by_id.keys() - ids):
             tasks = counted(len(own), "task")

@@ -4,9 +4,9 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from evoshard.comparing.models import Comparison, Ranking, Side
+from evoshard.comparing.models import Comparison, RankedRun, Ranking, Side
 from evoshard.errors import counted, listing
-from evoshard.runs.wording import dollars
+from evoshard.runs.wording import dollars, percent_range
 from evoshard.stats import sequential
 from evoshard.stats.paired import FEWEST_TASKS, Judgement
 from evoshard.stats.power import MOST_REPEATS, Needed
@@ -115,14 +115,18 @@ def ranking_rows(ranking: Ranking) -> list[dict[str, str]]:
             "#": str(numbers[run.path]),
             "run": run.path,
             "score": f"{run.resolve_rate:.1%}",
-            "95% interval": "{:.1%} to {:.1%}".format(*run.interval),
+            "95% interval": percent_range(run.interval),
             "tied with": _ranges([numbers[path] for path in run.tied_with]) or "none",
-            "cost a trial": "unknown"
-            if run.cost_per_trial_usd is None
-            else "* " * bool(run.on_front) + dollars(run.cost_per_trial_usd),
+            "cost a trial": _ranked_cost(run),
         }
         for run in ranking.runs
     ]
+
+
+def _ranked_cost(run: RankedRun) -> str:
+    if run.cost_per_trial_usd is None:
+        return "unknown"
+    return ("* " if run.on_front else "") + dollars(run.cost_per_trial_usd)
 
 
 def ranking_notes(ranking: Ranking) -> list[str]:
@@ -130,7 +134,9 @@ def ranking_notes(ranking: Ranking) -> list[str]:
     ties = f" Ties allow for {pairs}, by Holm's method." if len(ranking.runs) > 1 else ""
     notes = [f"On {counted(ranking.tasks, 'task')}.{ties}"]
     if any(run.on_front for run in ranking.runs):
-        notes.append("* No other run scores as high for less, or higher for as much.")
+        all_known = all(run.cost_usd is not None for run in ranking.runs)
+        others = "other run" if all_known else "other run with a known cost"
+        notes.append(f"* No {others} scores as high for less, or higher for as much.")
     return notes
 
 
@@ -143,4 +149,5 @@ def _ranges(numbers: list[int]) -> str:
 
 def points(share: float) -> str:
     """With a second decimal where the first would hide the side of 0 that it is on."""
+    share = round(share, 12) or 0.0  # What floats leave of an exact 0 has no side.
     return f"{100 * share:+.{2 if 0 < abs(share) < 0.0005 else 1}f}"

@@ -14,8 +14,8 @@ from evoshard.exchange.writing import Writer
 from evoshard.files import rows
 from evoshard.files.text import anchored
 from evoshard.progress import listener
-from evoshard.runs.evidence import Foreign, own_file
 from evoshard.runs.folder import RunFolder
+from evoshard.runs.own_files import Foreign, own_file
 from evoshard.store.files import File
 from evoshard.suites.base import Suite
 from evoshard.suites.load import is_table, load_suite
@@ -137,8 +137,8 @@ def _could_list_tests(record: Record, log: bytes | None) -> bool:
 
 def _read(folder: RunFolder, stored: str | None) -> bytes | None:
     try:
-        path = own_file(folder.path, stored) if stored else None
-        return path.read() if path else None
+        file = own_file(folder.path, stored) if stored else None
+        return file.read() if file else None
     except (Foreign, OSError):
         return None
 

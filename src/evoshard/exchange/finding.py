@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from evoshard.agents import mini_output
@@ -36,7 +36,7 @@ _COMMON_NAMES = {official.PATCH, official.REPORT}
 Value = TypeVar("Value")
 
 
-class SourceIndex(dict[str, Value], Generic[Value]):
+class SourceIndex(dict[str, Value]):
     """What sources of one kind say, by instance id. Two of them may not speak of one instance."""
 
     def __init__(self, noun: str) -> None:

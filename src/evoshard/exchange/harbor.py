@@ -212,7 +212,9 @@ def _checksum(folder: Path) -> str | None:
                 data = hashlib.file_digest(file, "sha256").hexdigest()
             entries.append(f"data:{data}\0name:{path.name}")
         elif path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):
-            entries += [f"dirhash:{inner}\0name:{path.name}"] if (inner := _checksum(path)) else []
+            inner = _checksum(path)
+            if inner:
+                entries.append(f"dirhash:{inner}\0name:{path.name}")
     text = "\0\0".join(sorted(entries)).encode(errors="surrogateescape")
     return hashlib.sha256(text).hexdigest() if entries else None
 

@@ -167,16 +167,16 @@ def _check(found: Sources, paths: Sequence[Path], suite: Suite, due: Sequence[st
     if not any(found.verdicts):
         source = next(iter(found.predictions.origins.values()), paths[0])
         command = ["--tasks", suite.name, "--agent", str(source)]
+        costs = " Either way the costs in its trajectories are kept." if found.trajectories else ""
         raise Refused(
             f"{listing(paths)} has patches, but no verdicts. Name the harness's report or logs as "
-            f"well, or score them with `evoshard run {shlex.join(command)} --out DIR`."
-            + " Either way the costs in its trajectories are kept."
-            * bool(found.trajectories)
+            f"well, or score them with `evoshard run {shlex.join(command)} --out DIR`.{costs}"
         )
     if due is None:
         for index in found.verdicts:
             if unknown_ids := [each for each in index if each not in suite.instances]:
-                suite.select(unknown_ids, listing({index.origins[i]: 0 for i in unknown_ids}, 3))
+                origins = dict.fromkeys(index.origins[each] for each in unknown_ids)
+                suite.select(unknown_ids, listing(origins, 3))  # Which refuses them, with hints.
     ids = set(suite.instances if due is None else due)
     if problems := [each for index in found.indexes for each in index.problems(ids)]:
         raise Refused(*problems[:20])
@@ -209,9 +209,8 @@ def _exported_manifest(
 
 
 def _with_conditions(manifest: Manifest, exported: Manifest) -> Manifest:
-    conditions = exported.conditions
     known = {
-        "conditions": conditions and conditions.model_copy(update={"repeats": manifest.repeats}),
+        "conditions": exported.conditions,
         "harness": exported.harness,
         "unchecked": tuple(dict.fromkeys(manifest.unchecked + exported.unchecked)),
     }
@@ -255,8 +254,8 @@ def _coverage_notices(
     if absent := len(wanted) - len(ids):
         rate = summary.counts["resolved"] / (len(wanted) * len(repeats))
         logs_alone = not any(found.reports or found.predictions for found in repeats)
+        why = ", as when the patch was empty" if logs_alone else ""
         yield (
-            f"Left out: {counted(absent, 'task')} with no result"
-            f"{', as when the patch was empty' * logs_alone}. With --count-missing they count as "
-            f"empty_patch, as on the leaderboard, and the score is {rate:.1%}."
+            f"Left out: {counted(absent, 'task')} with no result{why}. With --count-missing they "
+            f"count as empty_patch, as on the leaderboard, and the score is {rate:.1%}."
         )

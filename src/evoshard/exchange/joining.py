@@ -195,7 +195,7 @@ def _verdict(
         resolved = verdict.status == "resolved"
         if stored and resolved not in stored:
             (notes.raised if resolved else notes.lowered).append(key)
-            was = f"Regraded: it was stored as {'not ' * resolved}resolved."
+            was = f"Regraded: it was stored as {'not resolved' if resolved else 'resolved'}."
             return verdict.model_copy(update={"detail": f"{was} {verdict.detail or ''}".strip()})
     elif logged and verdict.status in ("resolved", "unresolved") and key not in found.extras:
         notes.kept[logged.obstacle or "the test output lacks today's markers"].append(key)

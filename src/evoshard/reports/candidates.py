@@ -16,7 +16,7 @@ from evoshard.studies.result import known
 _JUDGEMENTS = ["behaviour", "estimated_score", "in_archive", "on_pareto_front"]
 
 
-class Candidate(NamedTuple):
+class CandidateView(NamedTuple):
     number: int
     """In the order of their birth. The seed is 0."""
     individual: Individual
@@ -44,7 +44,9 @@ class Candidate(NamedTuple):
         return f"#{self.number}" if self.number else "seed"
 
 
-def read_candidates(folder: StudyFolder, search: SearchState, finished: bool) -> list[Candidate]:
+def read_candidates(
+    folder: StudyFolder, search: SearchState, finished: bool
+) -> list[CandidateView]:
     judged = _judgements(folder) if finished else {}
     front = search.generations[-1].pareto_front if search.generations else ()
     numbers = {each.behaviour: number for number, each in enumerate(search.individuals)}
@@ -53,11 +55,11 @@ def read_candidates(folder: StudyFolder, search: SearchState, finished: bool) ->
         for each in batch:
             results[each.behaviour].append(each)
 
-    def candidate(individual: Individual) -> Candidate:
+    def candidate(individual: Individual) -> CandidateView:
         key = individual.behaviour
         own, row = results[key], judged.get(key, {})
         score = row.get("estimated_score")
-        return Candidate(
+        return CandidateView(
             number=numbers[key],
             individual=individual,
             parent=numbers.get(individual.parent or ""),
@@ -75,7 +77,7 @@ def read_candidates(folder: StudyFolder, search: SearchState, finished: bool) ->
     return [candidate(each) for each in search.individuals]
 
 
-def line_of(candidates: list[Candidate], last: Candidate) -> list[Candidate]:
+def line_of(candidates: list[CandidateView], last: CandidateView) -> list[CandidateView]:
     """From its first ancestor."""
     line = [last]
     while (parent := line[0].parent) is not None and parent < line[0].number:

@@ -13,7 +13,7 @@ from evoshard.workflows.workflow import Workflow
 _MOST_WORDS = 4000
 
 
-class Piece(NamedTuple):
+class TextSpan(NamedTuple):
     tag: Literal["span", "ins", "del"]
     text: str
 
@@ -21,7 +21,7 @@ class Piece(NamedTuple):
 class NodeChange(NamedTuple):
     node: str
     kind: Literal["added", "removed", "changed"]
-    fields: dict[str, list[Piece]]
+    fields: dict[str, list[TextSpan]]
 
 
 def node_changes(old: Workflow, new: Workflow) -> list[NodeChange]:
@@ -42,12 +42,12 @@ def node_changes(old: Workflow, new: Workflow) -> list[NodeChange]:
     return changes
 
 
-def _introduced(settings: dict[str, str]) -> dict[str, list[Piece]]:
+def _introduced(settings: dict[str, str]) -> dict[str, list[TextSpan]]:
     """A new node's prompt is set against the one that it would have had by default."""
-    fields = {field: [Piece("span", text)] for field, text in settings.items()}
+    fields = {field: [TextSpan("span", text)] for field, text in settings.items()}
     if prompt := settings.get("prompt"):
         usual = PROMPTS.get(settings["role"], "") if "role" in settings else GATE_PROMPT
-        same = [Piece("span", "the default")]
+        same = [TextSpan("span", "the default")]
         fields["prompt"] = same if prompt == usual else _word_diff(usual, prompt)
     return fields
 
@@ -72,21 +72,18 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _word_diff(before: str, after: str) -> list[Piece]:
+def _word_diff(before: str, after: str) -> list[TextSpan]:
     old, new = (re.findall(r"\s*\S+|\s+", text) for text in (before, after))
     matcher = difflib.SequenceMatcher(None, old, new, autojunk=len(old) + len(new) > _MOST_WORDS)
     pieces = []
     # Chance matches of small words would shred a text that was written anew.
     if matcher.ratio() < 0.4:
-        pieces += [
-            Piece("del", before),
-            Piece("span", " " * bool(before and after)),
-            Piece("ins", after),
-        ]
+        gap = " " if before and after else ""
+        pieces += [TextSpan("del", before), TextSpan("span", gap), TextSpan("ins", after)]
     else:
         for operation, a, b, c, d in matcher.get_opcodes():
             if operation == "equal":
-                pieces.append(Piece("span", "".join(old[a:b])))
+                pieces.append(TextSpan("span", "".join(old[a:b])))
             else:
-                pieces += [Piece("del", "".join(old[a:b])), Piece("ins", "".join(new[c:d]))]
+                pieces += [TextSpan("del", "".join(old[a:b])), TextSpan("ins", "".join(new[c:d]))]
     return [piece for piece in pieces if piece.text]

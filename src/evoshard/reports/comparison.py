@@ -155,8 +155,7 @@ def _table(found: Comparison, base: RunFolder, new: RunFolder) -> Table:
 def exhibits(folder: RunFolder, side: str, ids: Collection[str]) -> defaultdict[str, list[Exhibit]]:
     """A run's trials of these tasks, each headed by `side`."""
     trials = defaultdict(list)
-    flipped = (each for each in folder.all_records() if each.instance_id in ids)
-    for record in sorted(flipped, key=lambda each: each.repeat):
+    for record in sorted(folder.all_records(ids), key=lambda each: each.repeat):
         heading = f"{side}, repeat {record.repeat}" if folder.manifest.repeats > 1 else side
         trials[record.instance_id].append(Exhibit(folder.path, record, heading))
     return trials

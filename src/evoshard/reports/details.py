@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
-from evoshard.reports import evidence
+from evoshard.reports import trial_files
 from evoshard.reports.trimming import fair_share, trimmed, trimmed_messages
 from evoshard.reports.wording import flag_line, one_line, trial_facts, turn_line, uncoloured
 from evoshard.trial.records import Record
@@ -37,7 +37,7 @@ class Detail(TypedDict):
     patch: str | None
     log: str | None
     messages: list[tuple[str, str, str]]
-    """Node, role and text."""
+    """Node, role and text. A plain agent's one node is not named."""
     notes: list[str]
 
 
@@ -59,7 +59,7 @@ def _caps(exhibits: Sequence[Exhibit]) -> _Caps:
         share = fair_share([min(size, most) for size in sizes], room)
         return most if share is None else share
 
-    size = evidence.size_of
+    size = trial_files.size_of
     return _Caps(
         cap([len(e.record.patch or b"") for e in exhibits], *_PATCHES),
         cap([size(e.folder, e.record.log_path) for e in exhibits], *_LOGS),
@@ -88,21 +88,26 @@ def _detail(exhibit: Exhibit, caps: _Caps) -> Detail:
     if record.patch is not None:
         patch = record.patch.decode(errors="backslashreplace")
         detail["patch"] = trimmed(patch, caps.patch)
-        cut += ["--patch"] * (detail["patch"] != patch)
+        if detail["patch"] != patch:
+            cut.append("--patch")
     try:
         if record.log_path:
-            detail["log"] = evidence.read_log(folder, record.log_path, caps.log)
-            whole = caps.log is None or evidence.size_of(folder, record.log_path) <= caps.log
-            cut += ["--log"] * (not whole)
-    except evidence.Unreadable as reason:
+            detail["log"] = trial_files.read_log(folder, record.log_path, caps.log)
+            if caps.log is not None and trial_files.size_of(folder, record.log_path) > caps.log:
+                cut.append("--log")
+    except trial_files.Unreadable as reason:
         detail["notes"].append(f"Test output: {reason}")
     try:
         if record.trajectory_path:
-            messages = evidence.read_messages(folder, record.trajectory_path)
+            messages = trial_files.read_messages(folder, record.trajectory_path)
             kept = trimmed_messages(messages, caps.trajectory)
-            detail["messages"] = [(m.node, m.role, uncoloured(m.text)) for m in kept]
-            cut += ["--trajectory"] * ([m.text for m in kept] != [m.text for m in messages])
-    except evidence.Unreadable as reason:
+            has_nodes = any(m.node not in ("", "agent") for m in messages)
+            detail["messages"] = [
+                (m.node if has_nodes else "", m.role, uncoloured(m.text)) for m in kept
+            ]
+            if [m.text for m in kept] != [m.text for m in messages]:
+                cut.append("--trajectory")
+    except trial_files.Unreadable as reason:
         detail["notes"].append(f"Trajectory: {reason}")
     if cut:
         detail["notes"].append(

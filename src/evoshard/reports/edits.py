@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from evoshard.comparing.wording import points
 from evoshard.errors import counted
-from evoshard.reports.candidates import Candidate
+from evoshard.reports.candidates import CandidateView
 from evoshard.reports.trimming import fair_share, trimmed
 from evoshard.search.files import diff
 from evoshard.search.history import effect, mean
@@ -28,10 +28,10 @@ Diff = list[tuple[str, str]]
 """Runs of lines, each with its kind."""
 
 
-class Edit(NamedTuple):
+class EditView(NamedTuple):
     """What made a candidate of its parent."""
 
-    child: Candidate
+    child: CandidateView
     parents: str
     diff: Diff
     effect: str
@@ -47,8 +47,8 @@ class Rejected(NamedTuple):
 
 
 def edits_of(
-    candidates: Sequence[Candidate], search: SearchState, full: bool
-) -> tuple[list[Edit], list[Rejected]]:
+    candidates: Sequence[CandidateView], search: SearchState, full: bool
+) -> tuple[list[EditView], list[Rejected]]:
     """Those that ran, and those that were rejected before that."""
     by_key = {each.individual.behaviour: each for each in candidates}
     pairs = [(candidates[each.parent], each) for each in candidates if each.parent is not None]
@@ -61,7 +61,7 @@ def edits_of(
         before, after = ([*each.trials, *each.pruning] for each in (parent, child))
         flags = Counter(flag for each in after for flag in each.flags)
         edits.append(
-            Edit(
+            EditView(
                 child,
                 " and ".join(each.name for each in (parent, other) if each),
                 coloured(trimmed(text, most)),
@@ -83,7 +83,7 @@ def coloured(text: str) -> Diff:
     return [(name, "".join(run)) for name, run in itertools.groupby(lines, kind)]
 
 
-def _name(by_key: Mapping[str, Candidate], key: str) -> str:
+def _name(by_key: Mapping[str, CandidateView], key: str) -> str:
     return by_key[key].name if key in by_key else ""
 
 
@@ -102,7 +102,7 @@ def _measured(before: Sequence[Evaluation], after: Sequence[Evaluation]) -> tupl
         for side in (before, after)
         if all(each.cost_usd is not None for each in side)
     ]
-    if len(costs) == 2 and costs[0]:
+    if len(costs) == 2 and costs[0] and round(costs[1] / costs[0], 2) != 1:
         told += f", at {costs[1] / costs[0]:.0%} of the cost"
     lead = found.gained - found.lost
     return told, "gained" if lead > 0 else "lost" if lead < 0 else "same"

@@ -8,13 +8,12 @@ from pathlib import Path
 from evoshard.errors import Refused, WorkRemains, listing, suggestion
 from evoshard.files.diffs import file_changes
 from evoshard.notebook import short_table
-from evoshard.reports import evidence
+from evoshard.reports import trial_files
 from evoshard.reports.wording import one_line, trial_facts
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.revisiting import task_of
 from evoshard.suites.base import Status
 from evoshard.trial.records import Record, Trial
-from evoshard.trial.table import values
 from evoshard.workflows.trace import Message
 
 
@@ -29,12 +28,12 @@ class TrialView:
 
     def log(self) -> str:
         """The output of the tests. Raises Refused if the folder does not have it."""
-        return evidence.read_log(self.folder, self._stored("log", self.record.log_path))
+        return trial_files.read_log(self.folder, self._stored("log", self.record.log_path))
 
     def trajectory(self) -> tuple[Message, ...]:
         """Raises Refused if the folder does not have it."""
         stored = self._stored("trajectory", self.record.trajectory_path)
-        return evidence.read_messages(self.folder, stored)
+        return trial_files.read_messages(self.folder, stored)
 
     def gold_patch(self, tasks: str | None = None) -> bytes:
         """The benchmark's own fix. `tasks` is needed only if they have moved since the run."""
@@ -99,12 +98,7 @@ def _records_of(folder: RunFolder, instance_id: str) -> Iterable[Record]:
     own = [each for trial in trials if (each := folder.trial(*trial).record.find(Record))]
     if len(own) == len(trials) or not folder.is_finished():
         return own
-    return [
-        Record.model_validate(batch.slice(row, 1).to_pylist()[0])
-        for batch in folder.batches()
-        for row, each in enumerate(values(batch, "instance_id"))
-        if each == instance_id
-    ]
+    return folder.all_records({instance_id})
 
 
 def _absence(folder: RunFolder, trial: Trial) -> Refused | WorkRemains:

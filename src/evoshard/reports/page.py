@@ -26,7 +26,7 @@ from evoshard.reports.charts import MOST_REPOS, Figure
 from evoshard.reports.details import details
 from evoshard.reports.table import Table
 from evoshard.runs.causes import CAUSES
-from evoshard.runs.wording import dollars
+from evoshard.runs.wording import dollars, percent_range
 from evoshard.store.files import File
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -84,7 +84,7 @@ def _environment() -> jinja2.Environment:
         duration=wording.duration,
         number="{:,}".format,
         percent="{:.1%}".format,
-        percent_range=wording.percent_range,
+        percent_range=percent_range,
         points=points,
         short=wording.one_line,
     )

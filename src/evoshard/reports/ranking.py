@@ -11,7 +11,7 @@ from evoshard.comparing import wording
 from evoshard.comparing.folders import side_of
 from evoshard.comparing.models import RankedRun, Ranking
 from evoshard.comparing.ranking import rank_runs
-from evoshard.comparing.results import InstanceResult, Results, read_many
+from evoshard.comparing.results import InstanceResult, Results, find_runs
 from evoshard.errors import Refused, counted, listing
 from evoshard.files.urls import is_url
 from evoshard.reports import charts
@@ -19,9 +19,9 @@ from evoshard.reports.charts import Figure, Trace, axis, figure, hover, label, s
 from evoshard.reports.comparison import exhibits
 from evoshard.reports.page import Page
 from evoshard.reports.table import Column, Number, Table
-from evoshard.reports.wording import benchmark_name, one_line, percent_range
+from evoshard.reports.wording import benchmark_name, one_line
 from evoshard.runs.folder import RunFolder
-from evoshard.runs.wording import dollars
+from evoshard.runs.wording import dollars, percent_range
 
 _LINES = (charts.BLUE, charts.GREEN, charts.AMBER, charts.RED, charts.GREY)
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up")
@@ -40,7 +40,7 @@ class Tie(NamedTuple):
 
 
 def ranking_page(paths: Sequence[Path]) -> Page:
-    runs, left_out = read_many(paths)
+    runs, left_out = find_runs(paths)
     names, ranking = _names(runs), None
     try:
         ranking = rank_runs(runs, left_out)

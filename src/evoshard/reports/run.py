@@ -1,26 +1,20 @@
 """The page of a run, a merge or an import."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import PurePath
 
-from evoshard.errors import counted, listing
 from evoshard.reports import charts, run_charts
 from evoshard.reports.details import Exhibit
 from evoshard.reports.page import Page
 from evoshard.reports.table import Column, Number, Table, number
 from evoshard.reports.timeline import Timeline
-from evoshard.reports.wording import (
-    benchmark_name,
-    duration,
-    one_line,
-    trial_remarks,
-)
+from evoshard.reports.wording import benchmark_name, duration, one_line, trial_remarks
 from evoshard.runs.causes import Signs
 from evoshard.runs.decision import Decision
 from evoshard.runs.folder import RunFolder
-from evoshard.runs.manifest import Manifest, facts
+from evoshard.runs.manifest import Manifest, facts, is_detail
 from evoshard.runs.summary import Summary, summary_of
-from evoshard.runs.wording import coverage, dollars, machine_facts
+from evoshard.runs.wording import agent_failure, caveats, coverage, dollars, flagged
 from evoshard.trial.records import STATUSES, Record, Trial
 
 _COLUMNS = (
@@ -32,8 +26,8 @@ _COLUMNS = (
     Column("Repository", minor=True),
     Column("Shard", "number", minor=True),
     Column("Failed tests", "number", minor=True),
-    Column("Agent", "number", minor=True),
-    Column("Scoring", "number", minor=True),
+    Column("Agent time", "number", minor=True),
+    Column("Scoring time", "number", minor=True),
     Column("Cost", "number", minor=True),
 )
 
@@ -47,20 +41,17 @@ def run_page(folder: RunFolder) -> Page:
     summary = summary and summary.model_copy(update={"decision": decision})
     timeline = Timeline(records)
     due = sum(len(shard.ids) for shard in folder.started_shards()) * manifest.repeats
-    tasks = benchmark_name(manifest.source.name)
-    conditions = {
-        name: fact.shown.replace(manifest.source.name, tasks)
-        for name, fact in facts(manifest).items()
-    }
+    conditions, agent_details = _conditions(manifest)
     values = {
         "agent": manifest.agent.name if manifest.agent else None,
-        "tasks": tasks,
+        "tasks": benchmark_name(manifest.source.name),
         "kind": manifest.kind,
         "summary": summary,
         "due": None if finished else due,
-        "notes": list(_notes(summary, manifest, finished)) if summary else [],
+        "notes": _notes(summary, manifest, finished) if summary else [],
         "timeline": timeline,
         "conditions": conditions,
+        "agent_details": agent_details,
         "baseline": PurePath(decision.baseline).name if decision else None,
     }
     figures = {
@@ -87,29 +78,29 @@ def run_page(folder: RunFolder) -> Page:
     return Page("run.html", values, figures, _table(folder, records, summary))
 
 
-def _notes(summary: Summary, manifest: Manifest, finished: bool) -> Iterator[str]:
-    if finished and (covered := coverage(summary)):
-        yield covered
-    if summary.errors:
-        errors = counted(len(summary.errors), "trial")
-        if manifest.kind == "run":
-            yield (
-                f"{errors} ended in an error of the harness, counted as not resolved. "
-                "evoshard retry takes them up."
-            )
-        else:
-            yield f"{errors} ended in an error, counted as not resolved."
-    yield from (fact.text for fact in machine_facts(summary))
-    if summary.flagged:
-        kinds = ", ".join(f"{flag} {count:,}" for flag, count in summary.flag_counts.items())
-        yield (
-            f"{counted(summary.flagged, 'trial')} flagged ({kinds}). With no flagged pass counted, "
-            f"the score is {summary.unflagged_rate:.1%}."
-        )
-    if summary.lost_cost_usd:
-        yield f"Another {dollars(summary.lost_cost_usd)} went to attempts that were cut short."
-    if summary.unchecked:
-        yield f"Not checked, as an import does not record it: {listing(summary.unchecked)}."
+def _notes(summary: Summary, manifest: Manifest, finished: bool) -> list[str]:
+    """The lines of the summary that no tile or chart shows."""
+    notes = [agent_failure(summary), coverage(summary) if finished else None, flagged(summary)]
+    notes += (line.text for line in caveats(summary))
+    if summary.errors and manifest.kind == "run":
+        notes.append("An error is the harness's, not the agent's. `evoshard retry` takes it up.")
+    return [note for note in notes if note]
+
+
+def _conditions(manifest: Manifest) -> tuple[dict[str, str], dict[str, str]]:
+    """What was measured, by label; and apart from that, the agent's packages and files."""
+    source, known = manifest.source.name, facts(manifest)
+    if manifest.conditions and manifest.conditions.sandbox == "local":
+        del known["--image"]
+    main, details = {}, {}
+    for label, fact in known.items():
+        if is_detail(name := label.removeprefix("agent's ")):
+            details[name] = fact.shown
+        elif label == "data source":
+            main[label] = fact.shown.replace(source, benchmark_name(source))
+        elif fact.key not in (None, ()):  # A limit that was not set.
+            main[label] = f"{fact.shown} s" if label.endswith("timeout") else fact.shown
+    return main, details
 
 
 def _table(folder: RunFolder, records: Sequence[Record], summary: Summary | None) -> Table:
@@ -118,7 +109,6 @@ def _table(folder: RunFolder, records: Sequence[Record], summary: Summary | None
     sharded = len({each.shard for each in records}) > 1
     partial = bool(summary and summary.partial_credit)
     for each in records:
-        early = each.agent_exit not in (None, "finished")
         cells = (
             one_line(each.instance_id),
             number(each.repeat if repeated else None),
@@ -132,9 +122,10 @@ def _table(folder: RunFolder, records: Sequence[Record], summary: Summary | None
             Number("cached", 0) if each.verdict_cached else number(each.score_seconds, duration),
             number(each.cost_usd, dollars),
         )
-        tags = [each.status, *["flagged"] * bool(each.flags), *["ended early"] * early]
-        title = one_line(str(Trial(each.instance_id, each.repeat)))
+        marks = {"flagged": each.flags, "ended early": each.agent_exit not in (None, "finished")}
+        tags = [each.status, *(mark for mark, holds in marks.items() if holds)]
         if (cause := Signs.of(each).cause) and cause not in tags:
             tags.append(cause)
+        title = one_line(str(Trial(each.instance_id, each.repeat)))
         table.add(title, cells, tags, [Exhibit(folder.path, each)])
     return table

@@ -1,13 +1,16 @@
 """The charts of a run. Each is None where the run does not know enough for it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
 from evoshard.reports import charts
 from evoshard.reports.charts import Figure, axis, count_axis, figure, hover, name_axis, share_axis
-from evoshard.reports.wording import percent_range
 from evoshard.runs.summary import Summary
+from evoshard.runs.wording import percent_range
 from evoshard.trial.records import Record
+
+_BINS = 25
 
 
 def score(summary: Summary) -> Figure:
@@ -110,26 +113,30 @@ def spread(
     records: Sequence[Record], column: Literal["cost_usd", "agent_seconds"], title: str
 ) -> Figure | None:
     """A histogram of the trials in which the column is known."""
-    known = [(each, value) for each in records if (value := getattr(each, column)) is not None]
-    if not any(value for _, value in known):
+    measured = ((each, getattr(each, column)) for each in records)
+    known = [(each, round(value, 6)) for each, value in measured if value is not None]
+    if not any(value > 0 for _, value in known):
         return None
+    # Left to itself, plotly draws equal values from -0.5 to 0.5, and ticks at half a trial.
+    width = float(f"{max(value for _, value in known) / _BINS:.1g}")
+    tallest = max(Counter(value // width for _, value in known).values())
     bars = [
         {
             "type": "histogram",
             "name": name,
             "x": own,
             "marker": {"color": charts.STATUS_COLOURS["resolved" if resolved else "unresolved"]},
-            "nbinsx": 30,
+            "xbins": {"start": 0, "size": width},
             "hovertemplate": "%{x}: %{y:,}",
         }
         for name, resolved in (("resolved", True), ("not resolved", False))
-        if (own := [round(value, 6) for each, value in known if each.resolved == resolved])
+        if (own := [value for each, value in known if each.resolved == resolved])
     ]
     return figure(
         bars,
         240,
-        xaxis=axis(title),
-        yaxis=count_axis("trials", len(known), fixedrange=True),
+        xaxis=axis(title, rangemode="tozero"),
+        yaxis=count_axis("trials", tallest, fixedrange=True),
         barmode="stack",
         bargap=0.08,
         showlegend=True,

@@ -4,14 +4,14 @@ from collections import defaultdict
 
 from evoshard.errors import Refused, listing
 from evoshard.reports import charts, study_charts
-from evoshard.reports.candidates import Candidate, line_of, read_candidates
+from evoshard.reports.candidates import CandidateView, line_of, read_candidates
 from evoshard.reports.changes import node_changes
 from evoshard.reports.details import Exhibit
 from evoshard.reports.drawing import draw
 from evoshard.reports.edits import coloured, edits_of
-from evoshard.reports.evidence import read_record
 from evoshard.reports.page import Page
 from evoshard.reports.table import Column, Table, number
+from evoshard.reports.trial_files import read_record
 from evoshard.reports.wording import one_line
 from evoshard.search.files import changed, diff
 from evoshard.search.history import mean
@@ -112,7 +112,7 @@ def study_page(folder: StudyFolder, full: bool = False) -> Page:
     return Page("study.html", values, figures, table)
 
 
-def _ancestors(by_key: dict[str, Candidate], last: Candidate) -> set[int]:
+def _ancestors(by_key: dict[str, CandidateView], last: CandidateView) -> set[int]:
     """Itself and all that it descends from, also by a merge."""
     found, waiting = set(), [last]
     while waiting:
@@ -124,7 +124,11 @@ def _ancestors(by_key: dict[str, Candidate], last: Candidate) -> set[int]:
 
 
 def _fill(
-    table: Table, folder: StudyFolder, state: StudyState, sides: dict[str, Candidate], pairs: int
+    table: Table,
+    folder: StudyFolder,
+    state: StudyState,
+    sides: dict[str, CandidateView],
+    pairs: int,
 ) -> None:
     """The audit's pairs: the first instances on which both sides have all their repeats."""
     results: defaultdict[str, defaultdict[str, list[Evaluation]]]

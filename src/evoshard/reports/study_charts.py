@@ -6,7 +6,7 @@ from typing import Any
 
 from evoshard.errors import counted
 from evoshard.reports import charts
-from evoshard.reports.candidates import Candidate
+from evoshard.reports.candidates import CandidateView
 from evoshard.reports.charts import Figure, Trace, axis, figure, hover, name_axis, share_axis
 from evoshard.reports.wording import one_line
 from evoshard.runs.wording import dollars
@@ -18,7 +18,7 @@ _SHADES = [[0, "#d5e3f8"], [1, "#1d4e9e"]]
 _SCALE = {"tickformat": ".0%", "thickness": 10, "outlinewidth": 0, "nticks": 5}
 
 
-def progress(state: StudyState, by_key: Mapping[str, Candidate]) -> Figure | None:
+def progress(state: StudyState, by_key: Mapping[str, CandidateView]) -> Figure | None:
     generations = state.search.generations
     if not generations:
         return None
@@ -83,11 +83,11 @@ def scores(result: StudyResult) -> Figure:
     )
 
 
-def lineage(candidates: Sequence[Candidate], line: Sequence[Candidate]) -> Figure:
+def lineage(candidates: Sequence[CandidateView], line: Sequence[CandidateView]) -> Figure:
     """A tree for each origin, with time running to the right and the champion's line on top."""
     rows = _rows(candidates, line)
 
-    def branches(children: Sequence[Candidate], colour: str, width: float) -> Trace:
+    def branches(children: Sequence[CandidateView], colour: str, width: float) -> Trace:
         links = [(each.parent, each.number) for each in children if each.parent is not None]
         return {
             "x": [x for parent, child in links for x in (parent, parent, child, None)],
@@ -97,7 +97,7 @@ def lineage(candidates: Sequence[Candidate], line: Sequence[Candidate]) -> Figur
             "hoverinfo": "skip",
         }
 
-    def dots(members: Sequence[Candidate], **marker: Any) -> Trace:
+    def dots(members: Sequence[CandidateView], **marker: Any) -> Trace:
         size = 16 if len(candidates) <= 40 else 9
         return {
             "x": [each.number for each in members],
@@ -141,7 +141,7 @@ def lineage(candidates: Sequence[Candidate], line: Sequence[Candidate]) -> Figur
     )
 
 
-def archive(candidates: Sequence[Candidate]) -> Figure | None:
+def archive(candidates: Sequence[CandidateView]) -> Figure | None:
     """Four features on two axes, with only the values that occur."""
     elites = {(e.features[:2], e.features[2:]): e for e in candidates if e.in_archive}
     if not elites:
@@ -171,10 +171,10 @@ def archive(candidates: Sequence[Candidate]) -> Figure | None:
 
 
 def score_against_cost(
-    candidates: Sequence[Candidate], champion: Candidate
+    candidates: Sequence[CandidateView], champion: CandidateView
 ) -> tuple[str, Figure | None]:
     """With what stands for cost: dollars if they are known, else the agents' time, else size."""
-    measures: list[tuple[str, str, Callable[[Candidate], float | None]]] = [
+    measures: list[tuple[str, str, Callable[[CandidateView], float | None]]] = [
         ("cost", "dollars a rollout", lambda each: each.cost_usd),
         ("time", "agents' seconds a rollout", lambda each: each.seconds),
         ("size", "characters", lambda each: sum(map(len, each.individual.files.values()))),
@@ -216,7 +216,7 @@ def score_against_cost(
     )
 
 
-def _rows(candidates: Sequence[Candidate], line: Sequence[Candidate]) -> dict[int, int]:
+def _rows(candidates: Sequence[CandidateView], line: Sequence[CandidateView]) -> dict[int, int]:
     """One child goes on in its parent's row, and the others branch off below."""
     kin = {each.number for each in line}
     children: dict[int | None, list[int]] = {}
@@ -247,7 +247,7 @@ def _note(x: float | None, y: float | None, text: str) -> dict[str, Any]:
     return {"x": x, "y": y, "text": text, "standoff": 4, **pointer}
 
 
-def _hover(candidate: Candidate) -> str:
+def _hover(candidate: CandidateView) -> str:
     individual, score, cost = candidate.individual, candidate.score, candidate.cost_usd
     rollouts = counted(candidate.rollouts, "rollout")
     result = "" if score is None else f"{candidate.score_name} {score:.1%} from {rollouts}"

@@ -30,10 +30,6 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
-def percent_range(interval: tuple[float, float]) -> str:
-    return f"{interval[0]:.1%} to {interval[1]:.1%}"
-
-
 def one_line(text: str, most: int = 2000) -> str:
     """So that a name cannot pass for lines of ours."""
     text = " ".join(text.split())

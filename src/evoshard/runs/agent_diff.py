@@ -24,8 +24,9 @@ def agent_diff(base: RunFolder, new: RunFolder) -> str | None:
         for name in dict.fromkeys([*before, *after])
         for line in _diff(name, before.get(name, b""), after.get(name, b""))
     ]
-    left_out = [f"[and {len(lines) - _MOST_LINES:,} more lines]"] * (len(lines) > _MOST_LINES)
-    return "\n".join(lines[:_MOST_LINES] + left_out)
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"[and {len(lines) - _MOST_LINES:,} more lines]"]
+    return "\n".join(lines)
 
 
 def _texts(folder: RunFolder) -> dict[str, bytes]:

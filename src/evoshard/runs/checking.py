@@ -14,7 +14,10 @@ from evoshard.progress import listener
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.opening import open_run
+from evoshard.runs.plan import Shard
 from evoshard.scoring.scorer import VerdictCache, task_key
+from evoshard.store.files import File
+from evoshard.store.layout import shard_name
 from evoshard.suites.ids import chosen
 from evoshard.suites.load import load_suite
 from evoshard.trial.records import Record
@@ -54,6 +57,7 @@ def plan_check(settings: Mapping[str, Any], out: Path) -> list[RunConfig]:
     instances = chosen(suite, noop.ids)
     if not (with_gold := tuple(instance.id for instance in instances if instance.has_gold)):
         return [noop]
+    File(out, f"{shard_name(0)}.txt").write(Shard(index=0, ids=with_gold).id_list())
     tasks = suite.address if suite.revision else noop.tasks  # Both runs take one hub commit.
     gold = {"agent": "gold", "out": out / "gold", "ids": with_gold, "tasks": tasks}
     return [noop, noop.model_copy(update=gold)]

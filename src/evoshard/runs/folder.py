@@ -1,15 +1,12 @@
 """A run's folder, read and written as manifests, records and summaries."""
 
 import functools
-import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evoshard.agents.base import Agent
 from evoshard.errors import Refused, WorkRemains, listing, suggestion
-from evoshard.files.settings import yaml_bytes
 from evoshard.files.stored import Damaged
 from evoshard.files.urls import is_url
 from evoshard.runs.manifest import Manifest
@@ -17,9 +14,8 @@ from evoshard.runs.plan import Shard
 from evoshard.runs.summary import Summary, Tally
 from evoshard.store.files import File, find_many, read_many
 from evoshard.store.layout import RunStore, StudyStore, shard_name
-from evoshard.trial.inputs import Inputs
-from evoshard.trial.records import Record, Spent
-from evoshard.trial.table import parquet_writer, read_batches, to_batches
+from evoshard.trial.records import Record, Spent, Trial
+from evoshard.trial.table import parquet_writer, read_batches, to_batches, values
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -41,44 +37,36 @@ class RunFolder(RunStore):
         self.manifest_file.save(manifest, indent=2)
         self.manifest = manifest
 
-    def keep_input(self, file: Path, role: str) -> str:
-        """Copy a file in, so that `retry` needs nothing outside. Returns its path from here."""
-        kept = self.inputs / (role + file.suffix.lower())
-        with file.open("rb") as original, kept.replacing() as copy:
-            shutil.copyfileobj(original, copy)
-        return f"./{kept.name}"
-
-    def keep_predictions(self, lines: Iterable[bytes]) -> str:
-        """As `keep_input`, for predictions that may come from many files."""
-        with (kept := self.inputs / "predictions.jsonl").replacing() as copy:
-            copy.writelines(lines)
-        return f"./{kept.name}"
-
-    def keep_agent(self, agent: Agent) -> str:
-        """As `keep_input`, for an agent's settings with its files and its code."""
-        self.agent_file.write(yaml_bytes(agent.frozen(Inputs(self.path).keep) or {}))
-        return f"./{self.agent_file.name}"
-
     def restore_records(self) -> None:
-        """Where the trials' own files were pruned from a finished run, take them from its table."""
+        """Give each pruned trial its own record again."""
+        for record in self.pruned_records():
+            files = self.trial(record.instance_id, record.repeat)
+            if usd := (record.cost_usd or 0) + (record.lost_cost_usd or 0):
+                files.spent.save(Spent(usd=usd))
+            files.record.save(record)
+
+    def pruned_records(self) -> Iterator[Record]:
+        """The rows of a finished run's table whose trials' own files have been removed."""
         if not self.records_file.exists():
             return
-        trials = [trial for shard in self.started_shards() for trial in self.manifest.trials(shard)]
-        stored = read_many([self.trial(*trial).record for trial in trials])
-        pruned = {trial for trial, data in zip(trials, stored, strict=True) if data is None}
-        for record in self.all_records() if pruned else ():
-            if (record.instance_id, record.repeat) in pruned:
-                files = self.trial(record.instance_id, record.repeat)
-                if usd := (record.cost_usd or 0) + (record.lost_cost_usd or 0):
-                    files.spent.save(Spent(usd=usd))
-                files.record.save(record)
+        due = self.record_files_of(self.started_shards())
+        stored = read_many(list(due.values()))
+        if pruned := {trial for trial, data in zip(due, stored, strict=True) if data is None}:
+            yield from (r for r in self.all_records() if (r.instance_id, r.repeat) in pruned)
+
+    def record_files_of(
+        self, shards: Iterable[Shard], manifest: Manifest | None = None
+    ) -> dict[Trial, File]:
+        """Where each trial of these shards has its record, or will have it."""
+        trials = (trial for shard in shards for trial in (manifest or self.manifest).trials(shard))
+        return {trial: self.trial(*trial).record for trial in trials}
 
     def records(
         self, shards: Iterable[Shard], manifest: Manifest | None = None
     ) -> Iterator[Record]:
         """These shards' records so far. A damaged or outdated one counts as not there."""
         manifest = manifest or self.manifest
-        files = [self.trial(*trial).record for each in shards for trial in manifest.trials(each)]
+        files = list(self.record_files_of(shards, manifest).values())
         for record in find_many(files, Record):
             if record and not manifest.outdates(record):
                 yield record
@@ -89,9 +77,11 @@ class RunFolder(RunStore):
             return self.result_batches()
         return to_batches(self.records(self.started_shards()))
 
-    def all_records(self) -> Iterator[Record]:
-        """As `batches`, one record at a time."""
+    def all_records(self, ids: Container[str] | None = None) -> Iterator[Record]:
+        """As `batches`, one record at a time. With `ids`, only those of these tasks."""
         for batch in self.batches():
+            if ids is not None:
+                batch = batch.filter([each in ids for each in values(batch, "instance_id")])
             for row in batch.to_pylist():
                 yield Record(**{name: value for name, value in row.items() if value is not None})
 

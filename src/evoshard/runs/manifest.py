@@ -92,14 +92,18 @@ def identity(manifest: Manifest) -> dict[str, Fact]:
     if manifest.harness:
         known["harness version"] = Fact(manifest.harness, manifest.harness)
     for name, value in manifest.conditions or ():
-        shown = f"{value:g}" if isinstance(value, float) else str(value).lower()
         if name == "limits_given":
-            known["whether the default limits cap a task's own"] = Fact(
-                value, listing(value) or "no"
-            )
-            continue
-        known[f"--{name.replace('_', '-')}"] = Fact(value, shown)
+            label, shown = "whether the default limits cap a task's own", listing(value) or "no"
+        else:
+            label = f"--{name.replace('_', '-')}"
+            shown = f"{value:g}" if isinstance(value, float) else str(value).lower()
+        known[label] = Fact(value, shown)
     return known
+
+
+def is_detail(agent_fact: str) -> bool:
+    """Whether it is one of an agent's many packages and files, and not its model or a setting."""
+    return agent_fact.startswith(("conda:", "pip:", "npm:", "package ", "file "))
 
 
 def unknowns(manifests: Iterable[Manifest]) -> list[str]:

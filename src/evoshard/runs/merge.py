@@ -13,11 +13,10 @@ from evoshard.files import atomic
 from evoshard.files.stored import Damaged
 from evoshard.files.text import anchored
 from evoshard.files.urls import is_url, located
-from evoshard.progress import listener
 from evoshard.runs.folder import RunFolder
+from evoshard.runs.images import ImageDigests
 from evoshard.runs.manifest import Manifest, differences, unknowns
 from evoshard.runs.plan import Plan
-from evoshard.runs.run import UNLIKE_ENVIRONMENTS
 from evoshard.runs.summary import Summary, Tally
 from evoshard.store.files import File, read_many
 from evoshard.trial.records import Record, Trial
@@ -25,8 +24,6 @@ from evoshard.trial.table import parquet_writer, to_batches, values
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-_LOCAL = ""
 
 
 def merge_folders(paths: Sequence[Path], out: Path, expected: Sequence[str] | None) -> Summary:
@@ -62,7 +59,7 @@ def merge_folders(paths: Sequence[Path], out: Path, expected: Sequence[str] | No
             with merged.records_file.replacing() as file:
                 spool.seek(0)
                 shutil.copyfileobj(spool, file)
-            for part in [each for each in inputs if each.agent_file.exists()][:1]:
+            if part := next((each for each in inputs if each.agent_file.exists()), None):
                 for kept in (part.agent_file, *part.snapshots()):
                     File(merged.path, kept.name).write(kept.read())
             merged.save_manifest(manifest)
@@ -79,7 +76,7 @@ class _Ledger:
         self._holders: defaultdict[Trial, list[str]] = defaultdict(list)
         self._explained: set[Trial] = set()
         """Trials that are absent for a reason that has been given."""
-        self._digests: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        self._digests = ImageDigests()
 
     def read(self, folder: RunFolder) -> "Iterator[pa.RecordBatch]":
         name = str(folder.path)
@@ -89,8 +86,7 @@ class _Ledger:
                     self._holders[trial].append(name)
                 images = zip(values(batch, "image"), values(batch, "image_digest"), strict=True)
                 for image, digest in images:
-                    if digest:
-                        self._digests[image or _LOCAL].setdefault(digest, name)
+                    self._digests.add(image, digest, name)
                 yield batch
         except Refused as refusal:
             self.problems.append(str(refusal))
@@ -108,13 +104,13 @@ class _Ledger:
         return to_batches(self._records_so_far(folder))
 
     def _records_so_far(self, folder: RunFolder) -> Iterator[Record]:
-        unscored, damaged = [], []
-        due = [trial for each in folder.started_shards() for trial in folder.manifest.trials(each)]
-        files = [folder.trial(*trial).record for trial in due]
-        missing = []
-        for trial, file, data in zip(due, files, read_many(files), strict=True):
+        unscored, damaged, missing = [], [], []
+        due = folder.record_files_of(folder.started_shards())
+        files = list(due.values())
+        contents = read_many(files)
+        for index, (trial, file) in enumerate(due.items()):
             try:
-                if data is None:
+                if (data := next(contents)) is None:
                     missing.append(trial)
                 elif folder.manifest.outdates(record := Record.parse(data, file)):
                     unscored.append(trial)
@@ -122,6 +118,13 @@ class _Ledger:
                     yield record
             except Damaged:
                 damaged.append(trial)
+            except OSError as error:
+                self._explained.add(trial)
+                self.problems.append(
+                    f"{file} cannot be read: {error.strerror}. Copy it again, or remove it and "
+                    f"run `evoshard retry {folder.path}`."
+                )
+                contents = read_many(files[index + 1 :])  # The error has ended the reading.
         begun = {each.name for each in folder.rollout_files()} if missing else set()
         unscored += [trial for trial in missing if folder.trial(*trial).rollout.name in begun]
         for trials, noun in ((unscored, "unscored rollout"), (damaged, "damaged record")):
@@ -137,10 +140,11 @@ class _Ledger:
         manifests = list(self.manifests.values())
         if expected is None:
             expected = list(dict.fromkeys(each for one in manifests for each in one.plan.ids))
+        self._digests.warn_if_local_differ()
         problems = [
             *self.problems,
             *(f"{each} Merge only parts of one run." for each in differences(self.manifests)),
-            *self._image_problems(),
+            *(f"{c} Run the shards again with the same image." for c in self._digests.conflicts()),
             *self._trial_problems(expected, {each.repeats for each in manifests}),
         ]
         if problems:
@@ -149,6 +153,7 @@ class _Ledger:
         agents = [each.agent for each in manifests if each.agent]
         agent = max(agents, key=lambda a: (bool(a.behaviour), a.facts is not None), default=None)
         answers = {key: answer for each in agents for key, answer in each.answers.items()}
+        is_whole_plan = set(expected) == set(manifests[0].plan.ids)
         return Manifest(
             kind="merge",
             source=next((m.source for m in manifests if m.source.split), manifests[0].source),
@@ -157,23 +162,9 @@ class _Ledger:
             repeats=manifests[0].repeats,
             harness=next((each.harness for each in manifests if each.harness), None),
             unchecked=_unchecked(manifests),
-            sample_of=manifests[0].sample_of
-            if set(expected) == set(manifests[0].plan.ids)
-            else None,
+            sample_of=manifests[0].sample_of if is_whole_plan else None,
             plan=Plan.whole(expected),
         )
-
-    def _image_problems(self) -> Iterator[str]:
-        for image, sides in self._digests.items():
-            if len(sides) > 1 and image == _LOCAL:
-                parts = listing(dict.fromkeys(sides.values()))
-                listener().notice(f"The trials of {parts} {UNLIKE_ENVIRONMENTS}")
-            elif len(sides) > 1:
-                told = "; ".join(f"{digest[:19]} in {name}" for digest, name in sides.items())
-                yield (
-                    f"image digest of {image} differs: {told}. "
-                    "Run the shards again with the same image."
-                )
 
     def _trial_problems(self, expected: Sequence[str], repeats: set[int]) -> Iterator[str]:
         duplicates = defaultdict(list)

@@ -1,6 +1,6 @@
 """Check all of a run's input, then make its folder or take up the one that is there."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ from evoshard.agents.load import load_agent, refuse_typed_keys, refuse_unpriced
 from evoshard.agents.predictions import Predictions
 from evoshard.errors import Refused, listing
 from evoshard.files import atomic
-from evoshard.files.settings import validated
+from evoshard.files.settings import validated, yaml_bytes
 from evoshard.files.urls import is_url
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.extent import extended, sampled, shrinkage
@@ -18,14 +18,13 @@ from evoshard.runs.manifest import Manifest, differences, identity
 from evoshard.runs.plan import make_plan
 from evoshard.runs.run import Run
 from evoshard.scoring.scorer import harness_version
+from evoshard.store.files import File
 from evoshard.suites.base import Instance
 from evoshard.suites.ids import chosen
 from evoshard.suites.load import is_path, is_table, load_suite
 from evoshard.trial.config import Conditions
 from evoshard.trial.inputs import Inputs
 from evoshard.trial.runtime import Runtime
-
-_ELSEWHERE = "Use the same settings to resume, or another --out."
 
 
 def open_run(config: RunConfig, *, retry: bool = False) -> Run:
@@ -159,17 +158,26 @@ def _settings(run: Run, folder: RunFolder) -> dict[str, Any]:
     settings = config.with_paths_from(Path.cwd()).model_dump(
         mode="json", exclude=for_this_start | {"repeats", *Conditions.model_fields}
     )
+    inputs = Inputs(folder.path)
     if is_url(config.out) or config.scheduler:  # Other machines will work on it.
-        inputs = Inputs(folder.path)
         inputs.put_tasks(run.runtime.suite)
         inputs.put_installs(agent, run.runtime.sandboxes.kind)
     elif is_table(config.tasks):
-        settings["tasks"] = folder.keep_input(Path(config.tasks), "tasks")
+        table = Path(config.tasks)
+        with table.open("rb") as chunks:
+            settings["tasks"] = _keep(folder.inputs / f"tasks{table.suffix.lower()}", chunks)
     if agent.definition:
-        settings["agent"] = folder.keep_agent(agent)
+        settings["agent"] = _keep(folder.agent_file, [yaml_bytes(agent.frozen(inputs.keep) or {})])
     elif isinstance(agent, Predictions):
-        settings["agent"] = folder.keep_predictions(agent.lines())
+        settings["agent"] = _keep(folder.inputs / "predictions.jsonl", agent.lines())
     return settings
+
+
+def _keep(file: File, chunks: Iterable[bytes]) -> str:
+    """Store an input, so that `retry` needs nothing outside. Returns its path from the folder."""
+    with file.replacing() as copy:
+        copy.writelines(chunks)
+    return f"./{file.name}"
 
 
 def _check_resume(folder: RunFolder, wanted: Manifest, *, retry: bool, in_place: bool) -> list[str]:
@@ -197,7 +205,7 @@ def _check_resume(folder: RunFolder, wanted: Manifest, *, retry: bool, in_place:
         if changed := sorted(added_or_dropped & set(stored.plan.ids)):
             found.append(f"predictions differ: only one file has {listing(changed)}.")
     if found:
-        remedy = _ELSEWHERE
+        remedy = "Use the same settings to resume, or another --out."
         if raised and in_place:
             remedy += " A Harbor trial's tests cannot be run again, since its container is gone."
         elif raised and not retry:
@@ -220,10 +228,8 @@ def _check_images(run: Run) -> list[str]:
     ]
     if not changed:
         return []
-    pending = (trial for shard in run.shards for trial in run.pending(shard))
-    needed = {
-        run.runtime.image_of(run.runtime.suite.instances[each.instance_id]) for each in pending
-    }
+    instances = run.runtime.suite.instances
+    needed = {run.runtime.image_of(instances[each.instance_id]) for each in run.all_pending()}
     told = f"The image digest of {listing(changed)} has changed since {run.folder.path} was scored."
     if needed & set(changed):
         raise Refused(f"{told} Put the old image back to resume, or use another --out.")

@@ -1,6 +1,6 @@
 """A dry run: try what a run depends on, and tell what it would take."""
 
-import re
+import math
 import shlex
 import statistics
 import subprocess
@@ -50,10 +50,7 @@ class Preview(BaseModel):
 def preview(run: Run) -> Preview:
     """Raises Refused for whatever would make the run fail. Its folder is not touched."""
     config, runtime, instances = run.config, run.runtime, run.runtime.suite.instances
-    trials = [trial for shard in run.shards for trial in run.pending(shard)]
-    if run.folder.records_file.exists():  # Their own files may have been pruned.
-        done = {(r.instance_id, r.repeat) for r in run.folder.all_records() if r.status != "error"}
-        trials = [t for t in trials if t not in done or run.folder.trial(*t).record.exists()]
+    trials = run.all_pending()
     planned = sum(len(shard.ids) for shard in run.shards)
     notices, missing, download, free = list(run.notices), list[str](), None, None
     images = {trial: runtime.image_of(instances[trial.instance_id]) for trial in trials}
@@ -71,7 +68,7 @@ def preview(run: Run) -> Preview:
     ready = None if config.scheduler else next((t for t in trials if images[t] not in absent), None)
     checked = _try_agents(run, ready, notices) if trials and run.agent.definition else []
     cost, seconds, basis = _per_trial(run)
-    rounds = -(-len(trials) // config.workers)
+    rounds = math.ceil(len(trials) / config.workers)
     if cost and config.max_cost and cost[0] * len(trials) > config.max_cost:
         notices.append(f"--max-cost {config.max_cost:g} is likely to stop it before the end.")
     return Preview(
@@ -107,28 +104,39 @@ def _try_agents(run: Run, ready: Trial | None, notices: list[str]) -> list[str]:
         else:
             checked.append(f"{model.model} answers, so the key works")
     commands = [each for each in agents if isinstance(each, Command)]
-    if not ready:
-        for each in commands if not run.config.scheduler else ():
-            # A relative path may be one of the repository's.
-            if each.on_host and re.fullmatch(r"/.*|[^/]+", program := program_of(each.command)):
-                found = subprocess.run(
-                    ["bash", "-c", f"type -- {program}"], capture_output=True, check=False
-                )
-                if found.returncode:
-                    raise Refused(f"{each.label} cannot start: {program} is not found. Correct it.")
-        notices += ["No task's image is here yet, so no sandbox was started."] * bool(commands)
-        return checked
-    with run.runtime.working():
-        for command in commands or [Step(command="true")]:
-            _find_program(run, command, ready)
-    checked.append(f"a sandbox of {ready.instance_id} starts")
-    return checked + [f"{counted(len(commands), 'command')} can start"] * bool(commands)
+    if ready:
+        with run.runtime.working():
+            for command in commands or [Step(command="true")]:
+                _try_in_sandbox(run, command, ready)
+        checked.append(f"a sandbox of {ready.instance_id} starts")
+        if commands:
+            checked.append(f"{counted(len(commands), 'command')} can start")
+    elif commands:
+        notices.append("No task's image is here yet, so no sandbox was started.")
+        for command in commands:
+            if command.on_host and not run.config.scheduler:
+                _try_without_sandbox(command)
+    return checked
 
 
-def _find_program(run: Run, agent: Command, trial: Trial) -> None:
+def _start_check(command: str, program: str) -> str:
+    """Bash that fails if the command cannot be parsed, or if the program is not found."""
+    return f"bash -n -c {shlex.quote(command)} && type -- {program or 'true'} >/dev/null"
+
+
+def _try_without_sandbox(agent: Command) -> None:
+    """A program of the repository's, or of the agent's install, cannot be looked for here."""
+    program = program_of(agent.command)
+    is_elsewhere = agent.packages or ("/" in program and not program.startswith("/"))
+    check = _start_check(agent.command, "" if is_elsewhere else program)
+    done = subprocess.run(["bash", "-c", check], capture_output=True, errors="replace", check=False)
+    if done.returncode:
+        raise Refused(f"{agent.label} cannot start. {done.stderr.strip()} Correct the command.")
+
+
+def _try_in_sandbox(run: Run, agent: Command, trial: Trial) -> None:
     """Set a trial up as for the agent, but run a check of its command in its place."""
-    program = program_of(agent.command) or "true"
-    check = f"bash -n -c {shlex.quote(agent.command)} && type -- {program} >/dev/null"
+    check = _start_check(agent.command, program_of(agent.command))
     stand_in = agent.model_copy(update={"command": check})
     with tempfile.TemporaryDirectory() as folder:
         runner = TrialRunner(run.runtime.trial_configs(stand_in, Path(folder), [trial])[0])

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from evoshard.agents.base import Agent
@@ -11,6 +11,7 @@ from evoshard.progress import listener
 from evoshard.runs.config import RunConfig
 from evoshard.runs.decision import StoppingPlan
 from evoshard.runs.folder import RunFolder
+from evoshard.runs.images import ImageDigests
 from evoshard.runs.manifest import Manifest
 from evoshard.runs.plan import Shard
 from evoshard.runs.summary import Summary, summary_of
@@ -20,11 +21,6 @@ from evoshard.trial.lifecycle import Execute, run_trial
 from evoshard.trial.records import Record, Trial, total_spent
 from evoshard.trial.runtime import Runtime
 from evoshard.trial.streak import Streak, failure_of
-
-UNLIKE_ENVIRONMENTS = (
-    "were scored in different local environments: another Python, PATH or set of packages. "
-    "That can change verdicts. For one environment everywhere, use --sandbox docker."
-)
 
 
 class Run:
@@ -61,18 +57,19 @@ class Run:
                 self.runtime.working(self.runtime.owner(s.index) for s in self.shards)
             )
             self.folder.restore_records()
-            done = Counter(
-                (r.resolved, bool(failure_of(r))) for r in self._final_records(self.shards)
-            )
+            done, resolved, has_worked = 0, 0, False
+            for record in self._final_records(self.shards):
+                done += 1
+                resolved += record.resolved
+                has_worked |= not failure_of(record)
             total = sum(len(shard.ids) for shard in self.shards) * self.config.repeats
             with self.folder.result_lock.lock():
-                self._store_extent(is_complete=done.total() == total)
+                self._store_extent(is_complete=done == total)
             if limit := self.config.max_streak:
-                is_new = not any(not failed for _, failed in done)
-                self.runtime.streak = Streak(self.runtime.stop, limit, total, is_new=is_new)
+                self.runtime.streak = Streak(self.runtime.stop, limit, total, is_new=not has_worked)
             if self.config.max_cost is not None:
                 self.runtime.count_spending(total_spent(self.folder))
-            listener().begin(total, done.total(), done[True, False])
+            listener().begin(total, done, resolved)
             yield
 
     def run_shard(self, shard: Shard, execute: Execute = run_trial) -> None:
@@ -107,9 +104,20 @@ class Run:
             if (instance.id, repeat) not in done
         ]
 
+    def all_pending(self) -> list[Trial]:
+        """Those of all its shards. This holds before `working` has restored pruned records, too."""
+        pruned = filter(self._stands, self.folder.pruned_records())
+        done = {(record.instance_id, record.repeat) for record in pruned}
+        return [each for shard in self.shards for each in self.pending(shard) if each not in done]
+
     def is_recorded(self, shard: Shard) -> bool:
         """Whether each of the shard's trials has a record, if only of an error."""
         return sum(1 for _ in self.folder.records([shard])) == len(shard.ids) * self.config.repeats
+
+    def is_complete(self, shard: Shard) -> bool:
+        """Whether each of the shard's trials has a result."""
+        settled = sum(record.status != "error" for record in self.folder.records([shard]))
+        return settled == len(shard.ids) * self.config.repeats
 
     def finish(self) -> Summary:
         """Write the folder's result. While others have shards to finish in it, only sum up ours."""
@@ -118,31 +126,29 @@ class Run:
             others = [shard for shard in started if shard not in self.shards]
             waiting = [shard.index for shard in others if not self.is_complete(shard)]
             if not waiting:
-                return self.folder.save_result(self._all_records(started))
+                return self.folder.save_result(self._checked_records(started))
         listener().notice(
             f"{self.folder.path} gets its records.parquet once shard {listing(waiting)} is done."
         )
-        return summary_of(self._all_records(self.shards), self.folder.manifest)
+        return summary_of(self._checked_records(self.shards), self.folder.manifest)
 
     def image_digests(self) -> dict[str, str]:
         """The images that the folder's trials have been scored in."""
-        records = self.folder.records(self.folder.started_shards())
+        folder = self.folder
+        records = itertools.chain(folder.records(folder.started_shards()), folder.pruned_records())
         return {r.image: r.image_digest for r in records if r.image and r.image_digest}
 
     def _store_extent(self, *, is_complete: bool) -> None:
         """A later `retry` has to go by the trials, the limits and the cap that were given last."""
         folder = self.folder
         stored = folder.manifest_file.load(Manifest)  # Another process may have made it grow.
-        if stored.repeats > self.manifest.repeats or set(stored.plan.ids) - set(
-            self.manifest.plan.ids
-        ):
+        added_tasks = set(stored.plan.ids) - set(self.manifest.plan.ids)
+        if added_tasks or stored.repeats > self.manifest.repeats:
             raise Refused(f"{folder.path} has just been given more trials. Use `evoshard retry`.")
         given = self.config.model_dump(include={"max_cost", "max_streak"})
         now = self.manifest.model_copy(update={"settings": self.manifest.settings | given})
-        if not is_complete or (now.plan.shards, now.repeats) != (
-            stored.plan.shards,
-            stored.repeats,
-        ):
+        has_grown = now.plan.shards != stored.plan.shards or now.repeats != stored.repeats
+        if has_grown or not is_complete:
             folder.withdraw_result()
             if not self.stopping:  # It goes on to its end, where a test of fixed size holds.
                 folder.decision_file.remove()
@@ -154,29 +160,18 @@ class Run:
     def _final_records(self, shards: Sequence[Shard]) -> Iterator[Record]:
         return filter(self._stands, self.folder.records(shards, self.manifest))
 
-    def _all_records(self, shards: Sequence[Shard]) -> Iterator[Record]:
-        digests: dict[str, str] = {}
-        local = set()
-        trials = (trial for shard in shards for trial in self.folder.manifest.trials(shard))
-        files = [self.folder.trial(*trial).record for trial in trials]
+    def _checked_records(self, shards: Sequence[Shard]) -> Iterator[Record]:
+        """The record of every trial. Raises if one is lacking, or if they mix images."""
+        digests = ImageDigests()
+        files = list(self.folder.record_files_of(shards).values())
         for file, found in zip(files, find_many(files, Record), strict=True):
             record = found or file.load(Record)  # Which says what is wrong with it.
-            image, used = record.image, record.image_digest
-            if image and used and digests.setdefault(image, used) != used:
-                raise Refused(
-                    f"The image digest of {image} differs among the trials of "
-                    f"{self.folder.path}. Run it again, with one image and another --out."
-                )
-            if used and not image:
-                local.add(used)
+            digests.add(record.image, record.image_digest, str(self.folder.path))
             yield record
-        if len(local) > 1:
-            listener().notice(f"The trials of {self.folder.path} {UNLIKE_ENVIRONMENTS}")
-
-    def is_complete(self, shard: Shard) -> bool:
-        """Whether each of the shard's trials has a result."""
-        settled = sum(record.status != "error" for record in self.folder.records([shard]))
-        return settled == len(shard.ids) * self.config.repeats
+        remedy = "Run it again, with one image and another --out."
+        if conflicts := [f"The {each} {remedy}" for each in digests.conflicts()]:
+            raise Refused(*conflicts)
+        digests.warn_if_local_differ()
 
     def _stands(self, record: Record) -> bool:
         """Whether the record is final."""

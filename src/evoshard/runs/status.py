@@ -39,15 +39,23 @@ class RunStatus(BaseModel):
     decision: Decision | None = None
     """Of a run that stopped once its answer was known."""
 
-    def _repr_html_(self) -> str:
-        seen = [name for name in STATUSES if self.counts[name] or name == "resolved"]
-        rows = [
+    def seen_statuses(self) -> list[Status]:
+        """The columns of a table of shards: `resolved`, and each status that some trial has."""
+        return [name for name in STATUSES if self.counts[name] or name == "resolved"]
+
+    def shard_rows(self) -> list[dict[str, str | int]]:
+        """The table of shards, as the cells of each row by heading."""
+        seen = self.seen_statuses()
+        return [
             {"shard": each.shard, "state": each.state, "trials": each.total}
             | {name: each.counts[name] for name in seen}
             for each in self.shards
         ]
+
+    def _repr_html_(self) -> str:
         done = f"{sum(self.counts.values()):,} of {counted(self.total, 'trial')} finished"
-        return short_table(rows, done) + (self.decision._repr_html_() if self.decision else "")
+        decision = self.decision._repr_html_() if self.decision else ""
+        return short_table(self.shard_rows(), done) + decision
 
 
 def read_status(folder: RunFolder) -> RunStatus:
@@ -103,11 +111,10 @@ def ids_with(folder: RunFolder, outcome: str) -> list[str]:
             f"{outcome}{suggestion(outcome, known)} is no outcome. "
             f"Give one of {', '.join(dict.fromkeys(known))}."
         )
-    found = []
+    found = set()
     for record in folder.all_records():
+        outcomes = (record.status, record.agent_exit, Signs.of(record).cause)
         marks = {"failed": not record.resolved, "flagged": record.flags}
-        if wanted in (record.status, record.agent_exit, Signs.of(record).cause) or marks.get(
-            wanted
-        ):
-            found.append(record.instance_id)
-    return sorted(set(found))
+        if wanted in outcomes or marks.get(wanted):
+            found.add(record.instance_id)
+    return sorted(found)

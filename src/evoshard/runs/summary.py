@@ -111,8 +111,8 @@ class Summary(Stored):
     def _repr_html_(self) -> str:
         from evoshard.runs import wording  # It imports this module.
 
-        rows = [row for row in wording.statuses(self) if row["trials"] != "0"]
-        notes = (fact.text for fact in wording.facts(self))
+        rows = wording.seen_statuses(self)
+        notes = (line.text for line in wording.facts(self))
         decision = self.decision._repr_html_() if self.decision else ""
         return short_table(rows, wording.headline(self), notes) + decision
 
@@ -169,7 +169,7 @@ class Tally:
         unflagged = resolved - self._flagged_passes
         by_id = {each: Score(sum(own), len(own)) for each, own in self._outcomes.items()}
         scores = by_id.values()
-        cost = math.fsum(self._costs)
+        cost, is_cost_whole = math.fsum(self._costs), len(self._costs) == total
         return Summary(
             tasks=manifest.source.name,
             agent=manifest.agent.name if manifest.agent else None,
@@ -194,9 +194,7 @@ class Tally:
             cached_verdicts=self._cached,
             cost_usd=cost if self._costs else None,
             trials_without_cost=total - len(self._costs),
-            cost_per_resolved_usd=cost / resolved
-            if resolved and len(self._costs) == total
-            else None,
+            cost_per_resolved_usd=cost / resolved if resolved and is_cost_whole else None,
             lost_cost_usd=self._lost_cost,
             errors=tuple(map(str, sorted(self._errors))),
             untested=tuple(map(str, sorted(self._untested))),

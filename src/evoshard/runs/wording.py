@@ -1,4 +1,4 @@
-"""A summary's figures in words, the same in the terminal and on the Prefect page."""
+"""A summary's figures in words, the same in the terminal, the report and the Prefect page."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -8,7 +8,7 @@ from evoshard.runs.causes import CAUSES
 from evoshard.runs.summary import Summary
 
 
-class Fact(NamedTuple):
+class Line(NamedTuple):
     """One line of a summary."""
 
     text: str
@@ -16,48 +16,47 @@ class Fact(NamedTuple):
 
 
 def headline(summary: Summary) -> str:
-    low, high = summary.interval
-    remark = "stopped early" if summary.stopped_early else f"95% interval {low:.1%} to {high:.1%}"
+    interval = f"95% interval {percent_range(summary.interval)}"
+    remark = "stopped early" if summary.stopped_early else interval
     return (
         f"{summary.agent or 'The agent'} resolved {summary.counts['resolved']:,} of "
         f"{summary.total:,} on {summary.tasks}: {summary.resolve_rate:.1%} ({remark})"
     )
 
 
-def facts(summary: Summary) -> Iterator[Fact]:
+def facts(summary: Summary) -> Iterator[Line]:
     """The lines below the headline. Add a line here, and both the terminal and the UI show it."""
     if failure := agent_failure(summary):
-        yield Fact(failure, "error")
+        yield Line(failure, "error")
     elif early := _early_exits(summary):
         told = f"The agent ended early in some trials ({early}); the detail column says why."
-        yield Fact(told, "warning")
+        yield Line(told, "warning")
     if summary.causes.keys() - {"unknown"}:
         for cause, count in summary.causes.items():
-            yield Fact(f"Not resolved: {count:,} {CAUSES[cause]} ({cause}).")
+            yield Line(f"Not resolved: {count:,} {CAUSES[cause]} ({cause}).")
     if summary.partial_credit:
-        yield Fact(f"Mean reward, with partial credit: {summary.mean_reward:.1%}.")
+        yield Line(f"Mean reward, with partial credit: {summary.mean_reward:.1%}.")
     for name, rates in attempts(summary).items():
-        yield Fact(f"{name}: {rates}.")
-    if summary.flagged:
-        kinds = ", ".join(f"{flag} {count:,}" for flag, count in summary.flag_counts.items())
-        yield Fact(
-            f"{counted(summary.flagged, 'trial')} flagged ({kinds}). With no flagged pass counted: "
-            f"{summary.unflagged_resolved:,} of {summary.total:,}, {summary.unflagged_rate:.1%}.",
-            "warning",
-        )
+        yield Line(f"{name}: {rates}.")
+    if flags := flagged(summary):
+        yield Line(flags, "warning")
     if covered := coverage(summary):
-        yield Fact(covered)
+        yield Line(covered)
     if summary.cached_verdicts:
-        yield Fact(f"{counted(summary.cached_verdicts, 'verdict')} came from the cache.")
+        yield Line(f"{counted(summary.cached_verdicts, 'verdict')} came from the cache.")
     if spent := cost(summary):
-        yield Fact(f"Cost: {spent}.")
-    if summary.lost_cost_usd:
-        yield Fact(f"Another ${summary.lost_cost_usd:,.2f} went to attempts that were cut short.")
-    if summary.errors:
-        yield Fact(f"Errors, counted as not resolved: {listing(summary.errors)}", "error")
-    yield from machine_facts(summary)
-    if summary.unchecked:
-        yield Fact(f"Not checked, as an import does not record it: {listing(summary.unchecked)}.")
+        yield Line(f"Cost: {spent}.")
+    yield from caveats(summary)
+
+
+def flagged(summary: Summary) -> str | None:
+    if not summary.flagged:
+        return None
+    kinds = ", ".join(f"{flag} {count:,}" for flag, count in summary.flag_counts.items())
+    return (
+        f"{counted(summary.flagged, 'trial')} flagged ({kinds}). With no flagged pass counted: "
+        f"{summary.unflagged_resolved:,} of {summary.total:,}, {summary.unflagged_rate:.1%}."
+    )
 
 
 def coverage(summary: Summary) -> str | None:
@@ -78,10 +77,16 @@ def coverage(summary: Summary) -> str | None:
     return None
 
 
-def machine_facts(summary: Summary) -> Iterator[Fact]:
-    """Where the machine, and not the agent, may have lowered the score."""
+def caveats(summary: Summary) -> Iterator[Line]:
+    """Where we or the machine, and not the agent, may have raised the cost or lowered the score."""
+    if summary.lost_cost_usd:
+        yield Line(
+            f"Another {dollars(summary.lost_cost_usd)} went to attempts that were cut short."
+        )
+    if summary.errors:
+        yield Line(f"Errors, counted as not resolved: {listing(summary.errors)}", "error")
     if untested := summary.untested:
-        yield Fact(
+        yield Line(
             f"The tests of {counted(len(untested), 'trial')} never ran to their end, counted as "
             f"not resolved: {listing(untested)}. `evoshard retry` scores a run's patches again, "
             "with no new rollout.",
@@ -89,13 +94,15 @@ def machine_facts(summary: Summary) -> Iterator[Fact]:
         )
     if summary.out_of_memory:
         told = f"The tests of {counted(summary.out_of_memory, 'trial')} ran out of memory."
-        yield Fact(told, "warning")
+        yield Line(told, "warning")
     if summary.timeouts_under_load:
-        yield Fact(
+        yield Line(
             f"The tests of {counted(summary.timeouts_under_load, 'trial')} timed out on an "
             "overloaded machine. They may pass with --rescore-timeouts and fewer --workers.",
             "warning",
         )
+    if summary.unchecked:
+        yield Line(f"Not checked, as an import does not record it: {listing(summary.unchecked)}.")
 
 
 def agent_failure(summary: Summary) -> str | None:
@@ -124,6 +131,15 @@ def statuses(summary: Summary) -> list[dict[str, str]]:
     ]
 
 
+def seen_statuses(summary: Summary) -> list[dict[str, str]]:
+    """Without the statuses that no trial has."""
+    return [row for row in statuses(summary) if row["trials"] != "0"]
+
+
+def percent_range(interval: tuple[float, float]) -> str:
+    return f"{interval[0]:.1%} to {interval[1]:.1%}"
+
+
 def dollars(amount: float) -> str:
     """Small amounts get four decimals, so that they do not show as $0.00."""
     return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
@@ -132,7 +148,7 @@ def dollars(amount: float) -> str:
 def cost(summary: Summary) -> str | None:
     if summary.cost_usd is None:
         return None
-    text = f"${summary.cost_usd:,.2f}"
+    text = dollars(summary.cost_usd)
     if summary.trials_without_cost:
         return f"{text}, and unknown for {counted(summary.trials_without_cost, 'trial')}"
     if summary.cost_per_resolved_usd:

@@ -92,7 +92,6 @@ function makeDrawer(packSize) {
     });
     byId("drawer-title").replaceChildren(row.title, " ", alone ? badge(trials[0].status) : "");
     byId("drawer-body").replaceChildren(...views);
-    if (!views.length) byId("drawer-body").append(element("p", "muted", "No trial was recorded."));
     if (!drawer.open) drawer.showModal();
     byId("drawer-body").scrollTop = 0;
   };

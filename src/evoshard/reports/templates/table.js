@@ -23,7 +23,7 @@ function makeTable({ noun, columns, tags, rows }, open) {
     const cells = row.cells.map((cell, index) => {
       const text = cellText(cell);
       let content = typeof cell === "string" && columns[index].kind === "status" ? badge(text) : text;
-      if (index === 0) content = element("button", "link", text);
+      if (index === 0 && row.trials.length) content = element("button", "link", text);
       const view = element("td", classOf(columns[index]), content);
       if (columns[index].kind === "mark") {
         view.dataset.mark = text;
@@ -31,7 +31,8 @@ function makeTable({ noun, columns, tags, rows }, open) {
       }
       return view;
     });
-    const view = element("tr", "", cells);
+    if (!row.trials.length) return element("tr", "", cells);
+    const view = element("tr", "opens", cells);
     view.addEventListener("click", () => getSelection().isCollapsed && open(row));
     return view;
   }
