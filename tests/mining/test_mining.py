@@ -128,6 +128,29 @@ def test_a_test_whose_name_depends_on_the_solution_still_decides(shop):
     assert attempt("tasks", "cmd:echo wrong >tax.c").status == "unresolved"
 
 
+# Each "check NAME" in a source file is a test too. If a script fails, nothing is reported.
+WITH_INLINE_TESTS = """\
+for test in FILES; do sh "$test" || exit 1; done
+for test in FILES $(sed -n 's/^check //p' *.c); do echo "<testcase name='$test'/>"; done >../cases
+echo "<testsuite>$(cat ../cases)</testsuite>" >"$EVOSHARD_JUNIT"
+"""
+
+
+@pytest.mark.parametrize(
+    ("files", "others"),
+    [("tests/*.sh", ("tests/old.sh",)), ("{tests}", ())],
+    ids=["all", "changed"],
+)
+def test_a_test_that_comes_inside_the_fix_is_not_required(shop, files, others):
+    shop.commit("An old inline test", {"old.c": "right\ncheck old\n"})
+    shop.commit("Add the tax", {"tax.c": "right\ncheck new\n", "tests/test.sh": "grep right tax.c"})
+    [task] = shop.mine(WITH_INLINE_TESTS.replace("FILES", files)).tasks
+    required = load_suite("tasks").instances[task.id].required_tests
+    assert required.fail_to_pass == ("old", *others, "tests/test.sh")
+    assert required.all_pass == 2 + len(others)
+    assert attempt("tasks", "cmd:echo right >tax.c").status == "resolved"
+
+
 @pytest.mark.thorough
 def test_pytest_reports_each_test_unasked_and_runs_only_the_changed_files(shop):
     shop.commit("Others", {"tests/test_other.py": "def test_other(): pass\n", "calc.py": ""})

@@ -1,16 +1,19 @@
 """Runs a candidate's tests with and without its fix, twice over, as a run would score them."""
 
+import dataclasses
 import threading
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from evoshard.errors import BuildFailed, EvoshardError, Fault, counted, listing
+from evoshard.files import archives
 from evoshard.mining.models import Reason
 from evoshard.sandboxes.base import Completed, SandboxSpec
 from evoshard.sandboxes.provider import Provider
 from evoshard.scoring import patches
 from evoshard.suites import evidence, junit
+from evoshard.suites.commits import CommitTree
 from evoshard.suites.custom import CustomInstance, CustomSuite, is_missing
 from evoshard.suites.task_file import RequiredTests
 
@@ -46,6 +49,13 @@ class TestRun:
         return f"exit status {self.done.exit_code}{': ' if last else ''}{last}"
 
 
+class _Emptied(CommitTree):
+    """A commit's files with nothing in them."""
+
+    def archive(self) -> bytes:
+        return archives.of(dict.fromkeys(self.files, b""))
+
+
 class Validator:
     def __init__(self, suite: CustomSuite, sandboxes: Provider, out: Path, timeout: float) -> None:
         self._suite, self._sandboxes, self._out, self._timeout = suite, sandboxes, out, timeout
@@ -70,7 +80,29 @@ class Validator:
                 if is_second and drop.reason in ("fails_after", "passes_before"):
                     raise Dropped("flaky", drop.detail, drop.log) from None
                 raise
+        if required and not afters[-1].named("passed").issubset(befores[-1].results):
+            with_fix, without = self._tests_in_the_code(instance, gold)
+            without |= with_fix.intersection(befores[-1].results)
+            required = _without_tests_of_the_fix(required, with_fix, without)
         return required
+
+    def _tests_in_the_code(
+        self, instance: CustomInstance, gold: bytes
+    ) -> tuple[set[str], set[str]]:
+        """The names that are reported without the commit's tests: with the fix, and without it.
+
+        The old tests take their place. Those may not build with the fix, or lack a file that the
+        command names, and then the commit's test files are there but empty.
+        """
+        start, hidden = instance.files, instance.hidden_tests
+        assert isinstance(start, CommitTree) and isinstance(hidden, CommitTree)
+        old = dataclasses.replace(hidden, commit=start.commit)
+        for tests in (old, _Emptied(hidden.repository, hidden.commit, hidden.patterns)):
+            changed = dataclasses.replace(instance, hidden_tests=tests)
+            with_fix = self.run(changed, gold)
+            if with_fix.named("passed"):
+                return set(with_fix.results), set(self.run(changed, b"").results)
+        return set(), set()
 
     def run(self, instance: CustomInstance, patch: bytes) -> TestRun:
         """In a fresh sandbox. A fault of the machine is retried, and never drops a candidate."""
@@ -125,7 +157,7 @@ def _required(afters: list[TestRun], befores: list[TestRun]) -> RequiredTests | 
     if not fixed:
         still = sorted(after.named("failed"))
         detail = f"{counted(len(still), 'test')} failed with it too: {listing(still, 3)}"
-        raise Dropped("passes_before", detail * bool(still), after.done.output)
+        raise Dropped("passes_before", detail if still else "", after.done.output)
     kept = passing.intersection(*(run.named("passed") for run in befores))
     varies = before.named("failed") ^ befores[0].named("failed")
     is_clean = not any(run.named("failed") for run in afters) and not varies & passing
@@ -136,13 +168,31 @@ def _required(afters: list[TestRun], befores: list[TestRun]) -> RequiredTests | 
     )
 
 
+def _without_tests_of_the_fix(
+    required: RequiredTests, with_fix: set[str], without: set[str]
+) -> RequiredTests:
+    """A test that the gold patch itself brings, such as a doctest, no other solution would have."""
+    own = with_fix - without
+    fixed = tuple(name for name in required.fail_to_pass if name not in own)
+    if not fixed:
+        told = f"The only new tests are in the fix itself: {listing(required.fail_to_pass, 3)}"
+        raise Dropped("passes_before", told)
+    count = required.all_pass
+    if count:
+        # Only the surplus: a test that the fix has moved to another line has a new name too.
+        surplus = max(len(with_fix) - len(without), 0)
+        count = max(count - surplus, len(fixed) + len(required.pass_to_pass))
+    return required.model_copy(update={"fail_to_pass": fixed, "all_pass": count})
+
+
 def _failing(before: TestRun, after: TestRun, passing: set[str]) -> set[str]:
     """Those of the tests that fail without the fix.
 
     One that is missing from the report counts only if something broke that the fix mends, such as
-    an import or the build. A report does not tell those from a doctest that the fix adds.
+    an import or the build.
     """
     failed = before.named("failed")
     is_broken = before.done.exit_code and (not before.results or not after.done.exit_code)
     missing = passing.difference(before.results)
-    return passing & failed | (missing if is_broken or failed - after.named("failed") else set())
+    is_mended = is_broken or failed - after.named("failed")
+    return (passing & failed) | (missing if is_mended else set())

@@ -110,7 +110,7 @@ class RequiredTests(BaseModel):
     fail_to_pass: tuple[str, ...] = Field(min_length=1)
     pass_to_pass: tuple[str, ...] = ()
     all_pass: int | None = Field(None, ge=1)
-    """The number of tests, if the solution passes all. Then none may fail, but names may vary."""
+    """If the solution fails no test: how many have to pass. None may fail, but names may vary."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
