@@ -7,6 +7,7 @@ import pytest
 
 from evoshard import Refused, WorkRemains
 from evoshard.agents import workspace
+from evoshard.agents.load import load_agent
 from tests.support import FIXING, attempt, read_lines, where, write, write_lines
 
 KEY = "sk-test-0123456789abcdefghij"
@@ -147,6 +148,33 @@ def test_a_command_reports_its_cost_in_a_file(project):
     record = attempt(project.tasks(), f"cmd:for n in 1 2; do echo '{usage}'; done >$EVOSHARD_USAGE")
     assert (record.cost_usd, record.input_tokens, record.output_tokens) == (0.5, 14, None)
     assert record.lost_cost_usd is None
+
+
+def test_usage_counts_up_to_the_first_thing_that_is_not_usage(project):
+    write(
+        "mine/usage", '\ufeff{\n"cost_usd": 1e-1}{"cost_usd": 0.4}\r\n{"cost": 9}\n{"cost_usd": 9}'
+    )
+    agent = {
+        "type": "command",
+        "files": "mine",
+        "command": "cp $EVOSHARD_FILES/usage $EVOSHARD_USAGE",
+    }
+    assert attempt(project.tasks(), agent).cost_usd == 0.5
+
+
+@pytest.mark.parametrize(
+    ("command", "in_repository", "passes"),
+    [
+        ("A=1 exec bash x.sh", True, True),
+        ("no-such-program", False, False),
+        ("echo 'open", False, False),
+        ("./absent.sh", True, False),
+        ("./absent.sh", False, True),
+    ],
+)
+def test_a_command_can_be_checked_without_being_run(command, in_repository, passes):
+    check = load_agent(f"cmd:{command}").start_check(in_repository=in_repository)
+    assert (subprocess.run(["bash", "-c", check], capture_output=True).returncode == 0) == passes
 
 
 @pytest.mark.parametrize(("status", "error"), [(75, WorkRemains), (77, Refused)])

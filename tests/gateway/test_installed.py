@@ -74,12 +74,13 @@ def test_an_installed_agent_goes_on_unpaid_after_an_outage_and_is_frozen_with_it
     shutil.rmtree("my-agent")
     frozen = load_agent(str(run.agent_file))
     assert frozen.full_identity == run.manifest.agent
-    assert frozen._source.digest == frozen.built.lock.request, "another machine can build it"
+    copied = frozen._frozen.with_copies(frozen.packages)
+    assert copied.digest == frozen.built.lock.request, "another machine can build it"
 
 
 @pytest.mark.thorough
 def test_on_a_harbor_task_it_is_any_user_and_outlives_its_relay(model, agent, monkeypatch):
-    monkeypatch.setattr("evoshard.agents.metered._SECONDS_OF_GRACE", 0)
+    monkeypatch.setattr("evoshard.agents.gateway.turn._SECONDS_OF_GRACE", 0)
     serve = "(while :; do touch /tmp/alive; sleep .1; done) >/dev/null &"
     alive = "rm /tmp/alive; sleep .5; [ -e /tmp/alive ] && echo 1 >/logs/verifier/reward.txt"
     offline = {"allow_internet": False}

@@ -45,7 +45,7 @@ def test_a_command_is_metered_and_never_has_the_key(project, model, agent, where
 
 
 def test_an_agent_that_will_not_stop_is_stopped_at_its_limits(project, model, agent, monkeypatch):
-    monkeypatch.setattr("evoshard.agents.metered._SECONDS_OF_GRACE", 0)
+    monkeypatch.setattr("evoshard.agents.gateway.turn._SECONDS_OF_GRACE", 0)
     model.script = [Run(FIXING)]
     agent["command"] += "; sleep 600"
     record = attempt(project.tasks(), agent | {"max_cost": 2.5 * CALL_USD})

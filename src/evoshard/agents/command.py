@@ -1,21 +1,22 @@
 """Any program as an agent, in the sandbox or on this machine."""
 
 import functools
-import json
 import os
-from collections.abc import Callable
+import shlex
+from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from evoshard.agents.files import AgentWithFiles
 from evoshard.agents.job import AgentResult, Job
-from evoshard.agents.metered import GATEWAY_SETTINGS, Metered, last_words, result_of
+from evoshard.agents.program import GATEWAY_SETTINGS, Program, last_words, result_of
 from evoshard.agents.snapshot import Snapshot
-from evoshard.agents.sources import Sources, file_digest, variable_facts
+from evoshard.agents.sources import Sources, WatchedFile, file_digest, program_of, variable_facts
 from evoshard.data import REPAIR
 from evoshard.errors import Fault, Refused, TransientFault, listing
 from evoshard.files.archives import unpack
+from evoshard.files.rows import Cursor
 from evoshard.redaction import is_secret
 from evoshard.suites.tree import Tree
 
@@ -33,10 +34,10 @@ class _Usage(BaseModel):
     output_tokens: int | None = Field(None, ge=0, lt=2**50)
 
 
-class Command(AgentWithFiles, Metered):
+class Command(AgentWithFiles, Program):
     """With a `model`, it has the gateway."""
 
-    not_behaviour = Metered.not_behaviour | {"secrets"}
+    not_behaviour = Program.not_behaviour | {"secrets"}
     signals: ClassVar[bool] = True
     """Whether it can tell by its exit status that a failure is not its own."""
 
@@ -95,12 +96,14 @@ class Command(AgentWithFiles, Metered):
         return super().facts() | code | self._sources.facts() | passed
 
     def check_unchanged(self) -> None:
-        self._check_sources()
+        for file in self._watched:
+            file.check()
 
     def unread(self, path: str) -> str | None:
         """For a file that the agent also gets by another way, which a study does not evolve."""
         own = self.files / path if self.files else None
-        if own and any(own.is_relative_to(each) for each in self.local_packages):
+        installed = self.packages.local_paths if self.packages else []
+        if own and any(own.is_relative_to(each) for each in installed):
             return f"{path} is also installed, and edits reach only its copy in $EVOSHARD_FILES."
         if own in [each.resolve() for each in (self._sources.code | self._sources.files).values()]:
             return f"The command names {own} itself. Have it read $EVOSHARD_FILES/{path}."
@@ -117,12 +120,24 @@ class Command(AgentWithFiles, Metered):
         self.check_unchanged()
         return super().check()
 
+    def start_check(self, *, in_repository: bool = True) -> str:
+        """Bash that fails if the command does not parse, or its program is not found.
+
+        Outside the repository, a program that is named by a relative path is not looked for.
+        """
+        check, program = f"bash -n -c {shlex.quote(self.command)}", program_of(self.command)
+        is_relative = "/" in program and not program.startswith("/")
+        if not program or (is_relative and not in_repository):
+            return check
+        return f"{check} && type -- {program} >/dev/null"
+
     def run(self, job: Job) -> AgentResult:
         env = {name: os.environ[name] for name in self._given_names} | self._values
         env["EVOSHARD_FILES"] = self._place
         done, gateway = self.run_program(job, self.command, env)
         _gather_reports(job, with_usage=not gateway)
-        status = done.exit_code if self.signals and not (gateway and gateway.ending) else None
+        was_stopped = gateway and gateway.ending
+        status = done.exit_code if self.signals and not was_stopped else None
         if status == os.EX_TEMPFAIL:
             told = last_words(job, done)
             raise TransientFault(f"The agent asked to be tried again (status 75): {told}")
@@ -153,8 +168,11 @@ class Command(AgentWithFiles, Metered):
         return sources
 
     @functools.cached_property
-    def _check_sources(self) -> Callable[[], None]:
-        return self._sources.watch(with_code=True)
+    def _watched(self) -> list[WatchedFile]:
+        return [
+            WatchedFile(path)
+            for path in (*self._sources.files.values(), *self._sources.code.values())
+        ]
 
 
 class Step(Command):
@@ -190,14 +208,14 @@ def _gather_reports(job: Job, *, with_usage: bool) -> None:
     sandbox, folder = job.sandbox, f"{job.sandbox.scratch}/logs"
     done = sandbox.retrying(lambda: sandbox.run(_READ_REPORTS, timeout=60))
     has_logs, _, usage = done.text.partition("\n") if done.exit_code == 0 else ("", "", "")
-    if with_usage:
+    if with_usage and usage:
         _charge(job, usage)
     if job.logs:
         job.logs.write(b"\n")
+    if not has_logs:
+        return
     try:
-        for entry in (
-            unpack(sandbox.retrying(lambda: sandbox.download([folder]))) if has_logs else ()
-        ):
+        for entry in unpack(sandbox.retrying(lambda: sandbox.download([folder]))):
             job.keep(entry.name.removeprefix(folder), entry.content)
     except (OverflowError, Fault) as error:  # A paid turn is not given up for its logs.
         job.notice(f"The agent's $EVOSHARD_LOGS were not kept. {error}")
@@ -205,14 +223,13 @@ def _gather_reports(job: Job, *, with_usage: bool) -> None:
 
 def _charge(job: Job, text: str) -> None:
     """Add up JSON objects of usage."""
+    cursor = Cursor(text, Path("$EVOSHARD_USAGE"))
     try:
-        while text := text.lstrip(" \t\r\n\ufeff"):
-            value, end = json.JSONDecoder().raw_decode(text)
-            if not (usage := _Usage.model_validate(value).model_dump(exclude_unset=True)):
+        while not cursor.at_end():
+            if not (usage := _Usage.model_validate(cursor.value()).model_dump(exclude_unset=True)):
                 raise ValueError
             job.charge(**usage)
-            text = text[end:]
-    except (ValueError, ValidationError, RecursionError):
+    except (ValueError, Refused):
         job.notice(
             "The agent wrote something other than JSON objects with cost_usd, input_tokens and "
             "output_tokens to $EVOSHARD_USAGE. That part is not counted."

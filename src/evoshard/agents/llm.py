@@ -71,23 +71,35 @@ def pause_after(error: ProviderError, tries: int) -> float:
     return seconds * random.uniform(1, 1.25)
 
 
-class ChatModel(BaseModel):
-    """A model, how to reach it, and what it costs."""
+class ModelAccess(BaseModel):
+    """How a model is reached, and what it costs. None of it shapes the model's answers."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    model: str = Field(min_length=1)
-    """As litellm names it. With `api_base`, a name with no provider is sent as to OpenAI."""
     api_base: str | None = Field(None, pattern=r"^https?://[^@]+$")
-    """The address of an OpenAI-compatible server. Only the key in `api_key_env` is sent to it."""
+    """The model's server, as this machine reaches it. It gets only the key in `api_key_env`."""
     api_key_env: str | None = None
     """The variable that holds the key, if it is not the provider's usual one."""
-    parameters: Annotated[dict[str, Any], BeforeValidator(typed)] = Field(default_factory=dict)
-    """Passed to `litellm.completion`, such as temperature."""
     prices: Prices | None = None
     """For a model that litellm's list lacks, or has wrong."""
     patience: float = Field(900, ge=0)
     """Seconds for which one call waits out an outage or a rate limit."""
+
+    @property
+    def secret_names(self) -> tuple[str, ...]:
+        return (self.api_key_env,) if self.api_key_env else ()
+
+
+ACCESS_SETTINGS = frozenset(ModelAccess.model_fields)
+
+
+class ChatModel(ModelAccess):
+    """A model that evoshard itself calls."""
+
+    model: str = Field(min_length=1)
+    """As litellm names it. With `api_base`, a name with no provider is sent as to OpenAI."""
+    parameters: Annotated[dict[str, Any], BeforeValidator(typed)] = Field(default_factory=dict)
+    """Passed to `litellm.completion`, such as temperature."""
 
     _has_answered: bool = PrivateAttr(False)
 
@@ -241,7 +253,7 @@ class ChatModel(BaseModel):
         return arguments
 
     def _classify(self, status: int | None, body: object, headers: Any = None) -> ProviderError:
-        secrets = Secrets(filter(None, [self.api_key_env]))
+        secrets = Secrets(self.secret_names)
         body = body.decode(errors="replace") if isinstance(body, bytes) else body
         text = body if isinstance(body, str) else json.dumps(body, default=str)
         return classify(status, secrets.hidden(text), headers)

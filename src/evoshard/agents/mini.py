@@ -11,24 +11,20 @@ from pydantic import Field
 
 from evoshard.agents.guidance import Guided
 from evoshard.agents.job import AgentResult, Job
-from evoshard.agents.llm import ChatModel
+from evoshard.agents.llm import ACCESS_SETTINGS, ChatModel
 from evoshard.errors import Refused
 from evoshard.files.stored import digest
 
 
 class MiniBase(ChatModel, Guided):
     is_user_code = False
-    not_behaviour = frozenset({"api_base", "api_key_env", "patience", "prices"})
+    not_behaviour = ACCESS_SETTINGS
 
     type: str
 
     @property
     def label(self) -> str:
         return f"{self.type}:{self.model}"
-
-    @property
-    def secret_names(self) -> tuple[str, ...]:
-        return (self.api_key_env,) if self.api_key_env else ()
 
     def versions(self) -> dict[str, str]:
         self._package()

@@ -23,8 +23,8 @@ from evoshard.agents.claude_session import ClaudeSession, isolating_flags
 from evoshard.agents.codex_session import CodexSession, isolating_variables
 from evoshard.agents.guidance import Guided
 from evoshard.agents.job import AgentResult, Job
-from evoshard.agents.metered import Metered, last_words, result_of
 from evoshard.agents.prices import PRICES_REMEDY, Prices
+from evoshard.agents.program import Program, last_words, result_of
 from evoshard.agents.session import Session, parse_events
 from evoshard.errors import Refused, listing
 from evoshard.files import atomic
@@ -37,11 +37,11 @@ from evoshard.sandboxes.base import Sandbox
 _QUESTION_SECONDS = 120
 
 
-class Preset(Guided, Metered):
+class Preset(Guided, Program):
     """The settings that both programs share."""
 
     needs_instructions = True
-    not_behaviour = Metered.not_behaviour | {"program"}
+    not_behaviour = Program.not_behaviour | {"program"}
     session_type: ClassVar[type[Session]]
     sandbox_settings: ClassVar[set[str]] = {"install", "api_base", "api_key_env", "web_search"}
     npm_package: ClassVar[str]

@@ -15,7 +15,7 @@ from typing import IO, Any, ClassVar, Self
 
 from evoshard.agents.job import AgentResult, Deadline, Job
 from evoshard.agents.llm import PROBE, pause_after
-from evoshard.agents.metered import run_command
+from evoshard.agents.program import run_command
 from evoshard.agents.provider_errors import ProviderError
 from evoshard.errors import Refused, TransientFault
 from evoshard.sandboxes.base import Completed

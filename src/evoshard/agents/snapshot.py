@@ -16,7 +16,7 @@ from typing import Any, Self
 import psutil
 
 from evoshard import plugins
-from evoshard.agents.sources import Sources, locate, top_of
+from evoshard.agents.sources import Sources, WatchedFile, locate, top_of
 from evoshard.errors import Refused
 from evoshard.files import atomic
 from evoshard.files.archives import Entry, pack, unpack
@@ -107,13 +107,18 @@ class Code:
                 "code", pack([*entries, Entry(_SOURCES, self.sources.to_json(folder))])
             )
         self._code = {k: v for k, v in self.snapshot.files().items() if k.endswith(".py")}
-        self.check_unchanged = self.sources.watch()
+        self._watched = [WatchedFile(each) for each in self.sources.files.values()]
 
     def load(self) -> Any:
         """The function or class."""
         roots = self.sources.roots if self._mirror else {}
         _importer.serve(self._code, self.folder, self.sources, roots)
         return plugins.import_function(self.path, self.folder)
+
+    def check_unchanged(self) -> None:
+        """Raise Refused if a file that the code reads, and that is not frozen, has been edited."""
+        for file in self._watched:
+            file.check()
 
     def check_crash(self, error: BaseException) -> None:
         """Raise Refused if the code failed for want of a file that did not travel with it."""

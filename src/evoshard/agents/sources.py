@@ -15,7 +15,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -85,25 +85,6 @@ class Sources:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 found[f"package {package}"] = importlib.metadata.version(package)
         return found | settings_among(self.variables)
-
-    def watch(self, *, with_code: bool = False) -> Callable[[], None]:
-        """Returns a check, which raises Refused once one of the files is no longer as it is now."""
-
-        def stamp(path: Path) -> object:
-            return path.exists() and (path.stat().st_mtime_ns, path.stat().st_size)
-
-        paths = [*self.files.values(), *(self.code.values() if with_code else ())]
-        before = {path: (stamp(path), file_digest(path)) for path in paths}
-
-        def check() -> None:
-            for path, (time, content) in before.items():
-                if stamp(path) != time and file_digest(path) != content:
-                    raise Refused(
-                        f"{path}, which the agent reads, changed during the run. "
-                        "Undo the change and resume, or start again with another --out."
-                    )
-
-        return check
 
     def to_json(self, folder: Path) -> bytes:
         """All but the code, and last the folders that the code is imported from."""
@@ -195,6 +176,27 @@ class Sources:
                     for name in dict.fromkeys([node.value, joined or node.value]):
                         for named in _texts_named(name, path.parent, folder):
                             self._add_file(*named)
+
+
+class WatchedFile:
+    """One that the agent reads from this machine, so that it has to stay as it is now."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._first_stamp, self._first_digest = self._stamp(), file_digest(path)
+
+    def check(self) -> None:
+        if self._stamp() != self._first_stamp and file_digest(self._path) != self._first_digest:
+            raise Refused(
+                f"{self._path}, which the agent reads, changed during the run. "
+                "Undo the change and resume, or start again with another --out."
+            )
+
+    def _stamp(self) -> tuple[int, int] | None:
+        if not self._path.exists():
+            return None
+        status = self._path.stat()
+        return status.st_mtime_ns, status.st_size
 
 
 def is_input(path: Path) -> bool:

@@ -21,7 +21,7 @@ from evoshard.installs.packages import HOST, Installer, PackageFile, Platform, s
 from evoshard.progress import listener
 from evoshard.suites.tree import Tree
 
-_ARCHIVES = (".whl", ".tar.gz", ".tgz")
+ARCHIVES = (".whl", ".tar.gz", ".tgz")
 _ENVIRONMENTS = (".venv", "venv", "node_modules")
 _PROJECT_FILES = {"pip": ("pyproject.toml", "setup.py"), "npm": ("package.json",)}
 
@@ -64,6 +64,12 @@ class Install(StrictModel):
         pip = tuple(_located("pip", spec, folder) for spec in self.pip)
         npm = tuple(_located("npm", spec, folder) for spec in self.npm)
         return type(self)(pip=pip, conda=self.conda, npm=npm, folder=ready, platform=self.platform)
+
+    @property
+    def local_paths(self) -> list[Path]:
+        """The projects, packed packages and folder on this machine. They have to be `located`."""
+        paths = [*(split_local(spec)[0] for spec in self.pip + self.npm), self.folder]
+        return [path for path in paths if path]
 
     @functools.cached_property
     def digest(self) -> str:
@@ -161,7 +167,7 @@ def _located(tool: str, spec: str, folder: Path) -> str:
     name, extras = re.findall(r"(.+?)(\[[^/]*\])?$", spec)[0]
     path = anchored(folder, name)
     is_project = any(os.path.isfile(path / each) for each in _PROJECT_FILES[tool])  # noqa: PTH113
-    is_archive = name.endswith(_ARCHIVES) and os.path.isfile(path)  # noqa: PTH113
+    is_archive = name.endswith(ARCHIVES) and os.path.isfile(path)  # noqa: PTH113
     if is_archive or (is_project and (name[0] in ".~" or "/" in name)):
         return f"{path.resolve()}{extras}"
     if is_project:  # The registry may well have a stranger's package of that name.
@@ -169,7 +175,7 @@ def _located(tool: str, spec: str, folder: Path) -> str:
             f"install: {tool}: {spec} is both a package's name and a folder in {folder}. "
             f"Write ./{spec} for the folder, or give the package's version."
         )
-    if name[0] in "./~" or (name.endswith(_ARCHIVES) and ":" not in name):
+    if name[0] in "./~" or (name.endswith(ARCHIVES) and ":" not in name):
         raise Refused(
             f"install: {tool}: {path} is neither a packed package nor a folder with a "
             f"{_PROJECT_FILES[tool][0]}. Correct the path."

@@ -6,16 +6,16 @@ import hmac
 import json
 import socket
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
 from typing import Any, cast
 
 from evoshard.agents.gateway.apis import APIS
 from evoshard.agents.gateway.calls import Gateway
 from evoshard.agents.gateway.requests import MAX_REQUEST_BYTES, Denied
+from evoshard.agents.gateway.tunnel import MOST_CONNECTIONS
 from evoshard.agents.gateway.upstream import EVENTS, JSON
 from evoshard.threads import in_background
-
-MOST_CONNECTIONS = 256
 
 _PASSED_ON = ("anthropic-version", "anthropic-beta", "openai-beta", "user-agent")
 _PIECE_BYTES = 1 << 20
@@ -140,7 +140,8 @@ class Connection(BaseHTTPRequestHandler):
     def _head(self, status: int, content_type: str, length: str) -> bytes:
         reason = self.responses.get(status, ("Error",))[0]
         lines = [f"HTTP/1.1 {status} {reason}", f"content-type: {content_type}", length]
-        lines += ["connection: close"] * self.close_connection
+        if self.close_connection:
+            lines.append("connection: close")
         return "\r\n".join([*lines, "", ""]).encode()
 
     def _write(self, content: bytes) -> None:
@@ -152,6 +153,22 @@ class Connection(BaseHTTPRequestHandler):
 
 def _too_large() -> Denied:
     return Denied(413, f"The request is too large: the limit is {MAX_REQUEST_BYTES >> 20} MiB.")
+
+
+@dataclass(frozen=True)
+class TunnelEnd:
+    """The gateway as what a Tunnel serves."""
+
+    gateway: Gateway
+
+    def serve(self, outlet: socket.socket, send: Callable[[bytes], None]) -> None:
+        Connection(self.gateway, outlet, send)
+
+    def broke(self) -> None:
+        self.gateway.lose_calls("The connection to the gateway's relay broke.")
+
+    def failed(self, error: Exception) -> None:
+        self.gateway.ending = self.gateway.ending or error
 
 
 @contextlib.contextmanager

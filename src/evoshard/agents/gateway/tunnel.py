@@ -7,17 +7,16 @@ import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from evoshard.agents.gateway import relay
-from evoshard.agents.gateway.calls import Gateway
 from evoshard.agents.gateway.relay import FRAME_BYTES, HEADER
-from evoshard.agents.gateway.server import MOST_CONNECTIONS, Connection
 from evoshard.errors import TransientFault
 from evoshard.sandboxes.base import Sandbox
 from evoshard.threads import in_background
+
+MOST_CONNECTIONS = 256
 
 _START_SECONDS, _STOP_SECONDS, _PORT_SECONDS = 120.0, 2.0, 20.0
 
@@ -35,27 +34,11 @@ class Served(Protocol):
         """The relay cannot be started again."""
 
 
-@dataclass(frozen=True)
-class _Calls:
-    gateway: Gateway
-
-    def serve(self, outlet: socket.socket, send: Callable[[bytes], None]) -> None:
-        Connection(self.gateway, outlet, send)
-
-    def broke(self) -> None:
-        self.gateway.lose_calls("The connection to the gateway's relay broke.")
-
-    def failed(self, error: Exception) -> None:
-        self.gateway.ending = self.gateway.ending or error
-
-
 class Tunnel:
     """Entering it starts the relay, and gives its port. A relay that is killed is started again."""
 
-    def __init__(
-        self, served: Gateway | Served, sandbox: Sandbox, python: str, port: int = 0
-    ) -> None:
-        self._served = _Calls(served) if isinstance(served, Gateway) else served
+    def __init__(self, served: Served, sandbox: Sandbox, python: str, port: int = 0) -> None:
+        self._served = served
         self._sandbox, self._wanted_port = sandbox, port
         source = Path(relay.__file__).read_text()
         self._command = f"exec {shlex.join([python, '-I', '-S', '-c', source])}"
