@@ -214,12 +214,12 @@ def test_all_turns_wait_out_a_rate_limit_together_and_off_their_clocks(turn, mod
     limited = Fail(429, headers={"retry-after": "0.6"})
     model.script = [limited, lambda _: times.append(time.monotonic()) or "Hi"]
     with turn() as first, turn() as second, ThreadPoolExecutor() as pool:
-        started = time.monotonic()
+        started, left = time.monotonic(), first.job.deadline.left
         waiting = pool.submit(first.ask)
         eventually(lambda: first.gateway.upstream.throttle.error)
         assert second.ask().status_code == waiting.result().status_code == 200
         assert min(times) - started > 0.6
-        assert first.job.deadline.left > 100 - (time.monotonic() - started) + 0.5
+        assert first.job.deadline.left > left - (time.monotonic() - started) + 0.5
     assert (first.gateway.fault, len(model.requests)) == (None, 3)
 
 
