@@ -42,6 +42,7 @@ nav:
   - Background:
       - methods.md
       - measurements.md
+      - limits.md
       - architecture.md
   - Reference:
       - reference/commands.md
