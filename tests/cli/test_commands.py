@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 
+import evoshard
 from evoshard import RunConfig
 from evoshard.api.running import RunOptions
 from evoshard.cli import running
+from tests.comparing.stored import stored
 from tests.support import BASE_IMAGE, predictions, run_plainly, start, write
 
 
@@ -105,7 +107,30 @@ def test_an_argument_in_the_wrong_place_is_named_for_what_it_is(cli):
 
 
 def test_the_help_cuts_no_commands_line_short(cli):
-    assert "..." not in cli("--help").out.partition("Commands:")[2]
+    commands = cli("--help").out.partition("Start:")[2]
+    assert "schema" in commands and "..." not in commands
+
+
+def test_the_help_names_arguments_plainly_and_no_default_that_does_not_hold(cli):
+    rank = cli("rank", "--help").out
+    assert "evoshard rank [OPTIONS] DIR...\n" in rank and "  DIR...  Runs, or folders" in rank
+    assert "[default: 4]" in cli("run", "--help").out
+    assert "[default" not in cli("retry", "--help").out
+
+
+def test_merge_takes_one_folder_and_a_list_of_ids(cli):
+    stored("runs/a", {"a": "+", "b": "-"})
+    assert evoshard.merge("runs/a", "m").total == 2
+    assert "resolved 1 of 2" in cli("merge", "runs/a", "--ids", "a,b", "--out", "n").out
+
+
+def test_a_fault_outside_a_run_ends_with_its_message(cli, monkeypatch):
+    def away(folder):
+        raise evoshard.WorkRemains("The bucket does not answer.")
+
+    monkeypatch.setattr("evoshard.api.running.status", away)
+    result = cli("status", "o")
+    assert (result.code, result.err) == (1, "error: The bucket does not answer.\n")
 
 
 def test_check_passes_its_disk_budget_on(cli):

@@ -14,6 +14,7 @@ from evoshard import Refused, WorkRemains
 from evoshard.agents.baselines import Gold
 from evoshard.errors import Fault, TransientFault
 from evoshard.suites.custom import CustomSuite
+from tests.comparing.stored import stored
 from tests.support import (
     BASE_IMAGE,
     FIX,
@@ -21,6 +22,7 @@ from tests.support import (
     our_containers,
     predictions,
     records,
+    run_plainly,
     start,
     statuses,
     write,
@@ -200,6 +202,27 @@ def test_a_run_outlives_its_server_and_ends_with_one_note(project, tmp_path):
     assert (process.returncode, "resolved 8 of 8" in out) == (0, True)
     [note] = [line for line in err.splitlines() if " trials, " not in line]
     assert "The Prefect server stopped answering" in note
+
+
+def test_an_earlier_summary_is_not_the_result_of_a_flow_that_never_started(project, monkeypatch):
+    def lost(config):
+        raise httpx.ConnectError("refused")
+
+    settings = {"tasks": project.tasks(), "agent": "empty", "out": "o"}
+    run_plainly(**settings)
+    monkeypatch.setattr("evoshard.flows.benchmark.benchmark", lost)
+    monkeypatch.setattr("evoshard.flows.connection.drop_unsent", lambda: None)  # Other tests' too.
+    assert evoshard.run(**settings).total == 1
+    with pytest.raises(evoshard.WorkRemains, match="stopped answering"):
+        evoshard.run(**settings, repeats=2)
+
+
+def test_a_shard_with_none_of_the_baselines_tasks_is_done_all_the_same(cli, project):
+    stored("base", {"a": "+"})
+    flags = ["--tasks", project.tasks("a", "b"), "--agent", "gold", "--baseline", "base"]
+    result = cli("run", *flags, "--shards", 2, "--only-shard", 1, "--out", "o")
+    assert result.code == 0 and "resolved 1 of 1" in result.out
+    assert "note: Not compared with the baseline" in result.err
 
 
 def test_a_yaml_file_sets_everything_and_flags_win(project, cli):

@@ -43,6 +43,8 @@ def test_check_names_each_task_that_cannot_tell_a_fix_from_none(project, cli, tm
         0,
         "broken: always-passes: a patch with no fix passes.",
     )
+    assert "should fail.\n1/2 trials" in plain.err
+    assert "2/2 trials, 1 resolved\nScoring the gold patches.\n" in plain.err
 
 
 @pytest.mark.parametrize("half", ["noop", "gold"])

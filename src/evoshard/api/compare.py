@@ -1,8 +1,8 @@
 """Whether one run is better than another, and the ranking of many."""
 
-import os
 from collections.abc import Iterable
 
+from evoshard.api.arguments import one_or_more
 from evoshard.comparing.folders import compare_folders
 from evoshard.comparing.models import Comparison, Ranking
 from evoshard.comparing.ranking import rank_folders
@@ -17,5 +17,4 @@ def compare(base: StrPath, new: StrPath) -> Comparison:
 
 def rank(folders: StrPath | Iterable[StrPath]) -> Ranking:
     """Rank runs on the tasks that all have, and say which of them cannot be told apart."""
-    listed = [folders] if isinstance(folders, str | os.PathLike) else folders
-    return rank_folders([located(each) for each in listed])
+    return rank_folders([located(each) for each in one_or_more(folders)])

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from evoshard.api.arguments import one_or_more
 from evoshard.exchange.exporting import Exported, export_folder
 from evoshard.exchange.importing import import_into
 from evoshard.files.text import StrPath
@@ -16,7 +17,7 @@ from evoshard.suites.load import load_suite
 
 
 def merge(
-    folders: Sequence[StrPath],
+    folders: StrPath | Sequence[StrPath],
     out: StrPath,
     *,
     tasks: StrPath | None = None,
@@ -30,7 +31,7 @@ def merge(
         expected = [instance.id for instance in chosen(suite, ids)]
     elif ids:
         expected = listed_ids(ids)
-    return merge_folders([located(folder) for folder in folders], located(out), expected)
+    return merge_folders([located(each) for each in one_or_more(folders)], located(out), expected)
 
 
 def import_results(
@@ -49,12 +50,11 @@ def import_results(
     With `count_missing`, a task with no result is an empty patch. With `as_repeats`, each of
     `results` is a whole run of the same agent.
     """
-    paths = [results] if isinstance(results, str | os.PathLike) else results
     suite = load_suite(os.fspath(tasks), split)
     due = [instance.id for instance in chosen(suite, ids)] if ids else None
     return import_into(
         located(out),
-        [Path(each) for each in paths],
+        [Path(each) for each in one_or_more(results)],
         suite,
         due,
         name=name,

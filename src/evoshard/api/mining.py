@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack
 from evoshard.errors import Fault, Refused
 from evoshard.files.settings import validated
 from evoshard.files.text import StrPath
-from evoshard.mining.models import Candidate, MiningConfig, MiningResult
+from evoshard.mining.models import CandidateCommit, MiningConfig, MiningResult
 
 
 class MiningOptions(TypedDict, total=False):
@@ -31,7 +31,7 @@ def mine(
     test_command: str,
     out: StrPath,
     *,
-    on_candidate: Callable[[Candidate], object] = lambda candidate: None,
+    on_candidate: Callable[[CandidateCommit], object] = lambda candidate: None,
     **options: Unpack[MiningOptions],
 ) -> MiningResult:
     """Turn a git history into a folder of tasks, or add its new commits to that folder.

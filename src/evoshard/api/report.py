@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from evoshard.api.arguments import one_or_more
 from evoshard.errors import Refused
 from evoshard.files.text import StrPath
 from evoshard.files.urls import located
@@ -60,8 +61,6 @@ def report(
     """
     from evoshard.reports.writing import write_report
 
-    folders = (
-        [located(folder)] if isinstance(folder, str | os.PathLike) else list(map(located, folder))
-    )
+    folders = [located(each) for each in one_or_more(folder)]
     write_report(folders, located(out), None if baseline is None else located(baseline), full)
     return located(out)

@@ -149,8 +149,12 @@ def _benchmark(config: RunConfig, changes: dict[str, Any] | None) -> Summary:
     def call() -> Summary:
         return flows.benchmark(config) if changes is None else flows.retry(config.out, changes)
 
+    def stored() -> Summary | None:
+        # If the flow never started, the summary is still that of an earlier, smaller run.
+        return None if any(map(run.pending, run.shards)) else run.folder.summary()
+
     with connection.ready(), already_open(run):
-        summary = despite_server_loss(call, RunFolder(config.out).summary)
+        summary = despite_server_loss(call, stored)
     # Of shards that share a folder, the last one to end is judged, on the results of all.
     is_part = config.only_shard is not None and not run.folder.is_finished()
     if config.fail_if_worse and config.baseline and not is_part:

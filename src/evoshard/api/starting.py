@@ -34,7 +34,9 @@ def init(folder: StrPath = ".", *, practice: bool = False) -> list[Path]:
     if is_url(folder):
         raise Refused("init writes files for you to edit, and this is a URL. Give a path.")
     home = Path(folder)
-    paths = [home / name for name in (*_NAMES, *_SCHEMAS, *["practice"] * practice)]
+    paths = [home / name for name in (*_NAMES, *_SCHEMAS)]
+    if practice:
+        paths.append(home / "practice")
     if taken := [path for path in paths if os.path.lexists(path)]:
         raise Refused(
             f"init overwrites nothing, and {listing(taken)} would be. "

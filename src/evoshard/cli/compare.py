@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from evoshard.api import compare as api
-from evoshard.cli.display import MOST_ROWS, VERDICT_STYLES, plain, say, show, table
+from evoshard.cli.display import MOST_ROWS, plain, say, show, show_verdict, table, warnings
 from evoshard.cli.options import Json
 from evoshard.cli.trial import show_patch
 from evoshard.comparing import wording
@@ -31,8 +31,7 @@ def compare(
         print(comparison.model_dump_json(indent=2))
     else:
         show_comparison(comparison)
-    for warning in comparison.warnings:
-        say(f"warning: {warning}", "yellow", aside=True)
+    warnings(comparison.warnings)
     if fail_if_worse and comparison.verdict == "worse":
         raise typer.Exit(1)
 
@@ -40,7 +39,7 @@ def compare(
 @commands.command(short_help="Rank runs by score, with their ties and costs.")
 def rank(
     folders: Annotated[
-        list[Path], typer.Argument(metavar="DIR...", help="Runs, or folders that hold runs.")
+        list[Path], typer.Argument(metavar="DIR", help="Runs, or folders that hold runs.")
     ],
     json: Json = False,
 ) -> None:
@@ -50,8 +49,7 @@ def rank(
         print(ranking.model_dump_json(indent=2))
     else:
         _show_ranking(ranking)
-    for warning in ranking.warnings:
-        say(f"warning: {warning}", "yellow", aside=True)
+    warnings(ranking.warnings)
 
 
 def _show_ranking(ranking: Ranking) -> None:
@@ -76,10 +74,7 @@ def show_comparison(comparison: Comparison) -> None:
     for line in wording.changes(comparison):
         say(line)
     say("")
-    say(
-        f"Verdict: {comparison.verdict}. {comparison.sentence}",
-        VERDICT_STYLES.get(comparison.verdict, "bold"),
-    )
+    show_verdict(comparison)
     if comparison.advice:
         say(comparison.advice)
 

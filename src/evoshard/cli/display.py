@@ -12,6 +12,7 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
+from evoshard.comparing.models import Comparison
 from evoshard.comparing.wording import points
 from evoshard.errors import WorkRemains, counted
 from evoshard.progress import Listener, listening
@@ -21,14 +22,14 @@ from evoshard.runs.decision import Decision
 from evoshard.runs.plan import Plan
 from evoshard.runs.status import RunStatus
 from evoshard.runs.summary import Summary
-from evoshard.trial.records import STATUSES, Record
+from evoshard.trial.records import Record
 
 _out = Console(markup=False, highlight=False, emoji=False)
 _err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _STYLES = {"resolved": "green", "finished": "green", "error": "red", "failed": "red"}
 _LEVELS = {"info": "", "warning": "yellow", "error": "red"}
-VERDICT_STYLES = {"improved": "bold green", "worse": "bold red"}
+_VERDICT_STYLES = {"improved": "bold green", "worse": "bold red"}
 MOST_ROWS = 15
 
 
@@ -46,6 +47,15 @@ def problems(found: Sequence[str]) -> None:
         say(f"error: {problem}", "red", aside=True)
 
 
+def note(message: str) -> None:
+    say(f"note: {message}", "yellow", aside=True)
+
+
+def warnings(found: Sequence[str]) -> None:
+    for warning in found:
+        say(f"warning: {warning}", "yellow", aside=True)
+
+
 def show_summary(summary: Summary, folder: Path) -> None:
     _show_repos(summary)
     cells = wording.statuses(summary)
@@ -59,14 +69,11 @@ def show_summary(summary: Summary, folder: Path) -> None:
         say(fact.text, _LEVELS[fact.level])
     say(f"Records: {folder}")
     if summary.decision:
-        show_decision(summary.decision)
+        show_verdict(summary.decision)
 
 
-def show_decision(decision: Decision) -> None:
-    say(
-        f"Verdict: {decision.verdict}. {decision.sentence}",
-        VERDICT_STYLES.get(decision.verdict, "bold"),
-    )
+def show_verdict(found: Decision | Comparison) -> None:
+    say(f"Verdict: {found.verdict}. {found.sentence}", _VERDICT_STYLES.get(found.verdict, "bold"))
 
 
 def _show_repos(summary: Summary) -> None:
@@ -84,7 +91,7 @@ def _show_repos(summary: Summary) -> None:
 
 
 def show_status(status: RunStatus) -> None:
-    seen = [name for name in STATUSES if status.counts[name] or name == "resolved"]
+    seen = status.seen_statuses()
     rows = table("shard", "state", "done", *seen)
     for shard in status.shards:
         done = f"{sum(shard.counts.values()):,}/{shard.total:,}"
@@ -98,7 +105,7 @@ def show_status(status: RunStatus) -> None:
 
 def show_plan(plan: Plan, folder: Path) -> None:
     timed = plan.shards[0].seconds is not None
-    rows = table("shard", "tasks", *["expected seconds"] * timed)
+    rows = table("shard", "tasks", "expected seconds") if timed else table("shard", "tasks")
     for shard in plan.shards:
         seconds = [f"{shard.seconds:,.0f}"] if timed else []
         rows.add_row(str(shard.index), f"{len(shard.ids):,}", *seconds)
@@ -131,20 +138,22 @@ def show(rows: Table) -> None:
 
 class Notices(Listener):
     def notice(self, message: str) -> None:
-        say(f"note: {message}", "yellow", aside=True)
+        note(message)
 
 
 class _ProgressBar(Notices):
     """A bar on a terminal; elsewhere, as in a CI log, a line for each quarter of the way."""
 
-    def __init__(self, bar: progress.Progress) -> None:
-        self._bar = bar
+    def __init__(self, bar: progress.Progress, headings: Sequence[str]) -> None:
+        self._bar, self._headings = bar, iter(headings)
         self._task = bar.add_task("starting", total=None, outcome="")
         self._lock = threading.Lock()
         self._total = self._done = self._resolved = 0
         self._interval = ""
 
     def begin(self, total: int, done: int, resolved: int) -> None:
+        if heading := next(self._headings, None):
+            say(heading, aside=True)
         if done:
             say(f"Resuming: {done:,} of {counted(total, 'trial')} finished before.", aside=True)
         self._total, self._done, self._resolved = total, done, resolved
@@ -176,7 +185,8 @@ def live_bar(*columns: progress.ProgressColumn) -> progress.Progress:
 
 
 @contextlib.contextmanager
-def _progress_bar() -> Iterator[None]:
+def progress_bar(*headings: str) -> Iterator[None]:
+    """If several runs follow one another, each starts with the next of the headings."""
     bar = live_bar(
         progress.TextColumn("{task.description}"),
         progress.BarColumn(),
@@ -184,14 +194,14 @@ def _progress_bar() -> Iterator[None]:
         progress.TextColumn("{task.fields[outcome]}"),
         progress.TimeElapsedColumn(),
     )
-    with bar, listening(_ProgressBar(bar)):
+    with bar, listening(_ProgressBar(bar, headings)):
         yield
 
 
 @contextlib.contextmanager
 def following(
     on_stop: Callable[[], None],
-    showing: Callable[[], contextlib.AbstractContextManager[None]] = _progress_bar,
+    showing: Callable[[], contextlib.AbstractContextManager[None]] = progress_bar,
 ) -> Iterator[None]:
     """Show progress. If work remains, or on Ctrl-C or TERM, say so, call `on_stop` and exit 1."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -9,16 +9,10 @@ from evoshard.api import exchange
 from evoshard.cli import display
 from evoshard.cli.options import Folder, Ids, NewFolder, Split, Tasks
 from evoshard.errors import counted, listing
-from evoshard.progress import Listener, listening
 
 commands = typer.Typer()
 
 Name = Annotated[str | None, typer.Option(metavar="AGENT", help="The agent's name.")]
-
-
-class _Notes(Listener):
-    def notice(self, message: str) -> None:
-        display.say(f"note: {message}", "yellow", aside=True)
 
 
 @commands.command()
@@ -29,7 +23,9 @@ def merge(
         str | None,
         typer.Option(metavar="T", help="The tasks that are due; by default, those planned."),
     ] = None,
-    ids: Annotated[Path | None, typer.Option(metavar="FILE", help="The ids that are due.")] = None,
+    ids: Annotated[
+        str | None, typer.Option(metavar="FILE|a,b", help="The ids that are due.")
+    ] = None,
     split: Split = None,
 ) -> None:
     """Join shards or batches into one checked result."""
@@ -59,17 +55,16 @@ def import_results(
     ] = False,
 ) -> None:
     """Turn the results of other tools into records."""
-    with listening(_Notes()):
-        summary = exchange.import_results(
-            results,
-            tasks,
-            out,
-            name=name,
-            ids=ids,
-            split=split,
-            count_missing=count_missing,
-            as_repeats=as_repeats,
-        )
+    summary = exchange.import_results(
+        results,
+        tasks,
+        out,
+        name=name,
+        ids=ids,
+        split=split,
+        count_missing=count_missing,
+        as_repeats=as_repeats,
+    )
     display.show_summary(summary, out)
 
 
@@ -88,10 +83,9 @@ def export(
     split: Split = None,
 ) -> None:
     """Write the official harness's predictions, report and logs, and a CSV."""
-    with listening(_Notes()):
-        exported = exchange.export(
-            folder, out, leaderboard=leaderboard, name=name, tasks=tasks, split=split
-        )
+    exported = exchange.export(
+        folder, out, leaderboard=leaderboard, name=name, tasks=tasks, split=split
+    )
     display.say(f"Exported {counted(exported.trials, 'trial')} to {out}.", "bold")
     for label, paths in (
         ("Predictions", exported.predictions),

@@ -22,6 +22,7 @@ _FLAGS_BY_COMMAND = {
         "Tasks and agent": "ids split repeats model",
         "Compare with a baseline": "baseline until_decided margin fail_if_worse",
     },
+    "check": {"Main options": "tasks ids split repeats out"},
     "evolve": {
         "Main options": "tasks agent evolve_files budget out",
         "Edits": "editor reflection_model validate prune",
@@ -46,20 +47,33 @@ def _sorted_into(groups: dict[str, str], names: Iterable[str], rest: str) -> dic
     return {title: members for title, members in (found | {rest: left}).items() if members}
 
 
+def _argument_name(argument: Any) -> str:
+    return str(argument.metavar) if argument.nargs == 1 else f"{argument.metavar}..."
+
+
 class Command(TyperCommand):
     def sections(self, ctx: Any) -> dict[str, list[tuple[str, str]]]:
         """The rows of its help by heading, which the manual prints too."""
-        rows: dict[str, dict[str, tuple[str, str]]] = {"argument": {}, "option": {}}
+        arguments, flags = [], {}
         for each in self.get_params(ctx):
-            if row := each.get_help_record(ctx):
-                rows[each.param_type_name][str(each.name)] = row
-        flags = rows["option"]
+            if not (row := each.get_help_record(ctx)):
+                continue
+            if each.param_type_name == "argument":  # typer would add its Python type.
+                arguments.append((_argument_name(each), row[1]))
+            else:
+                flags[str(each.name)] = row
         if own := _FLAGS_BY_COMMAND.get(str(self.name)):
             groups = _sorted_into(own | _FLAGS, flags, "Other options")
         else:
             groups = {"Options": list(flags)}
-        arguments = {"Arguments": list(rows["argument"].values())} if rows["argument"] else {}
-        return arguments | {title: [flags[n] for n in names] for title, names in groups.items()}
+        options = {title: [flags[name] for name in names] for title, names in groups.items()}
+        return {"Arguments": arguments} | options if arguments else options
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """Required arguments are bare, as is usual. typer puts them in braces."""
+        arguments = [each for each in self.params if each.param_type_name == "argument"]
+        names = (_argument_name(a) if a.required else f"[{_argument_name(a)}]" for a in arguments)
+        return ["[OPTIONS]", *names]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         for title, rows in self.sections(ctx).items():

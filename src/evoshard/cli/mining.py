@@ -1,29 +1,25 @@
 """The command that makes tasks from a repository's history."""
 
+import contextlib
+import functools
 import shlex
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from evoshard.api import mining
 from evoshard.cli import display
 from evoshard.cli.display import say
-from evoshard.cli.options import Verbose, given
+from evoshard.cli.options import Verbose, given, setting
 from evoshard.errors import counted
-from evoshard.mining.models import FLAGS, REASONS, Candidate, MiningConfig, MiningResult
-from evoshard.progress import listening
+from evoshard.mining.models import FLAGS, REASONS, CandidateCommit, MiningConfig, MiningResult
 
 commands = typer.Typer()
 
 
-def _flag(name: str, metavar: str | None = None, *spellings: str) -> Any:
-    field = MiningConfig.model_fields[name]
-    default = f"  [default: {field.default}]" * bool(not field.is_required() and field.default)
-    return typer.Option(
-        *spellings, help=f"{field.description}{default}", metavar=metavar, show_default=False
-    )
+_flag = functools.partial(setting, of=MiningConfig)
 
 
 @commands.command()
@@ -48,12 +44,12 @@ def mine(
 ) -> None:
     """Turn a repository's history into tasks, or add its new commits."""
     options = given(locals())
-    with display.following(lambda: None, lambda: listening(display.Notices())):
+    with display.following(lambda: None, contextlib.nullcontext):
         result = mining.mine(**options, on_candidate=_show_candidate)
     _show_result(result)
 
 
-def _show_candidate(candidate: Candidate) -> None:
+def _show_candidate(candidate: CandidateCommit) -> None:
     fate, style = (candidate.dropped, "dim") if candidate.dropped else ("kept", "")
     say(f"{candidate.commit[:10]}  {fate:13}  {candidate.subject[:70]}", style, aside=True)
 

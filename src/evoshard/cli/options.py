@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from pydantic import BaseModel
 
 from evoshard.cli.display import say
 from evoshard.files.urls import located
@@ -13,12 +14,22 @@ from evoshard.redaction import Secrets
 from evoshard.runs.config import RunConfig
 
 
-def setting(name: str, metavar: str | None = None, *spellings: str) -> Any:
-    """The flag for a field of RunConfig. It defaults to None, so that a YAML file can be heard."""
-    field = RunConfig.model_fields[name]
-    shown = not field.is_required() and field.default is not None and metavar
-    text = f"{field.description}  [default: {field.default}]" if shown else field.description
+def setting(
+    name: str, metavar: str | None = None, *spellings: str, of: type[BaseModel] = RunConfig
+) -> Any:
+    """The flag for a field of a model. It defaults to None, so that it overrides no YAML file."""
+    field = of.model_fields[name]
+    text = field.description
+    if field.default is True:
+        text = f"{text}  [default: {name.replace('_', '-')}]"
+    elif field.default and not field.is_required():
+        text = f"{text}  [default: {field.default}]"
     return typer.Option(*spellings, help=text, metavar=metavar, show_default=False)
+
+
+def change(name: str, metavar: str) -> Any:
+    """A flag of `retry`. Its default is not RunConfig's, but what the run was given."""
+    return typer.Option(help=RunConfig.model_fields[name].description, metavar=metavar)
 
 
 class _Verbose(logging.Handler):
@@ -54,8 +65,14 @@ MaxStreak = Annotated[int | None, setting("max_streak", "N")]
 Split = Annotated[str | None, setting("split", "NAME")]
 History = Annotated[Path | None, setting("history", "RUN")]
 Workers = Annotated[int | None, setting("workers", "N")]
-Retries = Annotated[int | None, setting("retries", "N")]
-RetryDelay = Annotated[float | None, setting("retry_delay", "S")]
+OnlyShard = Annotated[int | None, setting("only_shard", "I")]
+Timeout = Annotated[float | None, setting("timeout", "S")]
+SandboxKind = Annotated[str | None, setting("sandbox", "KIND")]
+Image = Annotated[str | None, setting("image", "NAME")]
+Cpus = Annotated[float | None, setting("cpus", "N")]
+Memory = Annotated[str | None, setting("memory", "SIZE")]
+Network = Annotated[bool | None, setting("network")]
+KeepBytecode = Annotated[bool | None, setting("keep_bytecode")]
 DiskBudget = Annotated[str | None, setting("disk_budget", "SIZE")]
 Scheduler = Annotated[str | None, setting("scheduler", "ADDRESS")]
 MaxCost = Annotated[float | None, setting("max_cost", "USD")]

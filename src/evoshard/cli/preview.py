@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from evoshard.cli.display import say
+from evoshard.cli.display import note, say
 from evoshard.errors import counted
 from evoshard.files.text import size
 from evoshard.reports.wording import duration
@@ -12,14 +12,18 @@ from evoshard.runs.wording import dollars
 
 def show_preview(found: Preview, *, at_most: bool) -> None:
     for notice in found.notices:
-        say(f"note: {notice}", "yellow", aside=True)
-    trials = f"{'at most ' * at_most}{found.trials:,}, on {counted(found.tasks, 'task')}"
+        note(notice)
+    trials = f"{found.trials:,}, on {counted(found.tasks, 'task')}"
+    if at_most:
+        trials = f"at most {trials}"
+    if found.finished:
+        trials += f"; {found.finished:,} more are finished"
     download = f"about {size(found.download_bytes)}" if found.download_bytes else "of unknown size"
     images = f"{counted(found.images_to_fetch, 'image')}, {download}"
     workers = counted(found.workers, "worker")
     lines = {
         "Agent": found.agent,
-        "Trials": trials + f"; {found.finished:,} more are finished" * bool(found.finished),
+        "Trials": trials,
         "Download": images if found.images_to_fetch else "nothing",
         "Free disk": found.free_bytes and size(found.free_bytes),
         "Likely cost": _between(found.cost_usd, dollars),

@@ -1,8 +1,6 @@
-"""The `show` and `report` commands."""
+"""The `show`, `shell` and `report` commands."""
 
-import contextlib
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -10,10 +8,9 @@ import typer
 
 from evoshard.api import report as reporting
 from evoshard.cli import trial
-from evoshard.cli.display import Notices, plain, say
+from evoshard.cli.display import plain, say
 from evoshard.cli.options import Folder
-from evoshard.errors import Refused, WorkRemains
-from evoshard.progress import listening
+from evoshard.errors import Refused
 from evoshard.reports.wording import uncoloured
 from evoshard.store.files import File
 
@@ -57,9 +54,8 @@ def show(
         for lines in reporting.follow(folder, instance_id, repeat=repeat or 0):
             typer.echo(plain(uncoloured(lines.decode(errors="replace"))), nl=False)
         return
-    with _telling():
-        view = reporting.show(folder, instance_id, repeat=repeat)
-        gold_patch = view.gold_patch(tasks) if gold else None
+    view = reporting.show(folder, instance_id, repeat=repeat)
+    gold_patch = view.gold_patch(tasks) if gold else None
     if patch:
         if (wanted := gold_patch or view.record.patch) is None:
             raise Refused(f"No patch was recorded for {view.record.instance_id}.")
@@ -81,26 +77,14 @@ def show(
 @commands.command(short_help="Open a shell in a trial's sandbox, with its patch applied.")
 def shell(folder: Folder, instance_id: Id, repeat: Repeat = None, tasks: MovedTasks = None) -> None:
     """Open bash in a fresh sandbox of a trial's task, with the trial's patch applied."""
-    with _telling():
-        raise typer.Exit(reporting.shell(folder, instance_id, repeat=repeat, tasks=tasks))
-
-
-@contextlib.contextmanager
-def _telling() -> Iterator[None]:
-    """Show notices, and exit with status 1 if the trial is not finished."""
-    try:
-        with listening(Notices()):
-            yield
-    except WorkRemains as remains:
-        say(str(remains), "yellow", aside=True)
-        raise typer.Exit(1) from None
+    raise typer.Exit(reporting.shell(folder, instance_id, repeat=repeat, tasks=tasks))
 
 
 @commands.command(short_help="Write runs, a comparison or a study as one HTML file.")
 def report(
     folders: Annotated[
         list[Path],
-        typer.Argument(metavar="DIR...", help="A run, a study, several runs, or a folder of runs."),
+        typer.Argument(metavar="DIR", help="A run, a study, several runs, or a folder of runs."),
     ],
     out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
     baseline: Annotated[

@@ -11,28 +11,9 @@ import typer
 
 from evoshard.api import running
 from evoshard.api.compare import compare
-from evoshard.cli import display
+from evoshard.cli import display, options
 from evoshard.cli.compare import show_comparison
-from evoshard.cli.options import (
-    DiskBudget,
-    Folder,
-    History,
-    Ids,
-    Json,
-    MaxCost,
-    MaxStreak,
-    NewFolder,
-    Rescore,
-    Retries,
-    RetryDelay,
-    Scheduler,
-    Split,
-    Tasks,
-    Verbose,
-    Workers,
-    given,
-    setting,
-)
+from evoshard.cli.options import change, given, setting
 from evoshard.cli.preview import show_preview
 from evoshard.errors import Refused, Regression, WorkRemains, counted
 from evoshard.files.settings import read_yaml
@@ -53,43 +34,46 @@ def run(
     agent: Annotated[str | None, setting("agent", "A")] = None,
     model: Annotated[str | None, setting("model", "A")] = None,
     out: Annotated[Path | None, setting("out", "DIR")] = None,
-    ids: Ids = None,
-    split: Split = None,
+    ids: options.Ids = None,
+    split: options.Split = None,
     sample: Annotated[int | None, setting("sample", "N")] = None,
     baseline: Annotated[Path | None, setting("baseline", "RUN")] = None,
     until_decided: Annotated[bool | None, setting("until_decided", None, "--until-decided")] = None,
     margin: Annotated[float | None, setting("margin", "POINTS")] = None,
     fail_if_worse: Annotated[bool | None, setting("fail_if_worse", None, "--fail-if-worse")] = None,
     shards: Annotated[int | None, setting("shards", "N")] = None,
-    only_shard: Annotated[int | None, setting("only_shard", "I")] = None,
-    history: History = None,
-    workers: Workers = None,
+    only_shard: options.OnlyShard = None,
+    history: options.History = None,
+    workers: options.Workers = None,
     repeats: Annotated[int | None, setting("repeats", "K")] = None,
-    timeout: Annotated[float | None, setting("timeout", "S")] = None,
+    timeout: options.Timeout = None,
     agent_timeout: Annotated[float | None, setting("agent_timeout", "S")] = None,
-    max_cost: MaxCost = None,
-    sandbox: Annotated[str | None, setting("sandbox", "KIND")] = None,
-    image: Annotated[str | None, setting("image", "NAME")] = None,
-    cpus: Annotated[float | None, setting("cpus", "N")] = None,
-    memory: Annotated[str | None, setting("memory", "SIZE")] = None,
-    network: Annotated[bool | None, setting("network")] = None,
+    max_cost: options.MaxCost = None,
+    sandbox: options.SandboxKind = None,
+    image: options.Image = None,
+    cpus: options.Cpus = None,
+    memory: options.Memory = None,
+    network: options.Network = None,
     cache: Annotated[bool | None, setting("cache")] = None,
-    keep_bytecode: Annotated[bool | None, setting("keep_bytecode")] = None,
-    rescore_timeouts: Rescore = None,
-    retries: Retries = None,
-    retry_delay: RetryDelay = None,
-    max_streak: MaxStreak = None,
-    disk_budget: DiskBudget = None,
-    scheduler: Scheduler = None,
+    keep_bytecode: options.KeepBytecode = None,
+    rescore_timeouts: options.Rescore = None,
+    retries: Annotated[int | None, setting("retries", "N")] = None,
+    retry_delay: Annotated[float | None, setting("retry_delay", "S")] = None,
+    max_streak: options.MaxStreak = None,
+    disk_budget: options.DiskBudget = None,
+    scheduler: options.Scheduler = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check everything, and tell what the run would take.")
     ] = False,
     prepare: Annotated[
         bool, typer.Option("--prepare", help="Only store the run, for `retry` to run elsewhere.")
     ] = False,
-    verbose: Verbose = False,
+    verbose: options.Verbose = False,
 ) -> None:
-    """Run an agent on tasks and score its patches, or resume doing so."""
+    """Run an agent on tasks and score its patches, or resume doing so.
+
+    With no key and no Docker: evoshard run --tasks demo --agent repair --sample 6 --out runs/demo
+    """
     flags = given(locals(), "config", "dry_run", "prepare")
     if config:
         _refuse_lookalikes(config)
@@ -107,53 +91,60 @@ def run(
 
 @commands.command()
 def retry(
-    folder: Folder,
-    only_shard: Annotated[int | None, setting("only_shard", "I")] = None,
-    workers: Workers = None,
+    folder: options.Folder,
+    only_shard: options.OnlyShard = None,
+    workers: Annotated[int | None, change("workers", "N")] = None,
     timeout: Annotated[
         float | None,
         typer.Option(metavar="S", help="Raise the tests' limit, and rescore timeouts."),
     ] = None,
-    max_cost: MaxCost = None,
-    rescore_timeouts: Rescore = None,
-    retries: Retries = None,
-    retry_delay: RetryDelay = None,
-    max_streak: MaxStreak = None,
-    disk_budget: DiskBudget = None,
-    scheduler: Scheduler = None,
-    verbose: Verbose = False,
+    max_cost: options.MaxCost = None,
+    rescore_timeouts: options.Rescore = None,
+    retries: Annotated[int | None, change("retries", "N")] = None,
+    retry_delay: Annotated[float | None, change("retry_delay", "S")] = None,
+    max_streak: Annotated[int | None, change("max_streak", "N")] = None,
+    disk_budget: options.DiskBudget = None,
+    scheduler: options.Scheduler = None,
+    verbose: options.Verbose = False,
 ) -> None:
-    """Run only what a run has left unfinished."""
+    """Run only what a run has left unfinished.
+
+    It goes by the settings in the folder, except for those that you give.
+    """
     flags = given(locals(), "folder")
     _follow(lambda: running.retry(folder, **flags), folder)
 
 
 @commands.command(short_help="Find the tasks that are broken or flaky.")
 def check(
-    tasks: Tasks,
-    ids: Ids = None,
-    split: Split = None,
+    tasks: options.Tasks,
+    ids: options.Ids = None,
+    split: options.Split = None,
     repeats: Annotated[
         int | None, typer.Option(metavar="K", help="Score each patch K times, to find flaky tasks.")
     ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep the logs here, and resume from here.")
     ] = None,
-    workers: Workers = None,
-    timeout: Annotated[float | None, setting("timeout", "S")] = None,
-    sandbox: Annotated[str | None, setting("sandbox", "KIND")] = None,
-    image: Annotated[str | None, setting("image", "NAME")] = None,
-    cpus: Annotated[float | None, setting("cpus", "N")] = None,
-    memory: Annotated[str | None, setting("memory", "SIZE")] = None,
-    network: Annotated[bool | None, setting("network")] = None,
-    keep_bytecode: Annotated[bool | None, setting("keep_bytecode")] = None,
-    disk_budget: DiskBudget = None,
-    json: Json = False,
-    verbose: Verbose = False,
+    workers: options.Workers = None,
+    timeout: options.Timeout = None,
+    sandbox: options.SandboxKind = None,
+    image: options.Image = None,
+    cpus: options.Cpus = None,
+    memory: options.Memory = None,
+    network: options.Network = None,
+    keep_bytecode: options.KeepBytecode = None,
+    disk_budget: options.DiskBudget = None,
+    json: options.Json = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """Name the tasks that fail with their gold patch, pass with no fix, or are flaky."""
     flags = given(locals(), "json")
-    with display.following(lambda: display.say("Run the same command again.", aside=True)):
+    passes = ("Scoring with no fix, which should fail.", "Scoring the gold patches.")
+    with display.following(
+        lambda: display.say("Run the same command again.", aside=True),
+        lambda: display.progress_bar(*passes),
+    ):
         found = running.check(**flags)
     if json:
         print(found.model_dump_json(indent=2))
@@ -165,8 +156,8 @@ def check(
 
 @commands.command()
 def status(
-    folder: Folder,
-    json: Json = False,
+    folder: options.Folder,
+    json: options.Json = False,
     outcome: Annotated[
         str | None,
         typer.Option(
@@ -180,10 +171,11 @@ def status(
     """Show how far each shard has come, also during a run."""
     if outcome:
         ids = ids_with(RunFolder(folder), outcome)
-        print(
-            dumps(ids) + "\n" if json else "".join(f"{display.plain(each)}\n" for each in ids),
-            end="",
-        )
+        if json:
+            print(dumps(ids))
+        else:
+            for each in ids:
+                print(display.plain(each))
         return
     found = running.status(folder)
     if json:
@@ -191,19 +183,19 @@ def status(
         return
     display.show_status(found)
     if found.decision:
-        display.show_decision(found.decision)
+        display.show_verdict(found.decision)
     elif any(each.state in ("failed", "stopped") for each in found.shards):
         display.say(_retry_hint(folder))
 
 
 @commands.command()
 def shard(
-    tasks: Tasks,
+    tasks: options.Tasks,
     shards: Annotated[int, typer.Option(metavar="N", help="How many shards.")],
-    out: NewFolder,
-    ids: Ids = None,
-    history: History = None,
-    split: Split = None,
+    out: options.NewFolder,
+    ids: options.Ids = None,
+    history: options.History = None,
+    split: options.Split = None,
 ) -> None:
     """Split tasks into even shards, and write their id lists."""
     display.show_plan(running.shard(tasks, shards, out, ids=ids, history=history, split=split), out)
@@ -232,16 +224,27 @@ def _follow(work: Callable[[], Summary], folder: Path) -> None:
         except Regression as regression:
             summary, is_worse = regression.summary, True
     display.show_summary(summary, folder)
-    baseline = RunFolder(folder).manifest.settings.get("baseline")
-    if baseline and RunFolder(Path(baseline)).exists():
-        comparison = compare(baseline, folder)
-        if not summary.decision:
-            display.say("")
-            show_comparison(comparison)
-        for warning in comparison.warnings:
-            display.say(f"warning: {warning}", "yellow", aside=True)
+    _compare_with_baseline(summary, folder)
     if is_worse:
         raise typer.Exit(1)
+
+
+def _compare_with_baseline(summary: Summary, folder: Path) -> None:
+    run = RunFolder(folder)
+    baseline = run.manifest.settings.get("baseline")
+    if not baseline or not RunFolder(Path(baseline)).exists():
+        return
+    if not (summary.decision or run.is_finished()):  # The last shard to end is compared.
+        return
+    try:
+        comparison = compare(baseline, folder)
+    except Refused as refusal:  # As for a shard with none of the baseline's tasks.
+        display.note(f"Not compared with the baseline. {refusal}")
+        return
+    if not summary.decision:
+        display.say("")
+        show_comparison(comparison)
+    display.warnings(comparison.warnings)
 
 
 def _retry_hint(folder: Path) -> str:

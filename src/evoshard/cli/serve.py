@@ -1,5 +1,6 @@
 """The `serve` command."""
 
+import contextlib
 import signal
 from pathlib import Path
 from typing import Annotated
@@ -8,8 +9,6 @@ import typer
 
 from evoshard.api import serving
 from evoshard.cli.display import say
-from evoshard.errors import WorkRemains
-from evoshard.progress import Listener, listening
 
 commands = typer.Typer()
 
@@ -35,20 +34,9 @@ def serve(
     """Start, schedule, retry and cancel runs in Prefect's UI."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     say("Starting.", aside=True)
-    try:
-        with listening(_Notes()):
-            serving.serve(config, host=host, port=port, on_ready=_announce)
-    except WorkRemains as stop:
-        say(str(stop), "red", aside=True)
-        raise typer.Exit(1) from None
-    except KeyboardInterrupt:
-        pass
+    with contextlib.suppress(KeyboardInterrupt):
+        serving.serve(config, host=host, port=port, on_ready=_announce)
     say("Stopped. Finished trials are kept.", aside=True)
-
-
-class _Notes(Listener):
-    def notice(self, message: str) -> None:
-        say(f"note: {message}", "yellow", aside=True)
 
 
 def _announce(service: serving.Service) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from evoshard.cli.display import say
 from evoshard.errors import counted, listing
 from evoshard.files.text import anchored
-from evoshard.reports import evidence
+from evoshard.reports import trial_files
 from evoshard.reports.lookup import TrialView
 from evoshard.reports.wording import flag_line, one_line, trial_facts, turn_line, uncoloured
 from evoshard.runs.folder import RunFolder
@@ -77,8 +77,8 @@ def show_trajectory(messages: Sequence[Message]) -> None:
 
 def _whereabouts(view: TrialView, stored: str, flag: str) -> str:
     try:
-        evidence.located(view.folder, stored)
-    except evidence.Unreadable as reason:
+        trial_files.file_at(view.folder, stored)
+    except trial_files.Unreadable as reason:
         return str(reason)
     return f"{one_line(str(anchored(view.folder, stored)))}  ({flag} prints it)"
 
