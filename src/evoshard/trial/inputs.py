@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from evoshard.agents.base import Agent
-from evoshard.agents.installed import Installed
 from evoshard.agents.predictions import Predictions
+from evoshard.agents.program import Program
 from evoshard.agents.snapshot import Snapshot
 from evoshard.errors import Refused, listing
 from evoshard.files import atomic
@@ -58,7 +58,7 @@ class Inputs:
     def put_installs(self, agent: Agent, kind: type[Sandbox]) -> None:
         """Those that its sandbox mounts, and those that run on the host."""
         parts = agent.model_agents
-        own = [each.built for each in parts if isinstance(each, Installed) and each.built]
+        own = [each.built for each in parts if isinstance(each, Program) and each.built]
         for built in (*agent.builds(kind), *own):
             self._put(*bundled(built))
 
