@@ -208,3 +208,10 @@ def test_a_short_study_on_rebuilt_tasks_in_docker(rebuilt, engine):
     assert (result.train_score, result.holdout_score, result.seed_holdout_score) == (1, 1, 0)
     assert (result.verdict, result.rollouts_spent) == ("inconclusive", 4)
     assert not our_containers(engine)
+
+
+def test_a_demo_whose_folder_has_its_own_name_is_not_taken_for_that_folder(cli):
+    write("demo/study.json", "{}")
+    assert "cannot buy one generation" in cli("evolve", "demo", "--out", "new", "--budget", 1).err
+    write("mine/study.json", "{}")
+    assert "is a study's folder" in cli("evolve", "mine", "--out", "mine").err

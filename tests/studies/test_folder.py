@@ -8,9 +8,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from evoshard.errors import Fault, Refused
-from evoshard.search.models import Outcome
+from evoshard.errors import Fault, Refused, WorkRemains
+from evoshard.search.models import Outcome, Request
 from evoshard.search.proposal import Proposal
+from evoshard.store import leases
 from evoshard.studies.config import load_study
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.opening import StudySetup
@@ -18,7 +19,7 @@ from evoshard.workflows.canonical import behaviour
 from evoshard.workflows.workflow import Workflow
 from tests.studies import scripted
 from tests.studies.scripted import HOLDOUT, SOLO, Script, large_wins, on_disk, table, timeless
-from tests.support import write
+from tests.support import eventually, write, write_yaml
 
 
 @pytest.fixture
@@ -271,3 +272,37 @@ def test_a_holdout_fraction_splits_the_tasks_by_the_random_seed():
     training, holdout = split(0)
     assert (len(training), len(holdout), len(training | holdout)) == (54, 18, 72)
     assert split(0)[1] == holdout != split(1)[1]
+
+
+def test_a_study_whose_lock_was_taken_over_calls_its_evaluator_no_more(
+    use, bucket, s3, monkeypatch
+):
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 1.5)
+    folder = StudyFolder(f"{bucket}/study")
+
+    def cut_off(workflow, instance_id, repeat):
+        [key] = s3.keys(f"{folder.path}/.heartbeats")
+        revoked = leases.Heartbeat(machine=None, pid=0, revoked=True).dump()
+        s3.client.put_object(Bucket=folder.path.bucket, Key=key, Body=revoked)
+        eventually(lambda: any(each.lost for each in leases._holders))
+        return 1
+
+    script = use(cut_off)
+    with pytest.raises(WorkRemains, match="Another process took over"):
+        on_disk(out=folder.path, workers=1)
+    [paid] = script.calls
+    assert folder.files_of(Request(*paid)).outcome.exists()
+
+
+@pytest.mark.parametrize(
+    ("written", "flag"),
+    [
+        ({"holdout_newest": True, "holdout_fraction": 0.5}, {"holdout_instances": ("a",)}),
+        ({"holdout_instances": ["a"]}, {"holdout_newest": True}),
+        ({"holdout_instances": ["a"]}, {"holdout_fraction": 0.5}),
+    ],
+)
+def test_a_flag_for_the_holdout_takes_the_place_of_the_files_way(written, flag):
+    study = write_yaml("study.yaml", {"tasks": "demo", "budget": 99, "out": "study", **written})
+    ways = {"holdout_instances", "holdout_fraction", "holdout_newest"}
+    assert load_study(study, flag).model_dump(include=ways, exclude_defaults=True) == flag

@@ -6,8 +6,10 @@ import pytest
 
 from evoshard.search.models import Evaluation, Outcome
 from evoshard.search.proposal import Reply
+from evoshard.studies.budget import Ledger
 from evoshard.studies.config import StudyConfig
 from evoshard.studies.editors import Briefing
+from evoshard.studies.scheduler import EvaluationBatch
 from evoshard.studies.splits import order_warnings, with_splits
 from evoshard.suites.load import load_suite
 from evoshard.workflows.canonical import behaviour
@@ -133,6 +135,17 @@ def test_no_signal_is_told_early_and_ends_the_search(strategy, evaluate, seen, c
     result = study.complete()
     assert (result.stop_reason, result.verdict) == ("no_signal", "inconclusive")
     assert result.rollouts_spent < 600
+
+
+def test_a_pass_after_the_first_batch_is_not_told_as_every_trial_failing(caplog):
+    study = in_memory(lambda w, i, r: 0)
+    study.seed()
+    first, *rest = study.search.ask()
+    easy = first._replace(instance_id=min({*TRAINING} - {each.instance_id for each in rest}))
+    study.search.tell([Evaluation.of(each, Outcome(score=0)) for each in (first, *rest)])
+    study.select(EvaluationBatch([Evaluation.of(easy, Outcome(score=1))], Ledger(), None))
+    [notice] = notices(caplog)
+    assert "gives all candidates the same score" in notice
 
 
 def test_a_seed_that_stays_champion_is_audited_once():

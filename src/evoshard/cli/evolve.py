@@ -11,7 +11,7 @@ from evoshard.cli.display import say
 from evoshard.cli.options import MaxStreak, Verbose, given
 from evoshard.cli.study_display import live_progress, show_result
 from evoshard.errors import Refused
-from evoshard.studies.config import default_study, load_study
+from evoshard.studies.config import DEMOS, default_study, load_study
 from evoshard.studies.folder import StudyFolder
 
 
@@ -110,7 +110,7 @@ def evolve(
         if random_seed is not None:
             raise Refused(f"--seed {seed} and --random-seed both set the random seed. Keep one.")
         flags["random_seed"] = int(seed)
-    if study and StudyFolder(study).exists():
+    if study and str(study) not in DEMOS and StudyFolder(study).exists():
         raise Refused(
             f"{study} is a study's folder, not a YAML file. "
             f"To resume it, repeat the command that started it, with --out {study}."

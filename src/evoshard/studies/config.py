@@ -28,7 +28,12 @@ from evoshard.workflows.workflow import MAX_NODES
 DEMO_STUDY = DEMO.parent / "studies" / "demo.yaml"
 DEMOS = {"demo": DEMO_STUDY, "demo-files": DEMO_STUDY.with_name("files.yaml")}
 SPLITS = ("training_instances", "holdout_instances")
-_HOLDOUT = {"holdout_instances", "holdout_fraction"}
+_RIVALS = {
+    "holdout_instances": ("holdout_fraction", "holdout_newest"),
+    "holdout_fraction": ("holdout_instances",),
+    "holdout_newest": ("holdout_instances",),
+}
+"""The settings of a study's file that a flag takes the place of."""
 _EXAMPLES = {"out": "--out DIR", "budget": "--budget 2000, or budget: {rollouts: 2000}"}
 _OF_FILES = (
     "evolve_files",
@@ -213,8 +218,8 @@ def load_study(base: StudyConfig | Path | None, flags: Mapping[str, Any]) -> Stu
     given = _spelled_out(given, Path(), "")
     if isinstance(values.get("budget"), dict) and isinstance(given.get("budget"), dict):
         given["budget"] = values["budget"] | given["budget"]
-    if given.keys() & _HOLDOUT:
-        values = {name: value for name, value in values.items() if name not in _HOLDOUT}
+    replaced = {each for name, rivals in _RIVALS.items() if given.get(name) for each in rivals}
+    values = {name: value for name, value in values.items() if name not in replaced}
     values = overlaid(values, given)
     try:
         return validated(StudyConfig, values, "", strict=False)

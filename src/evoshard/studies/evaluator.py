@@ -78,7 +78,8 @@ class FunctionEvaluator(Evaluator):
         self._name, self._function, self._folder = name, function, folder
         self._statements = statements
         self._policy = RetryPolicy(config.retries, config.retry_delay)
-        self._pool = Pool(config.workers, self._policy.stop)
+        self.stop = self._policy.stop
+        self._pool = Pool(config.workers, self.stop)
         self._secrets = Secrets()
         self._takes_workflow = config.evolves_workflow
         self._takes_both = config.evolves_workflow and bool(config.agent)
@@ -119,9 +120,11 @@ class FunctionEvaluator(Evaluator):
         try:
             yield
         finally:
-            self._policy.stop.set()
+            self.stop.set()
 
     def _call(self, job: WorkflowRequest) -> Outcome:
+        if self.stop.reason:
+            raise self.stop.reason
         _, instance_id, repeat = job.request
         place = f"The evaluator {self._name}, on {instance_id}"
         # Copies, since the function could change them.

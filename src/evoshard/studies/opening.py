@@ -23,7 +23,7 @@ from evoshard.search.history import key_of
 from evoshard.search.models import Individual, SearchState
 from evoshard.search.proposal import Ask
 from evoshard.studies.config import StudyConfig
-from evoshard.studies.evaluator import Evaluator, FunctionEvaluator
+from evoshard.studies.evaluator import FunctionEvaluator
 from evoshard.studies.file_parts import FileParts, check_pairing, write_best
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.leaks import Leaks
@@ -85,7 +85,7 @@ class StudySetup:
         self.runtime: Runtime | None = None
         """None if the user's evaluator takes its place."""
         if suite and not config.evaluator:
-            self._evaluator: Evaluator = self._trial_evaluator(suite)
+            self._evaluator: TrialEvaluator | FunctionEvaluator = self._trial_evaluator(suite)
         else:
             self._evaluator = self._function_evaluator(suite)
         self._inputs["seed_workflow"] = behaviour(self._seed) if config.evolves_workflow else None
@@ -118,8 +118,8 @@ class StudySetup:
         if isinstance(self._evaluator, TrialEvaluator):
             self._evaluator.execute = execute
         training = config.training_instances or ()
-        on_lost = self.runtime.stop.drain if self.runtime else None
-        held = folder.lock.lock(f"Another process is working on {folder.path}.", on_lost)
+        busy = f"Another process is working on {folder.path}."
+        held = folder.lock.lock(busy, on_lost=self._evaluator.stop.drain)
         with held, logging_bugs(folder.error_log, "in the search"), self._evaluator.working():
             folder.manifest_file.save(self._manifest, indent=2)
             at_once = math.ceil(config.workers / config.subset_size)

@@ -196,7 +196,7 @@ class Study:
 
     def _check_signal(self) -> None:
         if len(self.state.search.generations) == 1 and self._lacks_signal():
-            scores = {each.score for each in self.state.search.batches[0]}
+            scores = {each.score for batch in self.state.search.batches for each in batch}
             if scores == {0}:
                 seen = "every trial has failed. Check the agent, or choose easier tasks"
             elif scores == {1}:

@@ -40,6 +40,7 @@ class TrialEvaluator(Evaluator):
     ) -> None:
         """`source` is where the paths in the seed workflow start. None if there is no workflow."""
         self._seed_files = seed_files
+        self.stop = runtime.stop
         self.execute: Execute = run_trial
         self.streaks: StudyStreaks | None = None
         self._runtime, self._folder, self._model, self._source = runtime, folder, model, source
@@ -137,7 +138,7 @@ class TrialEvaluator(Evaluator):
             )
         ]
         errors = run_trials(self._runtime, configs, self._take)
-        if reason := self._runtime.stop.reason:  # The trials that stopped the study are no fitness.
+        if reason := self.stop.reason:  # The trials that stopped the study are no fitness.
             raise reason
         if errors:
             names = listing(sorted(each.instance_id for each in errors), 3)
