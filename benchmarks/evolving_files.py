@@ -25,8 +25,8 @@ from search import spread
 from worlds import HOLDOUT, solo
 
 from evoshard.search.constraints import Constraints
-from evoshard.search.editing import FileProposer
 from evoshard.search.engine import Search
+from evoshard.search.file_proposer import FileProposer
 from evoshard.search.files import FileSpace
 from evoshard.search.models import Outcome, SearchState
 from evoshard.search.proposal import Reply

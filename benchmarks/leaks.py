@@ -62,7 +62,7 @@ def quoting(task: SweBenchInstance) -> Iterator[tuple[str, str]]:
 
 def report(name: str, texts: list[str], leaks: Leaks, *, listed: bool) -> None:
     started = time.process_time()
-    found = [each for text in texts if (each := leaks.found({}, {"AGENTS.md": text.encode()}))]
+    found = [each for text in texts if (each := leaks.found({}, {"AGENTS.md": text}))]
     each_ms = 1000 * (time.process_time() - started) / len(texts)
     share = f"{len(found)} of {len(texts)} flagged ({len(found) / len(texts):.1%})"
     print(f"  {name}: {share}, {each_ms:.0f} ms each")

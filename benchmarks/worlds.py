@@ -17,7 +17,7 @@ from evoshard.search.models import Outcome
 from evoshard.search.proposal import Evidence, MutationSpace, Proposal
 from evoshard.search.proposer import RandomProposer
 from evoshard.stats.power import DISCORDANT
-from evoshard.studies.evaluator import Evaluator, WorkflowRequest
+from evoshard.studies.evaluator import CandidateRequest, Evaluator
 from evoshard.workflows.canonical import behaviour
 from evoshard.workflows.workflow import Workflow
 
@@ -52,7 +52,7 @@ class World(Evaluator):
     def born(self, parent: str, child: str) -> None:
         """A child has been proposed for the first time."""
 
-    def run(self, jobs: Sequence[WorkflowRequest]) -> list[Outcome]:
+    def run(self, jobs: Sequence[CandidateRequest]) -> list[Outcome]:
         return [_OUTCOMES[self.roll_out(*job.request[:2])] for job in jobs]
 
     def roll_out(self, candidate: str, instance: str) -> bool:

@@ -88,7 +88,7 @@ def reflector(monkeypatch):
     write("agent/skills/git.md", "Use git.\n")
     write("agent/run.sh", "true\n").chmod(0o755)
     write_yaml("agent.yaml", {"type": "command", "command": "true", "files": "agent"})
-    monkeypatch.setattr(opening, "reflection_of", lambda config: model)
+    monkeypatch.setattr(opening, "reflection_model", lambda config: model)
     return (model := Model())
 
 

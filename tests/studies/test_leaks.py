@@ -18,7 +18,7 @@ ADVICE = "Run `python -m pytest -q tests/` first, then a `git diff`. Mind divisi
 
 
 def kinds(leaks, text, seed="", path="AGENTS.md"):
-    found = leaks.found({"AGENTS.md": seed.encode()}, {path: f"{seed}\n{text}".encode()})
+    found = leaks.found({"AGENTS.md": seed}, {path: f"{seed}\n{text}"})
     return [leak.kind for leak in found]
 
 

@@ -80,7 +80,9 @@ def _custom_plan(space: MutationSpace, rng: random.Random) -> list[Step]:
         return [tuple(chosen)] if chosen and rng.random() < 0.3 else [(role,) for role in chosen]
 
     plan = [*some(0), ("builder",)]
-    endings = [GATE] * space.gates + ["refiner"] * ("refiner" in space.roles)
+    endings = [GATE] if space.gates else []
+    if "refiner" in space.roles:
+        endings.append("refiner")
     if endings and rng.random() < 0.75:
         plan += [*some(2), (rng.choice(endings),)]
     return plan

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 from evoshard.search.constraints import Constraints
 from evoshard.search.designs import designs
-from evoshard.search.editing import FileProposer
+from evoshard.search.file_proposer import FileProposer
 from evoshard.search.files import Files
 from evoshard.search.history import Candidate, History, key_of, mean
-from evoshard.search.joint import Joint
+from evoshard.search.joint import JointStrategy
 from evoshard.search.measures import Shape, diversity, shape
 from evoshard.search.models import (
     Ablation,
@@ -25,7 +25,7 @@ from evoshard.search.proposal import Evidence, Failure, Mutation, MutationSpace,
 from evoshard.search.rasch import DRIFT
 from evoshard.search.selection import Standing, archive, pareto_front, ranked, survivors, tournament
 from evoshard.search.settings import SearchSettings
-from evoshard.search.strategy import Classic, Strategy
+from evoshard.search.strategy import ClassicStrategy, Strategy
 from evoshard.search.subsets import SUBSETS, Subset
 from evoshard.workflows.validation import problems
 from evoshard.workflows.workflow import Workflow
@@ -63,14 +63,14 @@ class Search:
         self.strategy: Strategy
         if settings.strategy == "classic":
             subset = subset or SUBSETS[settings.subset or "fixed"]
-            self.strategy = Classic(settings, self.history, subset, self._rng("subset"))
+            self.strategy = ClassicStrategy(settings, self.history, subset, self._rng("subset"))
         else:
             subset = subset or SUBSETS[settings.subset or "informative"]
             # A blind mutation mostly does harm. That is not to be presumed of an edit from
             # evidence, nor of a child that only has to be as good.
             is_blind = evolves_workflow and settings.objective == "better"
             drift = DRIFT if is_blind else 0
-            self.strategy = Joint(settings, self.history, subset, state.at_once, drift)
+            self.strategy = JointStrategy(settings, self.history, subset, state.at_once, drift)
         self._shapes = {_shape(each.workflow, each.files) for each in state.individuals}
         for individual in state.individuals:
             self.history.add(individual)
@@ -321,12 +321,14 @@ class Search:
 
     def _add(self, child: Proposal, files: Files, origin: Origin, parent: str | None) -> None:
         assert child.workflow
+        # Pruning comes after the last generation has ended, and counts towards it.
+        generation = len(self.state.generations) - (1 if origin == "pruned" else 0)
         individual = Individual(
             behaviour=key_of(child.workflow, files),
             workflow=child.workflow,
             files=dict(files),
             origin=origin,
-            generation=len(self.state.generations) - (origin == "pruned"),
+            generation=generation,
             parent=parent,
             merged_with=child.merged_with,
             mutations=child.mutations,

@@ -31,7 +31,7 @@ def _improvement(mean: Floats, variance: Floats) -> Floats:
     return improvement
 
 
-class Joint(Strategy):
+class JointStrategy(Strategy):
     def __init__(
         self,
         settings: SearchSettings,
@@ -69,7 +69,7 @@ class Joint(Strategy):
     def learn(self, told: Told, rng: random.Random) -> None:
         for number, results in told.items():
             # A design has no parent. The seed is the best guess at what it can do.
-            parent = self.history.candidates[number].parent or 0 if number else None
+            parent = (self.history.candidates[number].parent or 0) if number else None
             self._score.observe(number, parent, {i: each.score for i, each in results.items()})
             if self.settings.weights.hygiene:
                 known = {i: e.hygiene for i, e in results.items() if e.hygiene is not None}

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from evoshard.errors import listing
-from evoshard.search.evidence import clipped
+from evoshard.search.file_evidence import clipped
 from evoshard.search.mutations.parameters import EDITOR_WEIGHT
 from evoshard.search.proposal import Ask, Evidence, Failure
 from evoshard.search.repair import is_agent
@@ -75,9 +75,9 @@ def _request(parent: Workflow, node: AgentNode | GateNode, failures: Sequence[Fa
     parts = {
         "steps": listing(parent.nodes, 30),
         "name": node.id,
-        "duty": _clipped(duty, 200),
+        "duty": _quoted(duty, 200),
         "prompt": prompt_of(node),
-        "keep": _clipped(f", and keep {', '.join(needed)} as written", 1000) if needed else "",
+        "keep": _quoted(f", and keep {', '.join(needed)} as written", 1000) if needed else "",
         "words": max(300, len(prompt_of(node).split())),
     }
     room = (MAX_REQUEST - len(_REQUEST.format(trials="", **parts))) // len(failures)
@@ -93,20 +93,20 @@ def _trial(failure: Failure, name: str, room: int) -> str:
     answers = {
         m.node: m.text for m in messages if m.role == "assistant" and m.node not in (name, "")
     }
-    others = "\n".join(f"[{node}] {_clipped(text, room // 16)}" for node, text in answers.items())
+    others = "\n".join(f"[{node}] {_quoted(text, room // 16)}" for node, text in answers.items())
     head = (
-        f"<trial>\nIssue:\n{_clipped(failure.statement, room // 6)}\n\n"
-        f"Outcome:\n{_clipped(failure.outcome, room // 8)}\n\n"
-        f"Patch:\n{_clipped(failure.patch, room // 6) or '(none)'}\n\n"
-        f"Last answers of the other steps:\n{_clipped(others, room // 8) or '(none)'}\n\n"
+        f"<trial>\nIssue:\n{_quoted(failure.statement, room // 6)}\n\n"
+        f"Outcome:\n{_quoted(failure.outcome, room // 8)}\n\n"
+        f"Patch:\n{_quoted(failure.patch, room // 6) or '(none)'}\n\n"
+        f"Last answers of the other steps:\n{_quoted(others, room // 8) or '(none)'}\n\n"
         f"What {name} did:\n"
     )
     tail = "\n</trial>"
-    own = "\n".join(f"[{each.role}] {_clipped(each.text, room // 8)}" for each in steps)
-    return head + _clipped(own or "(not recorded)", room - len(head) - len(tail)) + tail
+    own = "\n".join(f"[{each.role}] {_quoted(each.text, room // 8)}" for each in steps)
+    return head + _quoted(own or "(not recorded)", room - len(head) - len(tail)) + tail
 
 
-def _clipped(text: str, most: int) -> str:
+def _quoted(text: str, most: int) -> str:
     """Quoted text must not pass for the request's own frame, or for an answer if it is echoed."""
     return _OUR_TAGS.sub("[", clipped(text, most))
 

@@ -114,7 +114,7 @@ class Strategy(ABC):
         ]
 
 
-class Classic(Strategy):
+class ClassicStrategy(Strategy):
     """MAP-Elites as it is usually run: every candidate is scored once, on the same subset.
 
     When the subset changes, the elites and the population are run on what is new in it.

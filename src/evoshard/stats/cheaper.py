@@ -36,7 +36,7 @@ class CostFinding(BaseModel):
     """Those on which a trial's cost is unknown. With any, nothing is said of the cost."""
 
 
-class Judgement(NamedTuple):
+class CheaperJudgement(NamedTuple):
     verdict: Conclusion
     """`worse` if it is shown to lose more than the margin, or to cost more."""
     difference: float
@@ -46,7 +46,7 @@ class Judgement(NamedTuple):
 
 def judge_cheaper(
     differences: Sequence[float], costs: Sequence[tuple[float | None, float | None]], margin: float
-) -> Judgement:
+) -> CheaperJudgement:
     """By task: the new score minus the base's, and the base's cost with the new one."""
     low, high = _score_interval(differences)
     known = [(base, new) for base, new in costs if base is not None and new is not None]
@@ -66,7 +66,7 @@ def judge_cheaper(
     is_worse = high < -margin or bool(interval and interval[0] > 1)
     verdict: Conclusion = "worse" if is_worse else "inconclusive"
     difference = math.fsum(differences) / max(len(differences), 1)
-    return Judgement(
+    return CheaperJudgement(
         "improved" if cost.as_good and cost.cheaper else verdict, difference, (low, high), cost
     )
 

@@ -1,9 +1,9 @@
 """The audit's test: the order of the holdout tasks, when to stop, and the verdict."""
 
 import itertools
+import math
 import random
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from evoshard.search.history import mean
@@ -14,8 +14,11 @@ from evoshard.stats.power import detectable_gain
 from evoshard.stats.sequential import StoppingRule
 from evoshard.studies.config import StudyConfig
 
+Side = list[list[Evaluation]]
+"""One candidate's holdout trials, by task."""
 
-class Finding(NamedTuple):
+
+class AuditFinding(NamedTuple):
     verdict: Conclusion
     difference: float
     interval: tuple[float, float]
@@ -23,16 +26,16 @@ class Finding(NamedTuple):
     """None if the stopping rule judged, or the objective is `cheaper`. Both go by intervals."""
     detectable_gain: float | None
     stopped_early: bool
-    seed: list[list[Evaluation]]
-    """Its trials on each task that the verdict rests on; the next has the champion's."""
-    champion: list[list[Evaluation]]
+    seed: Side
+    """Like the champion's, only of the tasks that the verdict rests on."""
+    champion: Side
     cost: CostFinding | None = None
     """Under the objective `cheaper`."""
 
 
 def holdout_order(config: StudyConfig) -> list[str]:
     """A seeded shuffle, so that any first part of it is a fair sample."""
-    holdout = sorted(config.holdout_instances or ())
+    holdout = sorted(config.holdout)
     return random.Random(config.random_seed).sample(holdout, len(holdout))
 
 
@@ -40,17 +43,23 @@ def stopping_rule(config: StudyConfig) -> StoppingRule | None:
     """None where the audit looks only once, at all holdout tasks."""
     if config.full_audit or config.holdout_each_generation or config.objective == "cheaper":
         return None
-    rule = StoppingRule(len(config.holdout_instances or ()))
+    rule = StoppingRule(len(config.holdout))
     return rule if len(rule.looks) > 1 else None
 
 
-def task_scores(side: Iterable[list[Evaluation]]) -> list[float]:
+def task_scores(side: Side) -> list[float]:
     return [mean(each.score for each in repeats) for repeats in side]
+
+
+def task_differences(seed: Side, champion: Side) -> list[float]:
+    """Rounded, so that a tie of averages is no gain."""
+    pairs = zip(task_scores(seed), task_scores(champion), strict=True)
+    return [round(new - old, 12) for old, new in pairs]
 
 
 def margin_statement(config: StudyConfig) -> str:
     """What the holdout can show under the objective `cheaper`, as the rest of a sentence."""
-    tasks, (fewest, likely) = len(config.holdout_instances or ()), tasks_needed(config.margin / 100)
+    tasks, (fewest, likely) = len(config.holdout), tasks_needed(config.margin / 100)
     claim = f"show that an equal champion is within {config.margin:g} points of the seed"
     if tasks >= likely:
         return f"can {claim} (80% power)."
@@ -93,15 +102,15 @@ class Audit:
         look = next(tasks for tasks in self._rule.looks if tasks > len(seed))
         tasks = set(self.order[:look])
         needed = sum(each.instance_id in tasks for each in due)
-        return due[: needed + -needed % self._config.workers]
+        workers = self._config.workers
+        return due[: math.ceil(needed / workers) * workers]
 
-    def judge(self, results: list[Evaluation]) -> Finding:
+    def judge(self, results: list[Evaluation]) -> AuditFinding:
         seed, champion = self._pairs(results)
-        old, new = task_scores(seed), task_scores(champion)
-        differences = [round(a - b, 12) for a, b in zip(new, old, strict=True)]
+        differences = task_differences(seed, champion)
         if self._config.objective == "cheaper":
             costs = [(_task_cost(a), _task_cost(b)) for a, b in zip(seed, champion, strict=True)]
-            return Finding(
+            return AuditFinding(
                 **judge_cheaper(differences, costs, self._config.margin / 100)._asdict(),
                 p_value=None,
                 detectable_gain=None,
@@ -112,16 +121,18 @@ class Audit:
         # If the budget ended the audit before its first look, this is the only one.
         if not self._rule or len(seed) < self._rule.looks[0]:
             exact = judge_differences(differences)
-            return Finding(
+            return AuditFinding(
                 **exact._asdict(),
                 detectable_gain=detectable_gain(len(seed)),
                 stopped_early=False,
                 seed=seed,
                 champion=champion,
             )
-        verdict, tasks, difference, interval = self._rule.decide(old, new)
+        verdict, tasks, difference, interval = self._rule.decide(
+            task_scores(seed), task_scores(champion)
+        )
         is_early = verdict != "open" and tasks < len(self.order)
-        return Finding(
+        return AuditFinding(
             verdict if verdict == "improved" or verdict == "worse" else "inconclusive",
             difference,
             interval,
@@ -132,9 +143,7 @@ class Audit:
             champion=champion[:tasks],
         )
 
-    def _pairs(
-        self, results: list[Evaluation]
-    ) -> tuple[list[list[Evaluation]], list[list[Evaluation]]]:
+    def _pairs(self, results: list[Evaluation]) -> tuple[Side, Side]:
         """Both sides' trials by task, up to the first task on which one is missing."""
         trials = defaultdict(list)
         for each in results:

@@ -35,7 +35,7 @@ _RIVALS = {
 }
 """The settings of a study's file that a flag takes the place of."""
 _EXAMPLES = {"out": "--out DIR", "budget": "--budget 2000, or budget: {rollouts: 2000}"}
-_OF_FILES = (
+FILE_SETTINGS = (
     "evolve_files",
     "editor",
     "validate_command",
@@ -43,7 +43,15 @@ _OF_FILES = (
     "max_total_bytes",
     "merge",
 )
-_OF_WORKFLOWS = ("models", "mutations", "mandatory", "frozen", "max_nodes", "designs", "proposer")
+_WORKFLOW_SETTINGS = (
+    "models",
+    "mutations",
+    "mandatory",
+    "frozen",
+    "max_nodes",
+    "designs",
+    "proposer",
+)
 _ID_FILES = (".txt", ".csv", ".tsv", *rows.SUFFIXES)
 
 Ids = Annotated[
@@ -130,7 +138,7 @@ class StudyConfig(SearchSettings, TrialSettings):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        training, holdout = self.training_instances or (), self.holdout_instances or ()
+        training, holdout = self.training, self.holdout
         if shared := sorted(set(training) & set(holdout)):
             raise ValueError(
                 f"training_instances and holdout_instances overlap in {listing(shared)}, so the "
@@ -154,9 +162,9 @@ class StudyConfig(SearchSettings, TrialSettings):
 
     @model_validator(mode="after")
     def _has_no_idle_setting(self) -> Self:
-        if not self.agent and (idle := self._changed(_OF_FILES)):
+        if not self.agent and (idle := self._changed(FILE_SETTINGS)):
             raise ValueError(f"{idle} is for a study of an agent's files. Add agent.")
-        if not self.evolves_workflow and (idle := self._changed(_OF_WORKFLOWS)):
+        if not self.evolves_workflow and (idle := self._changed(_WORKFLOW_SETTINGS)):
             raise ValueError(f"{idle} is for workflows. Remove it, or add seed_workflow.")
         if self.objective == "better" and self._changed(["margin"]):
             raise ValueError("margin is for objective: cheaper. Add that, or remove margin.")
@@ -182,6 +190,20 @@ class StudyConfig(SearchSettings, TrialSettings):
         fields = type(self).model_fields
         given = (name for name in names if getattr(self, name) != fields[name].default)
         return listing(fields[name].alias or name for name in given)
+
+    @property
+    def training(self) -> tuple[str, ...]:
+        """Like `holdout`, it is whole only after `splits.with_splits`."""
+        return self.training_instances or ()
+
+    @property
+    def holdout(self) -> tuple[str, ...]:
+        return self.holdout_instances or ()
+
+    @property
+    def audit_rollouts(self) -> int:
+        """Of a whole audit: both sides, on every holdout task."""
+        return 2 * len(self.holdout) * self.audit_repeats
 
     @property
     def evolves_workflow(self) -> bool:

@@ -14,7 +14,7 @@ from evoshard.agents.base import Agent
 from evoshard.errors import listing
 from evoshard.files.diffs import file_changes
 from evoshard.files.stored import Stored, digest
-from evoshard.search.editing import Edit
+from evoshard.search.file_proposer import FileEdit
 from evoshard.search.files import Files
 from evoshard.search.proposal import Ask, MutationSource
 from evoshard.store.layout import Store
@@ -80,8 +80,8 @@ class Briefing:
 
     def __init__(self, config: StudyConfig, statements: Mapping[str, str]) -> None:
         self._config = config
-        holdout = config.holdout_instances or ()
-        training = [statements.get(each, "") for each in config.training_instances or ()]
+        holdout = config.holdout
+        training = [statements.get(each, "") for each in config.training]
         texts = (statements.get(each, "").strip() for each in holdout)
         # Its long lines too, since what is shown of a trial is clipped.
         parts = {p for text in texts for p in (text, *_LONG_LINE.findall(text)) if p}
@@ -91,9 +91,9 @@ class Briefing:
         ids = [re.escape(each) for each in holdout if not (each.isalpha() or each.isdigit())]
         self._ids = re.compile(rf"(?<![\w-])(?:{'|'.join(ids) or '(?!)'})(?![\w-])")
 
-    def tells_of_holdout(self, path: str, content: bytes) -> bool:
+    def tells_of_holdout(self, path: str, content: str) -> bool:
         """As a study's own file does, if it lies among the agent's, or a log named for its task."""
-        text = f"{path}\n{content.decode(errors='replace')}"
+        text = f"{path}\n{content}"
         return "holdout_instances" in text or bool(self._ids.search(text))
 
     def statement(self, evidence: str, wording: Mapping[str, str]) -> str:
@@ -123,7 +123,7 @@ class ModelEditor:
     def __init__(self, ask: Ask, briefing: Briefing, folder: StudyFolder | None) -> None:
         self._ask, self._briefing, self._folder = ask, briefing, folder
 
-    def edit(self, number: int, files: Files, evidence: str) -> Edit:
+    def edit(self, number: int, files: Files, evidence: str) -> FileEdit:
         shown = _shown(files, number)
         prompt = self._briefing.statement(evidence, _FOR_MODEL) + "".join(
             f'\n<agent-file path="{path}">\n{_plain(files[path])}</agent-file>\n' for path in shown
@@ -137,7 +137,7 @@ class ModelEditor:
         changes = {path: each for path, each in changes.items() if path not in hidden}
         reasons = _REASON.findall(reply.text)
         crash = None if changes else f"Its reply holds no file: {reply.text.strip()[-200:]!r}"
-        return Edit(changes, reasons[-1] if reasons else "", reply.cost_usd, crash)
+        return FileEdit(changes, reasons[-1] if reasons else "", reply.cost_usd, crash)
 
     def _reply(self, number: int, files: Files, prompt: str) -> _StoredReply:
         if not self._folder:
@@ -162,10 +162,14 @@ class AgentEditor:
     ) -> None:
         self._agent, self._briefing, self._folder = agent, briefing, folder
         self._seed, self._sandbox = seed, sandbox
-        self.withheld = [k for k, own in seed.frozen.items() if briefing.tells_of_holdout(k, own)]
+        self.withheld = [
+            path
+            for path, content in seed.frozen.items()
+            if briefing.tells_of_holdout(path, content.decode(errors="replace"))
+        ]
         """The frozen files that its copy lacks."""
 
-    def edit(self, number: int, files: Files, evidence: str) -> Edit:
+    def edit(self, number: int, files: Files, evidence: str) -> FileEdit:
         statement = self._briefing.statement(evidence, _FOR_AGENT)
         store = _store(self._folder, number, files, statement, self._agent.identity.behaviour)
         archive = self._seed.archive(files, self.withheld)
@@ -174,13 +178,13 @@ class AgentEditor:
         known = cost if cost or rollout.cost_usd is not None or self._agent.is_free else None
         is_cut_off = rollout.agent_exit == "timeout" and not rollout.patch
         if rollout.agent_exit == "crashed" or is_cut_off:
-            return Edit({}, "", known, rollout.detail or "No cause is known.")
+            return FileEdit({}, "", known, rollout.detail or "No cause is known.")
         answers = [each.text for each in rollout.messages if each.role == "assistant"]
         try:
             changes = self._changes(files, rollout.patch)
         except ValueError as error:
-            return Edit({}, "", known, f"Its changes do not apply: {error}")
-        return Edit(changes, answers[-1] if answers else "", known)
+            return FileEdit({}, "", known, f"Its changes do not apply: {error}")
+        return FileEdit(changes, answers[-1] if answers else "", known)
 
     def _changes(self, files: Files, patch: bytes) -> dict[str, bytes | None]:
         """Only the parts about evolvable files are applied. Of the others, the names are enough."""
@@ -244,4 +248,6 @@ def _saved_like(old: str, new: str) -> str:
     """With the old file's line ends and byte order mark, so that the diff is only the edit."""
     if (new := _plain(new)) == _plain(old):
         return old
-    return _BOM * old.startswith(_BOM) + (new.replace("\n", "\r\n") if "\r\n" in old else new)
+    if "\r\n" in old:
+        new = new.replace("\n", "\r\n")
+    return _BOM + new if old.startswith(_BOM) else new

@@ -24,7 +24,9 @@ from evoshard.trial.runtime import Pool
 from evoshard.workflows.workflow import Workflow
 
 
-class WorkflowRequest(NamedTuple):
+class CandidateRequest(NamedTuple):
+    """A request for a trial, with the candidate that it names."""
+
     workflow: Workflow
     request: Request
     files: Files = MappingProxyType({})
@@ -33,7 +35,7 @@ class WorkflowRequest(NamedTuple):
 
 class Evaluator(ABC):
     @abstractmethod
-    def run(self, jobs: Sequence[WorkflowRequest]) -> list[Outcome]:
+    def run(self, jobs: Sequence[CandidateRequest]) -> list[Outcome]:
         """The outcome of each job. One that was finished before, even by a killed process, is free.
 
         A fault is raised and never scored. What was finished by then is kept.
@@ -43,15 +45,6 @@ class Evaluator(ABC):
         """A trial that it ran, for reflection to read."""
         outcome = f"It scored {evaluation.score:.3g} of 1. {evaluation.feedback}"
         return Failure(evaluation.instance_id, outcome.strip())
-
-    def standalone(self, workflow: Workflow) -> Workflow:
-        """The workflow with all that it needs to run outside the study."""
-        return workflow
-
-    @contextlib.contextmanager
-    def working(self) -> Iterator[None]:
-        """On the way out, stop whatever is still going."""
-        yield
 
 
 class _StoredOutcome(Stored):
@@ -88,15 +81,15 @@ class FunctionEvaluator(Evaluator):
             inspect.signature(function).bind("workflow", "instance_id", "repeat", **both)
         except (TypeError, ValueError):
             first = "workflow" if self._takes_workflow else "files"
+            parameters = ", ".join([first, "instance_id", "repeat", *both])
             raise Refused(
-                f"The evaluator {name} cannot take ({first}, instance_id, repeat"
-                f"{', files' * len(both)}). Give it these parameters."
+                f"The evaluator {name} cannot take ({parameters}). Give it these parameters."
             ) from None
 
-    def run(self, jobs: Sequence[WorkflowRequest]) -> list[Outcome]:
+    def run(self, jobs: Sequence[CandidateRequest]) -> list[Outcome]:
         outcomes: dict[Request, Outcome] = {}
 
-        def attempt(job: WorkflowRequest) -> None:
+        def attempt(job: CandidateRequest) -> None:
             file = self._folder.files_of(job.request).outcome
             if not (kept := file.find(_StoredOutcome)):
                 try:
@@ -117,12 +110,13 @@ class FunctionEvaluator(Evaluator):
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
+        """On the way out, stop whatever is still going."""
         try:
             yield
         finally:
             self.stop.set()
 
-    def _call(self, job: WorkflowRequest) -> Outcome:
+    def _call(self, job: CandidateRequest) -> Outcome:
         if self.stop.reason:
             raise self.stop.reason
         _, instance_id, repeat = job.request

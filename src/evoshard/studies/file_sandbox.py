@@ -74,7 +74,7 @@ class FileSandbox:
         files = store.trial(*_TRIAL)
         if not files.rollout.find(StoredRollout):
             runtime = self._runtime(archive, statement)
-            with runtime.working([runtime.owner(None)] * self._cleans_up):
+            with runtime.working([runtime.owner(None)] if self._cleans_up else []):
                 [config] = runtime.trial_configs(editor, store.path, [_TRIAL])
                 runtime.policy.with_backoff(TrialRunner(config).roll_out)
         return files.rollout.load(StoredRollout), spent(files.spent)

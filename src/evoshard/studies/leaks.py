@@ -14,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from evoshard.search.file_proposer import Flaw
 from evoshard.suites.answers import Passage, answers_of
 from evoshard.suites.base import Instance, Suite
 
@@ -73,18 +74,23 @@ class Leaks:
         self._ids = sorted(set(ids))
         self._instances = [suite.instances[each] for each in self._ids] if suite else []
 
-    def found(self, seed: Mapping[str, bytes], child: Mapping[str, bytes]) -> list[Leak]:
+    def flaw(self, seed: Mapping[str, str], child: Mapping[str, str]) -> Flaw | None:
+        """The reason to reject a child with these texts, if it quotes anything."""
+        found = self.found(seed, child)
+        return Flaw("flagged", " ".join(map(str, found[:3]))) if found else None
+
+    def found(self, seed: Mapping[str, str], child: Mapping[str, str]) -> list[Leak]:
         """What the child's files or their names quote, and the seed's do not.
 
         There is one for each kind in each file.
         """
         leaks: list[Leak] = []
-        before = "\n".join(_text(*each) for each in seed.items())
+        before = "\n".join(f"{path}\n{content}" for path, content in seed.items())
         known, known_ids = _spelled(before), set(self._ids_in(before))
         for path, content in child.items():
             if content == seed.get(path):
                 continue
-            text = _text(path, content)
+            text = f"{path}\n{content}"
             ids = [each for each in self._ids_in(text) if each not in known_ids]
             leaks += (Leak("task_id", path, *each) for each in ids[:1])
             first: dict[Kind, Leak] = {}
@@ -196,10 +202,6 @@ class Leaks:
             for word in set(each.text.lower().split()):
                 users[word].add(each.instance.repo)
         return _COMMON | {word for word, by in users.items() if len(by) >= _COMMON_REPOSITORIES}
-
-
-def _text(path: str, content: bytes) -> str:
-    return f"{path}\n{content.decode(errors='replace')}"
 
 
 def _tokens(text: str) -> list[str]:

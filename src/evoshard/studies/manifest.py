@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evoshard.errors import Refused, listing
-from evoshard.studies.config import SPLITS, StudyConfig
+from evoshard.studies.config import FILE_SETTINGS, SPLITS, StudyConfig
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.models import StudyManifest
 from evoshard.suites.base import Source
@@ -16,10 +16,7 @@ _NOT_COMPARED = {
     *TrialSettings.model_fields,
 }
 # They are stored only if set, so that a study which began before them stays the same study.
-_IF_SET = {
-    *("evolve_files", "editor", "validate_command", "max_file_bytes", "max_total_bytes"),
-    *("merge", "objective", "margin"),
-}
+_IF_SET = {*FILE_SETTINGS, "objective", "margin"}
 FORMER_VALUES = {"full_audit": True, "prune": False}
 """A study that began before one of these settings ends as it was planned."""
 _DIGESTS = {

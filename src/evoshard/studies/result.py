@@ -7,7 +7,7 @@ from evoshard.search.engine import Search
 from evoshard.search.files import changed
 from evoshard.search.history import mean
 from evoshard.search.selection import pareto_front
-from evoshard.studies.audit import Audit, task_scores
+from evoshard.studies.audit import Audit, task_differences, task_scores
 from evoshard.studies.models import FrontMember, StudyResult, StudyState
 
 OVERFIT = 0.15
@@ -28,7 +28,7 @@ def conclude(audit: Audit, state: StudyState, search: Search) -> StudyResult:
     train = search.training_score(search.champion)
     ledger, ablations = state.ledger, state.search.ablations
     settings, seed_files = search.settings, search.seed_files
-    differences = [round(a - b, 12) for a, b in zip(new, old, strict=True)]
+    differences = task_differences(found.seed, found.champion)
     return StudyResult(
         verdict=found.verdict,
         difference=found.difference,

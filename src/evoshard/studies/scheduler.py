@@ -11,7 +11,7 @@ from evoshard.search.models import Evaluation, Request
 from evoshard.search.pruning import ROLLOUTS_PER_EDIT, droppable
 from evoshard.studies.budget import Ledger, Reserve, amount
 from evoshard.studies.config import StudyConfig
-from evoshard.studies.evaluator import Evaluator, WorkflowRequest
+from evoshard.studies.evaluator import CandidateRequest, Evaluator
 from evoshard.studies.models import StudyState
 from evoshard.studies.progress import Progress, study_listener
 
@@ -41,7 +41,7 @@ class BudgetScheduler:
     ) -> None:
         self._config, self._state, self._search = config, state, search
         self._evaluator = evaluator
-        self._holdout = set(config.holdout_instances or ())
+        self._holdout = set(config.holdout)
         self._clock = time.monotonic()
         self._sample: Reserve | None = None
         self._edits: dict[str, int] = {}
@@ -63,10 +63,11 @@ class BudgetScheduler:
         done: list[Evaluation] = []
         while left := requests[len(done) :]:
             room = ledger.room(config.budget, reserve, config.workers, untried=bool(untried))
-            if not (wave := left[: min([_LONGEST_WAVE * config.workers, *room.values()])]):
+            wave = left[: min([_LONGEST_WAVE * config.workers, *room.values()])]
+            if not wave:
                 return EvaluationBatch(done, ledger, min(room, key=room.__getitem__))
             owners = ((candidates[each.behaviour].individual, each) for each in wave)
-            jobs = [WorkflowRequest(own.workflow, each, own.files) for own, each in owners]
+            jobs = [CandidateRequest(own.workflow, each, own.files) for own, each in owners]
             try:
                 outcomes = self._evaluator.run(jobs)
             except Fault:
@@ -114,16 +115,15 @@ class BudgetScheduler:
 
     def audit_reserve(self) -> Reserve:
         """What the audit would take if the search ended now, and room for one more step."""
-        config, ledger = self._config, self._state.ledger
-        each = len(self._holdout) * config.audit_repeats
+        rollouts, ledger = self._config.audit_rollouts, self._state.ledger
         if not ledger.rollouts:
-            return self._sample or Reserve(2 * each)
+            return self._sample or Reserve(rollouts)
         usual = ledger.usd / max(ledger.priced_rollouts, 1)
         pair = (self._search.history.candidates[0], self._search.champion)
-        usd = each * sum(usual if math.isnan(own.cost) else own.cost for own in pair)
-        hours = 2 * each * ledger.hours / ledger.rollouts
+        usd = rollouts // 2 * sum(usual if math.isnan(own.cost) else own.cost for own in pair)
+        hours = rollouts * ledger.hours / ledger.rollouts
         return Reserve(
-            2 * each,
+            rollouts,
             _RESERVE_MARGIN * usd + ledger.dearest_rollout + ledger.dearest_proposal,
             _RESERVE_MARGIN * hours + ledger.longest_round,
         )

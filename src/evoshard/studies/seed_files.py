@@ -9,12 +9,14 @@ from evoshard.agents.base import Agent
 from evoshard.agents.load import load_agent, named, single_agent
 from evoshard.agents.names import AGENT_FILE
 from evoshard.agents.presets import Preset
-from evoshard.agents.workflow import WorkflowAgent
+from evoshard.agents.workflow import DEFAULT_MODEL, WorkflowAgent
 from evoshard.errors import Refused, listing, suggestion
 from evoshard.files import archives
-from evoshard.search.editing import as_text
+from evoshard.search.file_proposer import as_text
 from evoshard.search.files import Files, FileSpace, changed, is_plain_path, matches
 from evoshard.studies.config import StudyConfig
+from evoshard.workflows.nodes import AgentNode
+from evoshard.workflows.workflow import Workflow
 
 
 def sandboxed_agent(given: str | Mapping[str, Any], folder: Path, key: str) -> Agent:
@@ -77,6 +79,17 @@ class SeedFiles:
         """The whole folder, with these in place of the seed's evolvable files."""
         entries = archives.unpack(evolving.files_of(self.agent_with(files)).archive)
         return archives.pack(each for each in entries if each.name not in without)
+
+    def check_workflow(self, seed: Workflow, place: str) -> None:
+        """Where both evolve, the agent runs those of the workflow's nodes that name no model."""
+        if self.agent.is_workflow:
+            raise Refused("agent is a workflow, and so cannot run a node. Leave out seed_workflow.")
+        models = [node.model for node in seed.nodes.values() if isinstance(node, AgentNode)]
+        if not {"", DEFAULT_MODEL} & {*models}:
+            raise Refused(
+                f"Every node of {place} names its own model, so the agent's files would change "
+                "nothing. Take `model` off the nodes that should use the agent."
+            )
 
     def _problems(self, chosen: Mapping[str, bytes]) -> Iterator[str]:
         contents, links = self._all.contents, self._all.links

@@ -17,7 +17,7 @@ def with_splits(config: StudyConfig, suite: Suite | None) -> StudyConfig:
 
     A holdout fraction is drawn from the training instances if they are listed, else from all.
     """
-    training, holdout = (set(getattr(config, name) or ()) for name in SPLITS)
+    training, holdout = set(config.training), set(config.holdout)
     if suite:
         for name in SPLITS:
             suite.select(getattr(config, name), name)
@@ -56,10 +56,10 @@ def _by_date(ids: list[str], suite: Suite | None) -> list[str]:
 
 def order_warnings(config: StudyConfig, suite: Suite | None) -> list[str]:
     """Tasks that come from one history each start with the fixes of all earlier ones."""
-    training, holdout = (
-        [each for each in suite.select(getattr(config, name)) if each.date] if suite else []
-        for name in SPLITS
-    )
+    if not suite:
+        return []
+    training = [each for each in suite.select(config.training) if each.date]
+    holdout = [each for each in suite.select(config.holdout) if each.date]
     newest = {each.repo: each.date for each in sorted(training, key=lambda each: str(each.date))}
     older = [each.id for each in holdout if str(each.date) < str(newest.get(each.repo, ""))]
     told = (
@@ -70,9 +70,8 @@ def order_warnings(config: StudyConfig, suite: Suite | None) -> list[str]:
 
 
 def check_budget(config: StudyConfig) -> None:
-    training, holdout = (len(getattr(config, name)) for name in SPLITS)
-    size = min(config.subset_size, training)
-    generation, audit = config.population * size, 2 * holdout * config.audit_repeats
+    size, holdout = min(config.subset_size, len(config.training)), len(config.holdout)
+    generation, audit = config.population * size, config.audit_rollouts
     generation += config.population - 1 if config.agent else 0  # Each child takes an edit.
     if (cap := config.budget.rollouts) and cap < generation + audit:
         raise Refused(
@@ -84,10 +83,10 @@ def check_budget(config: StudyConfig) -> None:
 
 
 def power_statement(config: StudyConfig) -> str:
-    holdout = len(config.holdout_instances or ())
+    holdout = len(config.holdout)
     early = ", and stops once its verdict is clear" if stopping_rule(config) else ""
     reserved = (
-        f"The audit has {2 * holdout * config.audit_repeats:,} rollouts reserved{early}. "
+        f"The audit has {config.audit_rollouts:,} rollouts reserved{early}. "
         f"With {counted(holdout, 'holdout task')} it"
     )
     if config.objective == "cheaper":

@@ -5,8 +5,8 @@ from typing import cast
 
 from evoshard.errors import Refused, WorkRemains, counted
 from evoshard.progress import listener
-from evoshard.search.editing import FileProposer
 from evoshard.search.engine import Search
+from evoshard.search.file_proposer import FileProposer
 from evoshard.search.history import mean
 from evoshard.search.models import Evaluation, Request
 from evoshard.search.proposal import Proposer, Rejection

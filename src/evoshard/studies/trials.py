@@ -14,7 +14,7 @@ from evoshard.search.files import Files, diff
 from evoshard.search.models import Evaluation, Outcome, Request
 from evoshard.search.proposal import Failure
 from evoshard.store.layout import Store
-from evoshard.studies.evaluator import Evaluator, WorkflowRequest
+from evoshard.studies.evaluator import CandidateRequest, Evaluator
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.seed_files import SeedFiles
 from evoshard.studies.streaks import StudyStreaks
@@ -60,6 +60,7 @@ class TrialEvaluator(Evaluator):
         self._loaded = {key: agent.as_in_format_1() for key, agent in self._loaded.items()}
 
     def standalone(self, workflow: Workflow) -> Workflow:
+        """The workflow with all that it needs to run outside the study."""
         return workflow.changed(models=(self.agent(workflow).frozen(None) or {})["models"])
 
     def with_files(self, workflow: Workflow, files: Files) -> Agent:
@@ -67,7 +68,7 @@ class TrialEvaluator(Evaluator):
         is_unused = self._source and DEFAULT_MODEL not in getattr(agent, "models", ())
         return seed.agent_with(files, agent) if seed and not is_unused else agent
 
-    def run(self, jobs: Sequence[WorkflowRequest]) -> list[Outcome]:
+    def run(self, jobs: Sequence[CandidateRequest]) -> list[Outcome]:
         for job in jobs:
             if job.request.behaviour not in self._agents:
                 self._agents[job.request.behaviour] = self._prepared(job)
@@ -93,7 +94,7 @@ class TrialEvaluator(Evaluator):
         with self._runtime.working([self._runtime.owner(None)]):
             yield
 
-    def _prepared(self, job: WorkflowRequest) -> Agent:
+    def _prepared(self, job: CandidateRequest) -> Agent:
         """The candidate's agent. Its folder gets a note of what it is."""
         folder, key = self._folder, job.request.behaviour
         if self._source:

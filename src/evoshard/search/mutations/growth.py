@@ -20,8 +20,8 @@ def one_of(choices: Sequence[Item], rng: random.Random) -> Item:
 
 
 def insert(draft: Draft, space: MutationSpace, rng: random.Random) -> Mutation:
-    role = one_of([*space.roles, *[None] * space.gates], rng)
-    if role is not None:
+    choices: Sequence[str | None] = [*space.roles, None] if space.gates else space.roles
+    if (role := one_of(choices, rng)) is not None:
         return insert_role(draft, role, space, rng)
     # Two gates in a row would judge the same change.
     gaps = [

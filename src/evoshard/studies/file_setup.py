@@ -1,19 +1,10 @@
-"""The parts of a study of an agent's files: its editor, and the checks that a child has to pass."""
-
-from collections.abc import Mapping
-from pathlib import PurePosixPath
-
-import yaml
+"""Sets up a study of an agent's files: its editor, and the checks that a child has to pass."""
 
 from evoshard.agents.base import Agent
 from evoshard.agents.command import Command
-from evoshard.agents.evolving import exported
 from evoshard.agents.load import refuse_typed_keys, refuse_unpriced
-from evoshard.agents.names import AGENT_FILE
-from evoshard.agents.workflow import DEFAULT_MODEL
 from evoshard.errors import Refused, listing
-from evoshard.files.settings import yaml_bytes
-from evoshard.search.editing import Editor, FileProposer, Flaw
+from evoshard.search.file_proposer import Editor, FileProposer, Flaw
 from evoshard.search.files import Files
 from evoshard.search.proposal import Ask
 from evoshard.studies.config import StudyConfig
@@ -23,11 +14,9 @@ from evoshard.studies.folder import StudyFolder
 from evoshard.studies.leaks import Leaks
 from evoshard.studies.seed_files import SeedFiles, sandboxed_agent
 from evoshard.suites.base import Suite
-from evoshard.workflows.nodes import AgentNode
-from evoshard.workflows.workflow import Workflow
 
 
-class FileParts:
+class FileSetup:
     """Made before anything is spent. Raises Refused if one of them cannot work."""
 
     def __init__(
@@ -42,7 +31,7 @@ class FileParts:
     ) -> None:
         self._seed, self._leaks, self._command = seed, leaks, config.validate_command
         instances = suite.instances if suite else {}
-        task = instances.get((config.training_instances or ("",))[0])
+        task = instances.get(config.training[0])
         self._sandbox = FileSandbox(config, sandbox_kind, task)
         self.notices = list(seed.notices)
         if config.objective == "cheaper" and not config.evaluator and _reports_own_cost(seed.agent):
@@ -52,9 +41,10 @@ class FileParts:
             )
         self.editor_agent: Agent | None = None
         briefing = Briefing(config, {key: each.statement for key, each in instances.items()})
-        if telling := [
-            k for k, text in seed.files.items() if briefing.tells_of_holdout(k, text.encode())
-        ]:
+        telling = [
+            path for path, text in seed.files.items() if briefing.tells_of_holdout(path, text)
+        ]
+        if telling:
             raise Refused(
                 f"{listing(telling, 3)} names holdout tasks, which the proposer must not see. "
                 "Take them out, or narrow evolve_files."
@@ -101,7 +91,7 @@ class FileParts:
         return agent
 
     def _flaw(self, files: Files) -> Flaw | None:
-        if flaw := leak_in(self._leaks, self._seed.files, files):
+        if flaw := self._leaks.flaw(self._seed.files, files):
             return flaw
         try:
             self._seed.agent_with(files)
@@ -117,33 +107,3 @@ class FileParts:
 
 def _reports_own_cost(agent: Agent) -> bool:
     return agent.is_user_code or (isinstance(agent, Command) and not agent.served_model)
-
-
-def leak_in(leaks: Leaks, old: Mapping[str, str], new: Mapping[str, str]) -> Flaw | None:
-    before, after = ({path: text.encode() for path, text in each.items()} for each in (old, new))
-    found = leaks.found(before, after)
-    return Flaw("flagged", " ".join(map(str, found[:3]))) if found else None
-
-
-def check_pairing(agent: Agent, seed: Workflow, place: str) -> None:
-    """Where both evolve, the agent runs those of the workflow's nodes that name no model."""
-    if agent.is_workflow:
-        raise Refused("agent is a workflow, and so cannot run a node. Leave out seed_workflow.")
-    models = [node.model for node in seed.nodes.values() if isinstance(node, AgentNode)]
-    if not {"", DEFAULT_MODEL} & {*models}:
-        raise Refused(
-            f"Every node of {place} names its own model, so the agent's files would change "
-            "nothing. Take `model` off the nodes that should use the agent."
-        )
-
-
-def write_best(folder: StudyFolder, champion: Agent, patch: str) -> None:
-    """`best/`, `best.diff`, and a `best.yaml` that runs the same files from beside that folder."""
-    entries = exported(champion)
-    settings = yaml.safe_load(next(each.content for each in entries if each.name == AGENT_FILE))
-    for each in (settings, *settings.get("models", {}).values()):
-        if each.get("files") and not PurePosixPath(each["files"]).is_absolute():
-            each["files"] = str(PurePosixPath(folder.best_folder.name, each["files"]))
-    folder.best_folder.write_entries(entries)
-    folder.best_file.write(yaml_bytes(settings))
-    folder.best_diff.write(patch.encode())

@@ -3,10 +3,11 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import NamedTuple, Protocol
 
 from evoshard.errors import listing
-from evoshard.search import evidence
+from evoshard.search import file_evidence
 from evoshard.search.files import Files, FileSpace, changed, diff, merged
 from evoshard.search.history import Candidate, History, key_of
 from evoshard.search.models import SearchState
@@ -18,7 +19,7 @@ from evoshard.workflows.workflow import Workflow
 _LONGEST_REASON, _LONGEST_DIFF = 600, 4000
 
 
-class Edit(NamedTuple):
+class FileEdit(NamedTuple):
     """What an editor made of the files."""
 
     changes: dict[str, bytes | None]
@@ -32,7 +33,7 @@ class Edit(NamedTuple):
 class Editor(Protocol):
     source: MutationSource
 
-    def edit(self, number: int, files: Files, evidence: str) -> Edit:
+    def edit(self, number: int, files: Files, evidence: str) -> FileEdit:
         """Make the proposal of this number. Asked the same again, it answers at no further cost."""
 
 
@@ -54,25 +55,27 @@ class FileProposer:
         history: History,
         state: SearchState,
         standings: Sequence[Standing],
-        load: evidence.Load,
+        load: file_evidence.Load,
         rng: random.Random,
     ) -> Proposal:
         """A child of the first of the state's parents, or the reason why there is none."""
         parent = history.candidates[history.numbers[state.parents[0]]]
         if self.merges and (merge := self._merge(history, state, standings, parent)):
             return merge
-        cases = evidence.choose_cases(history, parent, rng)
-        text = evidence.describe(history, parent, cases, state.rejected, load)
+        cases = file_evidence.choose_cases(history, parent, rng)
+        text = file_evidence.describe(history, parent, cases, state.rejected, load)
         old, workflow = parent.individual.files, parent.individual.workflow
         edit = self.editor.edit(state.proposals, old, text)
-        reason = evidence.clipped(" ".join(edit.reason.split()), _LONGEST_REASON).replace("\n", " ")
+        reason = " ".join(edit.reason.split())
+        reason = file_evidence.clipped(reason, _LONGEST_REASON).replace("\n", " ")
         new, flaw = self._applied(old, edit)
         if not flaw and key_of(workflow, new) in history.numbers:
             flaw = Flaw("duplicate", "")
-        if flaw := flaw or self.flaw(new):
+        flaw = flaw or self.flaw(new)
+        if flaw:
             rejection = _rejection(flaw, reason, diff(old, new))
             return Proposal(None, cost_usd=edit.cost_usd, rollouts=1, rejection=rejection)
-        if frozen := sorted(path for path in edit.changes if not self.space.allows(path)):
+        if frozen := self._frozen_in(edit):
             reason += f" (Its edits of {listing(frozen, 3)} were dropped.)"
         made = Mutation(
             operator="edit",
@@ -81,17 +84,18 @@ class FileProposer:
             source=self.editor.source,
         )
         aimed_at = tuple(each.instance_id for each in cases)
-        return Proposal(workflow, (made,), edit.cost_usd, 1, files=new, aimed_at=aimed_at)
+        return Proposal(workflow, (made,), edit.cost_usd, rollouts=1, files=new, aimed_at=aimed_at)
 
     def flaw(self, files: Files) -> Flaw | None:
         """Why no rollout should be spent on these files."""
         if excess := self.space.excess({path: len(text.encode()) for path, text in files.items()}):
             return Flaw("too_large", f"{excess}.")
-        if folders := sorted({*files} & {p[:n] for p in files for n in _slashes(p)}):
-            return Flaw("invalid", f"{folders[0]} is both a file and a folder.")
+        folders = {str(folder) for path in files for folder in PurePosixPath(path).parents}
+        if both := sorted(files.keys() & folders):
+            return Flaw("invalid", f"{both[0]} is both a file and a folder.")
         return self.check(files)
 
-    def _applied(self, old: Files, edit: Edit) -> tuple[dict[str, str], Flaw | None]:
+    def _applied(self, old: Files, edit: FileEdit) -> tuple[dict[str, str], Flaw | None]:
         new = dict(old)
         if edit.crash is not None:
             return new, Flaw("crashed", edit.crash)
@@ -106,26 +110,30 @@ class FileProposer:
             else:
                 new[path] = text or ("" if old.get(path) == "" else "\n")
         if new == old:
-            frozen = sorted(path for path in edit.changes if not self.space.allows(path))
+            frozen = self._frozen_in(edit)
             told = f"It edited only {listing(frozen, 3)}, outside evolve_files." if frozen else ""
             return new, Flaw("no_change", told)
         return new, None
+
+    def _frozen_in(self, edit: FileEdit) -> list[str]:
+        return sorted(path for path in edit.changes if not self.space.allows(path))
 
     def _merge(
         self, history: History, state: SearchState, standings: Sequence[Standing], ours: Candidate
     ) -> Proposal | None:
         """With the fittest of another lineage, if each has won tasks that the other has not."""
         own, line = ours.individual, ours.ancestors
+        our_number = history.numbers[own.behaviour]
         fitness = {each.number: each.fitness for each in standings}
         failed = {each.merged_with for each in state.rejected if each.parent == own.behaviour}
         for standing in ranked(standings):
             theirs = history.candidates[standing.number]
             other, shared = theirs.individual, line & theirs.ancestors
-            if not shared or max(shared) in (standing.number, max(line)):
-                continue
+            if not shared or max(shared) in (standing.number, our_number):
+                continue  # They are unrelated, or one descends from the other.
             if other.behaviour in failed or standing.fitness <= fitness.get(max(shared), 0):
                 continue
-            if any({standing.number, max(line)} <= each.ancestors for each in history.candidates):
+            if any({standing.number, our_number} <= each.ancestors for each in history.candidates):
                 continue  # They have been merged.
             base = history.candidates[max(shared)]
             our_wins, their_wins = _wins(ours, base), _wins(theirs, base)
@@ -141,7 +149,9 @@ class FileProposer:
                 return Proposal(None, rejection=rejection)
             paths = listing(changed(own.files, files), 5) or "workflow"
             made = Mutation(operator="merge", node=paths, detail=reason, source="merge")
-            won = [history.training[i] for i in sorted(their_wins - our_wins)[: evidence.CASES]]
+            won = [
+                history.training[i] for i in sorted(their_wins - our_wins)[: file_evidence.CASES]
+            ]
             return Proposal(
                 workflow, (made,), files=files, merged_with=other.behaviour, aimed_at=tuple(won)
             )
@@ -154,10 +164,6 @@ def as_text(content: bytes) -> str | None:
         return None if b"\0" in content else content.decode()
     except UnicodeDecodeError:
         return None
-
-
-def _slashes(path: str) -> list[int]:
-    return [at for at, letter in enumerate(path) if letter == "/"]
 
 
 def _wins(candidate: Candidate, base: Candidate) -> set[int]:
@@ -175,5 +181,5 @@ def _rejection(flaw: Flaw, reason: str, change: str, merged_with: str | None = N
         cause=flaw.cause,
         detail=flaw.detail,
         reason=reason,
-        diff=evidence.clipped(change, _LONGEST_DIFF),
+        diff=file_evidence.clipped(change, _LONGEST_DIFF),
     )

@@ -13,7 +13,7 @@ from evoshard.search.proposal import Failure, Rejection
 
 CASES = 3
 """Tasks whose trials are shown in full."""
-EDITS_LISTED = 15
+EDITS_LISTED, REJECTIONS_LISTED = 15, 5
 # In characters, for each trial that is shown.
 _STATEMENT, _STEPS, _STEP, _PATCH, _LOG, _DIFF = 3000, 7000, 2500, 2500, 3500, 800
 
@@ -96,11 +96,11 @@ def _cases(
 ) -> list[str]:
     """Each failure stands beside a pass of the same task, where any candidate has had one."""
 
-    def shown(trial: Evaluation, owner: Candidate, beside: str = "") -> str:
+    def shown(trial: Evaluation, beside: str = "") -> str:
         own = load(trial)
         return (
             f"<case>\nTask {trial.instance_id}:\n{_quoted(own.statement, _STATEMENT)}\n\n"
-            f"{_trial(trial, own, owner, parent)}{beside}\n</case>"
+            f"{_trial(trial, own, parent, parent)}{beside}\n</case>"
         )
 
     texts, has_pass = [], False
@@ -113,11 +113,13 @@ def _cases(
             if each.score > case.score
         )
         if better := next(passes, None):
-            beside = "\n" + _trial(better[0], load(better[0]), better[1], parent)
+            trial, owner = better
+            beside = "\n" + _trial(trial, load(trial), owner, parent)
         has_pass |= bool(better) or case.score == 1
-        texts.append(shown(case, parent, beside))
+        texts.append(shown(case, beside))
     if not has_pass:
-        texts += [shown(e, parent) for e in [e for e in parent.evaluations if e.score == 1][-1:]]
+        passed = [each for each in parent.evaluations if each.score == 1]
+        texts += [shown(each) for each in passed[-1:]]
     return texts
 
 
@@ -162,7 +164,7 @@ def _tried(history: History, parent: Candidate, rejected: Sequence[Rejection]) -
         told += f". It is {'' if number in parent.ancestors else 'not '}in the current files."
         change = diff(before.individual.files, child.individual.files)
         entries.append(_entry(child.individual.mutations[0].detail, change, told))
-    for each in rejected[-EDITS_LISTED // 3 :]:
+    for each in rejected[-REJECTIONS_LISTED:]:
         # What a flagged edit quoted may be a holdout task's, so none of it is repeated.
         if each.cause == "flagged":
             entries.append(_entry("", "", f"{_REJECTED[each.cause]}."))

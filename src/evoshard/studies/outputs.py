@@ -1,22 +1,31 @@
-"""The Parquet tables of a finished study."""
+"""What a finished study leaves beside its result: the champion, and the Parquet tables."""
 
 import json
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import yaml
 
+from evoshard.agents.base import Agent
+from evoshard.agents.evolving import exported
+from evoshard.agents.names import AGENT_FILE
+from evoshard.files.settings import yaml_bytes
 from evoshard.files.stored import FORMAT_VERSION
+from evoshard.progress import listener
 from evoshard.search.engine import Search
-from evoshard.search.files import diff
+from evoshard.search.files import Files, diff
 from evoshard.search.history import effect, mean
 from evoshard.search.proposal import Mutation
 from evoshard.search.selection import archive, pareto_front, ranked
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.models import StudyState
 from evoshard.studies.result import known
+from evoshard.workflows.workflow import Workflow
 
 Row = Mapping[str, Any]
 
@@ -56,6 +65,27 @@ _COLUMNS: dict[str, dict[str, pa.DataType]] = {
         "pareto_front": pa.list_(_TEXT),
     },
 }
+
+
+def write_best_workflow(folder: StudyFolder, champion: Workflow) -> None:
+    folder.best_file.write(yaml_bytes(champion.to_dict()))
+
+
+def write_best_files(folder: StudyFolder, champion: Agent, old: Files, new: Files) -> None:
+    """`best/`, `best.diff`, and a `best.yaml` that runs the same files from beside that folder."""
+    entries = exported(champion)
+    settings = yaml.safe_load(next(each.content for each in entries if each.name == AGENT_FILE))
+    for each in (settings, *settings.get("models", {}).values()):
+        if each.get("files") and not PurePosixPath(each["files"]).is_absolute():
+            each["files"] = str(PurePosixPath(folder.best_folder.name, each["files"]))
+    folder.best_folder.write_entries(entries)
+    folder.best_file.write(yaml_bytes(settings))
+    folder.best_diff.write(diff(old, new).encode())
+    if scripts := [path for path in sorted(new.keys() - old.keys()) if new[path].startswith("#!")]:
+        listener().notice(
+            "The champion's new scripts ran as executables, which best.diff cannot say. "
+            f"After applying it, run: chmod +x {shlex.join(scripts)}"
+        )
 
 
 def write_tables(folder: StudyFolder, state: StudyState, search: Search) -> None:
