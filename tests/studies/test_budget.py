@@ -7,7 +7,8 @@ from evoshard.errors import Refused, TransientFault
 from evoshard.search.models import Outcome
 from evoshard.search.proposal import Reply
 from evoshard.studies import scheduler
-from evoshard.studies.budget import caps_from_text
+from evoshard.studies.budget import Budget, Ledger, caps_from_text
+from evoshard.studies.progress import Progress
 from evoshard.workflows.canonical import behaviour
 from tests.studies.scripted import HOLDOUT, in_memory, is_large, large_wins, notices
 
@@ -197,3 +198,8 @@ def test_a_budget_can_be_written_in_a_few_words(text, caps):
 def test_a_budget_that_could_mean_two_things_is_refused(text, told):
     with pytest.raises(ValueError, match=told):
         caps_from_text(text)
+
+
+def test_progress_counts_edits_as_rollouts_and_shows_a_small_sum_as_more_than_nothing():
+    progress = Progress(False, [], Ledger(rollouts=40, edits=10, usd=0.004), Budget(rollouts=200))
+    assert (progress.spent, progress.share) == ("50 of 200 rollouts, $0.0040", 0.25)

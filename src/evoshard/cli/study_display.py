@@ -8,14 +8,11 @@ from rich import progress
 
 from evoshard.cli import display
 from evoshard.cli.display import say
-from evoshard.errors import counted
 from evoshard.progress import listening
 from evoshard.studies import wording
-from evoshard.studies.budget import Reserve, amount
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.models import StudyResult
 from evoshard.studies.progress import Progress, StudyListener
-from evoshard.studies.wording import REJECTIONS, STOPS
 
 _COLOURS = {"improved": "green", "inconclusive": "yellow", "worse": "red"}
 
@@ -36,11 +33,10 @@ class _Live(StudyListener):
         say(f"generation {generation}: holdout {holdout_score:.1%}", aside=True)
 
     def progressed(self, progress: Progress) -> None:
-        auditing, generations, ledger, budget = progress
-        spent = _spending(progress)
+        auditing, generations, spent = progress.auditing, progress.generations, progress.spent
         if self._shown is None:
             self._shown = len(generations)
-            if ledger.rollouts:
+            if progress.ledger.rollouts:
                 say(f"Resuming in generation {len(generations)}, with {spent} spent.", aside=True)
         for each in generations[self._shown :]:
             say(
@@ -57,24 +53,9 @@ class _Live(StudyListener):
             self._task,
             description="audit" if auditing else f"generation {len(generations)}{best}",
             total=1,
-            completed=min(0.999, max(ledger.shares(budget, Reserve()).values())),
+            completed=progress.share,
             spent=spent,
         )
-
-
-def _spending(progress: Progress) -> str:
-    ledger, caps = progress.ledger, progress.budget.caps
-    parts = []
-    for name, value in (
-        ("rollouts", ledger.used("rollouts")),
-        ("usd", ledger.usd),
-        ("hours", ledger.hours),
-    ):
-        if name in caps:
-            parts.append(f"{amount(name, value).split()[0]} of {amount(name, caps[name])}")
-        elif value and name != "hours":
-            parts.append(amount(name, value))
-    return ", ".join(parts)
 
 
 @contextlib.contextmanager
@@ -90,35 +71,21 @@ def live_progress() -> Iterator[None]:
 
 
 def show_result(result: StudyResult, folder: StudyFolder) -> None:
-    usd = f" and {amount('usd', result.usd_spent)}" if result.usd_spent else ""
-    say(
-        f"The search made {counted(result.candidates, 'candidate')} in "
-        f"{counted(result.generations, 'generation')}, and stopped as {STOPS[result.stop_reason]}."
-    )
-    say(f"With the audit, it took {counted(result.rollouts_spent, 'rollout')}{usd}.")
-    if result.proposals:
-        cost = f", for {amount('usd', result.proposer_usd)} of that" if result.proposer_usd else ""
-        rejected = (f"; {n} {REJECTIONS[cause]}" for cause, n in result.rejected.items())
-        say(f"It asked for {counted(result.proposals, 'edit')}{cost}{''.join(rejected)}.")
+    for line in wording.search_lines(result):
+        say(line)
     _show_champion(result)
-    rows = wording.score_rows(result)
-    table = display.table(*rows[0])
-    for row in rows:
-        table.add_row(*row.values())
-    display.show(table)
+    _show_table(wording.score_rows(result))
     if len(result.pareto_front) > 1:
         _show_front(result)
-    say(f"Audit: {wording.audit_figures(result)}.")
-    for remark in filter(None, [wording.cost_figures(result), wording.early_stop(result)]):
-        say(remark)
+    for line in wording.audit_lines(result):
+        say(line)
     if result.overfit:
         say(
             "Overfit flag: the holdout score is more than 15% below the training score. "
             "Chance alone often does that on small sets, so go by the verdict.",
             "yellow",
         )
-    verdict = result.verdict
-    say(f"Verdict: {verdict}. {wording.meaning(result)}", f"bold {_COLOURS[verdict]}")
+    say(wording.verdict_line(result), f"bold {_COLOURS[result.verdict]}")
     best = folder.best_file if result.genome == "workflow" else folder.best_folder
     patch = f"  Diff: {folder.best_diff}" if result.changed_files else ""
     say(f"Champion: {shlex.quote(str(best))}{patch}  Result: {folder.result_file}")
@@ -128,8 +95,8 @@ def _show_champion(result: StudyResult) -> None:
     if result.champion == result.seed:
         say("\nNo candidate beat the seed, so the seed is the champion.")
         return
-    start = "the seed" if result.origin == "seed" else f"the {result.origin} design"
-    say(f"\nThe champion is {start}{' with these changes:' if result.mutations else '.'}")
+    ending = " with these changes:" if result.mutations else "."
+    say(f"\nThe champion is {wording.origin(result)}{ending}")
     for each in result.mutations:
         if each.operator != "drop":
             say(f"  {each.operator} {each.node}: {each.detail}")
@@ -143,21 +110,28 @@ def _show_champion(result: StudyResult) -> None:
 
 def _show_front(result: StudyResult) -> None:
     front = result.pareto_front[:8]
-    priced = any(each.cost_usd for each in front)
-    scores: dict[str, list[float | None]] = {
-        "training": [each.train_score for each in front],
-        "estimated": [each.estimated_score for each in front],
-    }
-    if None in scores["training"]:
-        del scores["training"]
-    elif scores["training"] == scores["estimated"]:
-        del scores["estimated"]
-    table = display.table("Pareto front", *scores, "nodes", "rollouts", *["$ a rollout"] * priced)
-    for each, *own in zip(front, *scores.values(), strict=True):
-        label = {result.seed: " (seed)", result.champion: " (champion)"}.get(each.behaviour, "")
-        cells = [*(f"{score:.1%}" for score in own), str(each.nodes), f"{each.rollouts:,}"]
-        cells += [wording.shown(each.cost_usd, ".3f")] * priced
-        table.add_row(each.behaviour[:12] + label, *cells)
-    display.show(table)
-    if "estimated" in scores:
+    has_own_scores = all(each.train_score is not None for each in front)
+    has_estimates = any(each.train_score != each.estimated_score for each in front)
+    is_priced = any(each.cost_usd for each in front)
+    labels = {result.seed: " (seed)", result.champion: " (champion)"}
+    rows = []
+    for each in front:
+        row = {"Pareto front": each.behaviour[:12] + labels.get(each.behaviour, "")}
+        if has_own_scores:
+            row["training"] = f"{each.train_score:.1%}"
+        if has_estimates:
+            row["estimated"] = f"{each.estimated_score:.1%}"
+        row |= {"nodes": str(each.nodes), "rollouts": f"{each.rollouts:,}"}
+        if is_priced:
+            row["$ a rollout"] = wording.shown(each.cost_usd, ".3f")
+        rows.append(row)
+    _show_table(rows)
+    if has_estimates:
         say(wording.TWO_SCORES)
+
+
+def _show_table(rows: list[dict[str, str]]) -> None:
+    table = display.table(*rows[0])
+    for row in rows:
+        table.add_row(*row.values())
+    display.show(table)

@@ -8,10 +8,11 @@ from typing import Annotated, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from evoshard.files.settings import StrictModel
+from evoshard.runs.wording import dollars
 from evoshard.search.models import Outcome
 
 CAPS = ("rollouts", "usd", "hours")
-_FORMS = {"rollouts": "{:,.0f} rollouts", "usd": "${:,.2f}", "hours": "{:.3g} hours"}
+_CAP_BY_INITIAL = {"r": "rollouts", "u": "usd", "d": "usd", "h": "hours"}
 _AMOUNT = re.compile(r"(\$)?\s*(\d[\d_]*(?:\.\d+)?|\.\d+)\s*(rollouts?|usd|dollars?|h|hours?)?")
 _THOUSANDS = re.compile(r"(?<![\d.])\d{1,3}(,\d{3})+(?!\d|(\.\d+)?\s*[udh])")
 # How much dearer than any before them rollouts may be, with the cap still holding.
@@ -55,15 +56,19 @@ def caps_from_text(text: str) -> dict[str, str]:
         match = _AMOUNT.fullmatch(part.strip())
         if not match:
             raise ValueError(f"{text!r:.80} is not a budget. Write it like 2000, 50usd or 2000,8h.")
-        name = {"r": "rollouts", "h": "hours"}.get("u" if match[1] else (match[3] or "r")[0], "usd")
+        sign, number, unit = match.groups()
+        name = "usd" if sign else _CAP_BY_INITIAL[(unit or "rollouts")[0]]
         if name in caps:
             raise ValueError(f"{text!r:.80} caps {name} twice. Give each its unit, like 2000,8h.")
-        caps[name] = match[2]
+        caps[name] = number
     return caps
 
 
 def amount(name: str, value: float) -> str:
-    return _FORMS[name].format(value)
+    """So much of a cap, with its unit."""
+    if name == "usd":
+        return dollars(value)
+    return f"{value:,.0f} rollouts" if name == "rollouts" else f"{value:.3g} hours"
 
 
 def _added(*usd: float) -> float:
@@ -110,7 +115,7 @@ class Ledger(StrictModel):
         }
         return self.model_copy(update=changes)
 
-    def after_thinking(self, usd: float, hours: float, edits: int = 0) -> Self:
+    def after_proposal(self, usd: float, hours: float, edits: int = 0) -> Self:
         changes = {
             "edits": self.edits + edits,
             "proposer_usd": _added(self.proposer_usd, usd),

@@ -84,7 +84,7 @@ class BudgetScheduler:
 
     def charge(self, usd: float, edits: int = 0) -> None:
         """Enter a proposal's cost, and the time since the last entry."""
-        self._state.ledger = self._state.ledger.after_thinking(usd, self._lap(), edits)
+        self._state.ledger = self._state.ledger.after_proposal(usd, self._lap(), edits)
 
     def price_first_rollout(self, requests: Sequence[Request]) -> None:
         """Run the first request alone, and refuse if at its price the budget is hopeless.

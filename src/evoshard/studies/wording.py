@@ -1,10 +1,10 @@
-"""A study's ending in words, the same in the terminal, in its report and in a notebook."""
+"""A study's ending in words, the same in the terminal, the report, Prefect's UI and a notebook."""
 
 from evoshard.errors import counted
 from evoshard.notebook import html_table
+from evoshard.runs.wording import dollars
 from evoshard.search.proposal import RejectionCause
 from evoshard.stats.paired import Conclusion
-from evoshard.studies.budget import amount
 from evoshard.studies.models import StopReason, StudyResult
 
 STOPS: dict[StopReason, str] = {
@@ -34,6 +34,35 @@ TWO_SCORES = (
     "The training score is what a candidate's own trials imply for all training tasks. The search "
     "ranks by the estimated score, which also draws on its relatives, to discount lucky trials."
 )
+
+
+def search_lines(result: StudyResult) -> list[str]:
+    """What the search made, why it stopped, and what the study spent."""
+    usd = f" and {dollars(result.usd_spent)}" if result.usd_spent else ""
+    lines = [
+        f"The search made {counted(result.candidates, 'candidate')} in "
+        f"{counted(result.generations, 'generation')}, and stopped as {STOPS[result.stop_reason]}.",
+        f"With the audit, it took {counted(result.rollouts_spent, 'rollout')}{usd}.",
+    ]
+    if result.proposals:
+        cost = f", for {dollars(result.proposer_usd)} of that" if result.proposer_usd else ""
+        rejected = (f"; {n} {REJECTIONS[cause]}" for cause, n in result.rejected.items())
+        lines.append(f"It asked for {counted(result.proposals, 'edit')}{cost}{''.join(rejected)}.")
+    return lines
+
+
+def audit_lines(result: StudyResult) -> list[str]:
+    lines = [f"Audit: {audit_figures(result)}.", cost_figures(result), early_stop(result)]
+    return [line for line in lines if line]
+
+
+def verdict_line(result: StudyResult) -> str:
+    return f"Verdict: {result.verdict}. {meaning(result)}"
+
+
+def origin(result: StudyResult) -> str:
+    """Where the champion's line starts."""
+    return "the seed" if result.origin == "seed" else f"the {result.origin} design"
 
 
 def meaning(result: StudyResult) -> str:
@@ -112,18 +141,8 @@ def shown(value: float | None, form: str) -> str:
 
 
 def notebook_tables(result: StudyResult) -> str:
-    spent = counted(result.rollouts_spent, "rollout")
-    if result.usd_spent:
-        spent += f" and {amount('usd', result.usd_spent)}"
-    lines = [
-        f"Verdict: {result.verdict}. {meaning(result)}",
-        f"Audit: {audit_figures(result)}.",
-        cost_figures(result),
-        early_stop(result),
-        f"The study took {spent}. The search stopped as {STOPS[result.stop_reason]}.",
-    ]
-    tables = html_table(score_rows(result), "\n".join(filter(None, lines)))
+    lines = [verdict_line(result), *audit_lines(result), *search_lines(result)]
+    tables = html_table(score_rows(result), "\n".join(lines))
     if changes := [m.model_dump(include={"operator", "node", "detail"}) for m in result.mutations]:
-        start = "seed" if result.origin == "seed" else f"{result.origin} design"
-        tables += html_table(changes, f"From the {start} to the champion")
+        tables += html_table(changes, f"From {origin(result)} to the champion")
     return tables
