@@ -305,4 +305,4 @@ def test_a_study_whose_lock_was_taken_over_calls_its_evaluator_no_more(
 def test_a_flag_for_the_holdout_takes_the_place_of_the_files_way(written, flag):
     study = write_yaml("study.yaml", {"tasks": "demo", "budget": 99, "out": "study", **written})
     ways = {"holdout_instances", "holdout_fraction", "holdout_newest"}
-    assert load_study(study, flag).model_dump(include=ways, exclude_defaults=True) == flag
+    assert load_study(Path(study), flag).model_dump(include=ways, exclude_defaults=True) == flag

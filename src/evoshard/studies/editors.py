@@ -5,7 +5,6 @@ Each stores its answer before anything is made of it, so that no proposal is pai
 
 import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -17,11 +16,12 @@ from evoshard.files.stored import Stored, digest
 from evoshard.search.file_proposer import FileEdit
 from evoshard.search.files import Files
 from evoshard.search.proposal import Ask, MutationSource
-from evoshard.store.layout import Store
+from evoshard.store.layout import ProposalStore
 from evoshard.studies.config import StudyConfig
 from evoshard.studies.file_sandbox import FileSandbox
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.seed_files import SeedFiles
+from evoshard.suites.git import GitFailed, run_git
 
 MOST_SHOWN = 120_000
 """Characters of files in one request to a reflection model."""
@@ -143,9 +143,9 @@ class ModelEditor:
         if not self._folder:
             return _StoredReply(**self._ask(prompt)._asdict())
         store = _store(self._folder, number, files, prompt, self.source)
-        if not (reply := self._folder.reply_file(store).find(_StoredReply)):
+        if not (reply := store.reply_file.find(_StoredReply)):
             reply = _StoredReply(**self._ask(prompt)._asdict())
-            self._folder.reply_file(store).save(reply, indent=1)
+            store.reply_file.save(reply, indent=1)
         return reply
 
 
@@ -182,8 +182,8 @@ class AgentEditor:
         answers = [each.text for each in rollout.messages if each.role == "assistant"]
         try:
             changes = self._changes(files, rollout.patch)
-        except ValueError as error:
-            return FileEdit({}, "", known, f"Its changes do not apply: {error}")
+        except GitFailed as failure:
+            return FileEdit({}, "", known, f"Its changes do not apply: {failure.cause[-300:]}")
         return FileEdit(changes, answers[-1] if answers else "", known)
 
     def _changes(self, files: Files, patch: bytes) -> dict[str, bytes | None]:
@@ -211,20 +211,15 @@ class AgentEditor:
 def _apply(patch: bytes, folder: Path) -> None:
     """With no setting of the user's, and outside any repository."""
     plain = {"GIT_DIR": os.devnull, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-    command = ["git", "apply", "--whitespace=nowarn"]
-    done = subprocess.run(
-        command, input=patch, cwd=folder, env=os.environ | plain, capture_output=True, check=False
-    )
-    if done.returncode:
-        raise ValueError(done.stderr.decode(errors="replace").strip()[-300:])
+    run_git(folder, "apply", "--whitespace=nowarn", stdin=patch, env=plain)
 
 
 def _store(
     folder: StudyFolder, number: int, files: Files, statement: str, editor: str | None
-) -> Store:
+) -> ProposalStore:
     """Named also by what was asked, since a study with a cap on hours may resume differently."""
     store = folder.proposal(f"{number:04d}-{digest(dict(files), statement, editor)[:12]}")
-    folder.statement_file(store).write(statement.encode())
+    store.statement_file.write(statement.encode())
     return store
 
 

@@ -3,25 +3,13 @@
 from evoshard.errors import Refused
 from evoshard.files.stored import Damaged
 from evoshard.search.models import Request
-from evoshard.store.files import File
-from evoshard.store.layout import Store, StudyStore, TrialFiles
+from evoshard.store.layout import StudyStore, TrialFiles
 from evoshard.studies.models import StudyManifest, StudyResult, StudyState
 
 
 class StudyFolder(StudyStore):
     def files_of(self, request: Request) -> TrialFiles:
         return self.candidate(request.behaviour).trial(request.instance_id, request.repeat)
-
-    @staticmethod
-    def statement_file(proposal: Store) -> File:
-        return File(proposal.path, "statement.md")
-
-    @staticmethod
-    def reply_file(proposal: Store) -> File:
-        return File(proposal.path, "reply.json")
-
-    def diff_file(self, behaviour: str) -> File:
-        return File(self.candidate(behaviour).path, "files.diff")
 
     def manifest(self) -> StudyManifest:
         if not self.exists():
