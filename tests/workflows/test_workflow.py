@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from evoshard import Refused, Workflow
 from evoshard.agents.load import load_agent
 from evoshard.data import SEED_WORKFLOW
+from evoshard.workflows.graph import forks_with_competing_edits
 from evoshard.workflows.nodes import AgentNode
 from evoshard.workflows.validation import problems
 from tests.support import write
@@ -135,3 +136,21 @@ def test_a_loop_may_not_lead_into_a_branch():
     assert "gate -> a crosses into or out of" in problems(Workflow.from_dict(values))[0]
     values["edges"][-1]["target"] = "fork"
     assert problems(Workflow.from_dict(values)) == []
+
+
+def test_a_node_that_only_a_reloop_leads_to_is_part_of_its_branch():
+    builder = {"_type": "AgentNode", "role": "builder"}
+    nodes = {
+        "fork": {"_type": "ForkNode", "targets": ["gate", "build"]},
+        "gate": {"_type": "GateNode"},
+        "mend": builder,
+        "build": builder,
+        "join": {"_type": "JoinNode", "sources": ["gate", "build"]},
+    }
+    edges = [
+        {"source": "gate", "target": "mend", "condition": "reloop"},
+        {"source": "mend", "target": "gate"},
+    ]
+    both = Workflow.from_dict({"name": "w", "start_node": "fork", "nodes": nodes, "edges": edges})
+    assert problems(both) == []
+    assert forks_with_competing_edits(both) == ["fork"]

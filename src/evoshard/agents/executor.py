@@ -13,7 +13,7 @@ from evoshard.agents.turns import Turn, Turns, WorkNode
 from evoshard.agents.workspace import BrokenWorkspace, GitWorkspace, Workspace
 from evoshard.errors import Stopped
 from evoshard.threads import in_background
-from evoshard.workflows.graph import Graph, edits
+from evoshard.workflows.graph import Graph
 from evoshard.workflows.nodes import ForkNode, GateNode, JoinNode
 from evoshard.workflows.trace import NodeRun
 
@@ -168,7 +168,7 @@ class Executor:
     def _in_turn(self, fork: ForkNode, join: JoinNode, outer: _Lane) -> list[_Branch]:
         """The one branch that may edit goes last, so that the others see what a copy would show."""
         branches = {}
-        for target in sorted(fork.targets, key=functools.partial(edits, self._graph)):
+        for target in sorted(fork.targets, key=self._graph.edits):
             lane = _Lane(outer.workspace, dict(outer.notes), outer.feedback)
             branches[target] = _Branch(target, b"", self._follow(target, lane), lane.notes)
         return [branches[target] for target in fork.targets]

@@ -186,15 +186,14 @@ class _Walk:
         join = nodes[graph.closing(fork.targets[0]) or fork.id]
         if not isinstance(join, JoinNode) or join.strategy != "combine":
             return list(fork.targets)
-        written, edits = {}, {}
-        for target in fork.targets:
-            inside = [target]
-            for name in inside:
-                inside += [n for n in graph.whole[name] if n != join.id and n not in inside]
-            written[target] = {path for name in inside for path in nodes[name].writes}
-            edits[target] = any(nodes[name].edits_code for name in inside)
+        written = {
+            target: {path for node in graph.branch(target) for path in node.writes}
+            for target in fork.targets
+        }
         writers = Counter(path for paths in written.values() for path in paths)
-        return [t for t in fork.targets if edits[t] or any(writers[p] > 1 for p in written[t])]
+        return [
+            t for t in fork.targets if graph.edits(t) or any(writers[p] > 1 for p in written[t])
+        ]
 
     def _first_colours(self) -> dict[str, int]:
         workflow = self._graph.workflow

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import networkx as nx
 
-from evoshard.workflows.nodes import ForkNode, JoinNode
+from evoshard.workflows.nodes import ForkNode, JoinNode, Node
 from evoshard.workflows.workflow import Condition, Edge, Workflow
 
 
@@ -65,6 +65,17 @@ class Graph:
             node = self.after(node)
         return None
 
+    def branch(self, target: str) -> list[Node]:
+        """The nodes from a fork's target up to its join, with those that only a reloop leads to."""
+        join, inside = self.closing(target), [target]
+        for name in inside:
+            inside += [each for each in self.whole[name] if each != join and each not in inside]
+        return [self.workflow.nodes[name] for name in inside]
+
+    def edits(self, target: str) -> bool:
+        """Whether any node edits in the branch that starts at a fork's target."""
+        return any(node.edits_code for node in self.branch(target))
+
     def _is_pairing(self, edge: Edge) -> bool:
         nodes = self.workflow.nodes
         return isinstance(nodes[edge.source], ForkNode) and isinstance(nodes[edge.target], JoinNode)
@@ -76,13 +87,5 @@ def forks_with_competing_edits(workflow: Workflow) -> list[str]:
     return [
         node.id
         for node in workflow.nodes.values()
-        if isinstance(node, ForkNode) and sum(edits(graph, each) for each in node.targets) > 1
+        if isinstance(node, ForkNode) and sum(map(graph.edits, node.targets)) > 1
     ]
-
-
-def edits(graph: Graph, target: str) -> bool:
-    """Whether any node edits in the branch that starts at a fork's target."""
-    join = graph.closing(target)
-    branch = graph.forward.subgraph(graph.workflow.nodes.keys() - {join})
-    reached = {target, *nx.descendants(branch, target)} if target in branch else set()
-    return any(graph.workflow.nodes[name].edits_code for name in reached)
