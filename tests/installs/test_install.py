@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from evoshard.agents.load import load_agent
 from evoshard.errors import Refused
 from evoshard.files import archives
 from evoshard.files.settings import validated
@@ -26,7 +27,7 @@ from evoshard.sandboxes.local import LocalSandbox
 from evoshard.sandboxes.volumes import VOLUME_LABEL
 from evoshard.store.bundles import Bundles
 from tests.sandboxes.registry import OTHER_ARCHITECTURE, tools_layer
-from tests.support import BASE_IMAGE, our_containers, write
+from tests.support import BASE_IMAGE, FIXING, attempt, our_containers, write
 
 PROJECT = """\
 [build-system]
@@ -298,3 +299,14 @@ def test_bad_settings_are_refused(tmp_path, values, message):
     sources(tmp_path)
     with pytest.raises(Refused, match=message):
         validated(Install, values, "agent.yaml").located(tmp_path)
+
+
+def test_a_script_among_an_agents_files_can_import_its_packages(made, project, monkeypatch):
+    monkeypatch.setenv("EVOSHARD_HOME", str(made.home))
+    write("mine/fix.py", f"import os, sqlparse\nos.system({FIXING!r})")
+    agent = {"type": "command", "files": "mine", "install": made.install.model_dump(mode="json")}
+    right = agent | {"command": '"$EVOSHARD_PYTHON" "$EVOSHARD_FILES/fix.py"'}
+    assert attempt(project.tasks(), right).resolved
+    assert load_agent(right).check() == []
+    [notice] = load_agent(agent | {"command": "python3 $EVOSHARD_FILES/fix.py"}).check()
+    assert "start the script with $EVOSHARD_PYTHON" in notice

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shlex
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
@@ -118,7 +119,14 @@ class Command(AgentWithFiles, Program):
         if unset := [name for name in self._given_names if name not in os.environ]:
             raise Refused(f"The agent is given {listing(unset)}, which is not set. Export it.")
         self.check_unchanged()
-        return super().check()
+        notices = super().check()
+        program = program_of(self.command)
+        if self.packages and self.packages.pip and re.fullmatch(r"python[\d.]*", program):
+            notices.append(
+                f"The command's {program} is not the install's, and cannot import its packages. "
+                "For those, start the script with $EVOSHARD_PYTHON."
+            )
+        return notices
 
     def start_check(self, *, in_repository: bool = True) -> str:
         """Bash that fails if the command does not parse, or its program is not found.
@@ -175,10 +183,13 @@ class Command(AgentWithFiles, Program):
         ]
 
 
-class Step(Command):
+class NodeCommand(Command):
     """The command of a gate or an FnNode, such as a test runner, whose statuses are its own."""
 
     signals = False
+
+
+Step = NodeCommand
 
 
 class Repair(Command):

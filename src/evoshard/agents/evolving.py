@@ -118,13 +118,7 @@ def _with_holders(agent: Agent, change: Callable[[AgentWithFiles], Agent]) -> Ag
     changed = {id(holder): change(holder) for holder, _ in _holders(agent)}
     if not isinstance(agent, WorkflowAgent):
         return changed[id(agent)]
-    agents, models = (
-        {key: changed.get(id(each), each) for key, each in own.items()}
-        for own in (agent.agents, agent.models)
-    )
-    copy = WorkflowAgent(workflow=agent.workflow, agents=agents, models=models)
-    copy._name = agent._name
-    return copy
+    return agent.with_agents(lambda each: changed.get(id(each), each))
 
 
 def _changed(entries: Iterable[Entry], changes: Mapping[str, bytes | None]) -> list[Entry]:

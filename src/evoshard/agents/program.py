@@ -142,7 +142,7 @@ class Program(ModelAccess, Agent):
         since = time.monotonic()
         attached = self.built.attach(job.sandbox) if self.built else None
         if attached:
-            env = env | {"EVOSHARD_BIN": attached.bin}
+            env = env | {"EVOSHARD_BIN": attached.bin, "EVOSHARD_PYTHON": attached.python}
         if not self.served_model:
             job.deadline.excuse(since)
             job.log("user", job.statement)

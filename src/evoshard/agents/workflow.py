@@ -1,12 +1,12 @@
 """A workflow as an agent: a graph, with an agent for each node that works."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from evoshard.agents.base import Agent, Identity, refuse_without_patch, short_name
-from evoshard.agents.command import Step
+from evoshard.agents.command import NodeCommand
 from evoshard.agents.executor import Executor, in_project
 from evoshard.agents.job import AgentResult, Job, added
 from evoshard.agents.load import named, single_agent
@@ -39,7 +39,7 @@ class WorkflowAgent(Agent):
     agents: Mapping[str, Agent]
     """By node."""
     models: Mapping[str, Agent]
-    """The same, but for commands, by the name under which the nodes ask for them."""
+    """Those that nodes name as their `model`, by that name."""
 
     @property
     def model_agents(self) -> tuple[Agent, ...]:
@@ -81,11 +81,17 @@ class WorkflowAgent(Agent):
             agent.check_unchanged()
 
     def as_in_format_1(self) -> Self:
-        agents, models = (
-            {k: each.as_in_format_1() for k, each in own.items()}
-            for own in (self.agents, self.models)
+        return self.with_agents(lambda each: each.as_in_format_1())
+
+    def with_agents(self, change: Callable[[Agent], Agent]) -> Self:
+        """A copy in which each agent is what `change` makes of it."""
+        copy = type(self)(
+            workflow=self.workflow,
+            agents={node: change(each) for node, each in self.agents.items()},
+            models={key: change(each) for key, each in self.models.items()},
         )
-        return named(type(self)(workflow=self.workflow, agents=agents, models=models), self._name)
+        copy._name = self._name
+        return copy
 
     @functools.cached_property
     def identity(self) -> Identity:
@@ -177,7 +183,8 @@ def workflow_agent(
     for key in dict.fromkeys(keys.values()):
         is_given = bool(model) and key == DEFAULT_MODEL
         settings = workflow.models.get(key, key)
-        if (mark := digest(key, None if is_given else settings)) not in known:
+        mark = digest(key, None if is_given else settings)
+        if mark not in known:
             known[mark] = (
                 _given_model(model, workflow, folder)
                 if model and is_given
@@ -187,7 +194,7 @@ def workflow_agent(
     agents = {name: loaded[key] for name, key in keys.items()}
     for name, node in workflow.nodes.items():
         if command := _command(node):
-            agents[name] = Step(command=in_project(command))
+            agents[name] = NodeCommand(command=in_project(command))
     label = f"{workflow.name} ({short_name(loaded[DEFAULT_MODEL])})" if unnamed else workflow.name
     return named(WorkflowAgent(workflow=workflow, agents=agents, models=loaded), label)
 
