@@ -15,7 +15,6 @@ class Baseline(Agent):
     """It has no settings, and has its patch without any work."""
 
     is_user_code = False
-    _suite: Suite | None = None
 
     @property
     def is_free(self) -> bool:
@@ -38,6 +37,13 @@ class Baseline(Agent):
 
 class Gold(Baseline):
     """Answers with the benchmark's own solution."""
+
+    _suite: Suite | None
+
+    def __init__(self, suite: Suite | None = None) -> None:
+        """Where no patch is collected, it has the `suite` carry the solution out."""
+        super().__init__()
+        self._suite = suite
 
     def check_tasks(self, suite: Suite, instances: Sequence[Instance]) -> list[str]:
         if lacking := [instance.id for instance in instances if not instance.has_gold]:

@@ -7,6 +7,7 @@ import posixpath
 import shlex
 import shutil
 import uuid
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,12 +27,8 @@ if TYPE_CHECKING:
 _TOOLS = ("Bash", "Edit", "Glob", "Grep", "Read", "Write")
 _LOGIN_SETTINGS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh")
 _LOGIN_VARIABLES = (
-    *(
-        "ANTHROPIC_API_KEY",
-        "ANTHROPIC_AUTH_TOKEN",
-        "ANTHROPIC_BASE_URL",
-        "ANTHROPIC_CUSTOM_HEADERS",
-    ),
+    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    *("ANTHROPIC_BASE_URL", "ANTHROPIC_CUSTOM_HEADERS"),
     *("ANTHROPIC_BEDROCK_", "ANTHROPIC_VERTEX_", "ANTHROPIC_FOUNDRY_", "AWS_", "GOOGLE_"),
     *("CLAUDE_CODE_OAUTH_", "CLAUDE_CODE_CLIENT_", "CLAUDE_CODE_USE_", "CLAUDE_CODE_SKIP_"),
     *("CLOUD_ML_REGION", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "NODE_EXTRA_CA_CERTS"),
@@ -56,7 +53,8 @@ def isolating_flags(folder: Path) -> list[str]:
         # It looks in every folder above the repository, and one of them may be the user's home.
         "claudeMdExcludes": [f"{each / name}" for each in folder.parents for name in _INSTRUCTIONS],
     }
-    (path := folder / "settings.json").write_text(json.dumps(settings))
+    path = folder / "settings.json"
+    path.write_text(json.dumps(settings))
     return [
         *("--print", "--output-format", "stream-json", "--verbose"),
         *("--setting-sources", "project", "--settings", str(path), "--strict-mcp-config"),
@@ -83,7 +81,7 @@ def _tools_and_guidance(
     agent: "ClaudeCode", job: Job, tools: tuple[str, ...]
 ) -> tuple[list[str], dict[str, str]]:
     """The flags and the variables that give it these tools, and what `add_guidance` laid out."""
-    names = ",".join([*(job.tools or tools), *["Skill"] * bool(agent.guidance.skills)])
+    names = ",".join(job.tools or tools) + (",Skill" if agent.guidance.skills else "")
     words = ["--tools", names, "--allowedTools", names]
     if not (agent.guidance.instructions or agent.guidance.skills):
         return words, {}
@@ -92,13 +90,15 @@ def _tools_and_guidance(
 
 def in_sandbox(agent: "ClaudeCode", job: Job) -> tuple[list[str], str]:
     """Its flags and its variables, as bash. All its side tasks go to the one model too."""
-    given, guiding = _tools_and_guidance(agent, job, (*_TOOLS, *["WebSearch"] * agent.web_search))
+    tools = (*_TOOLS, "WebSearch") if agent.web_search else _TOOLS
+    given, guiding = _tools_and_guidance(agent, job, tools)
+    long_context = "[1m]" if agent.resolved_model.endswith("[1m]") else ""
     words = [
         *("--print", "--no-session-persistence", "--setting-sources", "project"),
         *("--strict-mcp-config", "--settings", '{"autoMemoryEnabled": false}'),
         *(*given, *mcp.claude_flags(job.mcp_servers, job.sandbox.scratch)),
         *("--permission-mode", "acceptEdits"),
-        *("--model", agent.upstream.name + "[1m]" * agent.resolved_model.endswith("[1m]")),
+        *("--model", agent.upstream.name + long_context),
     ]
     sizes = ("HAIKU", "SONNET", "OPUS")
     variables = [
@@ -193,12 +193,12 @@ class ClaudeSession(Session):
             self.count_call()
         known = self._usage.setdefault(call, {})
         known |= {k: max(n, known.get(k, 0)) for k, n in usage.items() if isinstance(n, int)}
-        fresh, output, read, write = (
-            sum(each.get(f"{name}_tokens", 0) for each in self._usage.values())
-            for name in ("input", "output", "cache_read_input", "cache_creation_input")
-        )
-        before, self._tokens = self._tokens, Tokens(fresh + read + write, output, read, write)
-        self.job.charge(None, self._tokens.input - before.input, output - before.output)
+        total: Counter[str] = Counter()
+        for each in self._usage.values():
+            total.update(each)
+        before, now = self._tokens, Tokens.of_anthropic(total)
+        self._tokens = now
+        self.job.charge(None, now.input - before.input, now.output - before.output)
         if prices := self._agent.known_prices:
             self._raise_cost_to(prices.cost(self._tokens))
 

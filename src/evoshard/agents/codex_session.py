@@ -47,7 +47,8 @@ def in_sandbox(agent: "Codex", job: Job) -> tuple[list[str], str]:
         f"stream_idle_timeout_ms={int(agent.patience + REQUEST_SECONDS) * 1000}}}"
     )
     settings = [*_SETTINGS, f"model_providers.evoshard={provider}", "model_provider=evoshard"]
-    settings += ['web_search="live"'] * agent.web_search
+    if agent.web_search:
+        settings.append('web_search="live"')
     settings += mcp.codex_settings(job.mcp_servers)
     words = [
         *("exec", "--skip-git-repo-check", "--ephemeral", "--sandbox", "danger-full-access"),

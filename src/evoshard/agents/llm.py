@@ -48,7 +48,7 @@ class Rejected(EvoshardError):
     """The provider takes other requests, but not this conversation."""
 
 
-class TooLarge(Rejected):
+class ConversationTooLarge(Rejected):
     """The conversation no longer fits the model's context, or the account's limit on a request."""
 
 
@@ -167,7 +167,7 @@ class ChatModel(ModelAccess):
             if result.kind == "temporary":
                 raise Unavailable(self.model, result)
             if result.kind == "too_large":
-                raise TooLarge(result.message)
+                raise ConversationTooLarge(result.message)
             if result.kind == "rejected" and messages is not _PROBE_MESSAGES:
                 self.complete(
                     _PROBE_MESSAGES,
@@ -222,7 +222,9 @@ class ChatModel(ModelAccess):
             cost = cost or (self._prices.cost(tokens) if self._prices else None)
         elif self._prices:
             notice(f"{self.model} does not report its tokens, so its cost is estimated.")
-            cost = self._prices.cost(_estimated_tokens([messages, extra], response))
+            asked = json.dumps([messages, extra], default=str)
+            answered = response.choices[0].message.model_dump_json()
+            cost = self._prices.cost(Tokens.estimated(asked, answered))
         else:
             cost = None
         read, written = (tokens.input, tokens.output) if tokens else (None, None)
@@ -294,12 +296,6 @@ def _tokens(response: Any) -> Tokens | None:
         cache_read=getattr(details, "cached_tokens", 0) or 0,
         cache_write=next(filter(None, writes), 0),
     )
-
-
-def _estimated_tokens(request: object, response: Any) -> Tokens:
-    """Counted in the request's and the reply's JSON, with the tokenizer that litellm ships."""
-    texts = json.dumps(request, default=str), response.choices[0].message.model_dump_json()
-    return Tokens(*(litellm().token_counter(text=text) for text in texts))
 
 
 def _error_in_reply(response: Any) -> object:

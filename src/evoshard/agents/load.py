@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from evoshard import plugins
 from evoshard.agents.base import Agent
-from evoshard.agents.baselines import Baseline
+from evoshard.agents.baselines import Gold
 from evoshard.agents.names import (
     AGENT_FILE,
     BASELINES,
@@ -39,7 +39,9 @@ def load_agent(agent: Settings, model: str | None = None, suite: Suite | None = 
     """`model` is the agent of a workflow's nodes that name none. `gold` solves by the `suite`."""
     if not isinstance(agent, str):
         return _from_settings(agent, model, Path(), "the agent")
-    path = SEED_WORKFLOW if agent.lower() == "seed" else Path(agent) if is_file(agent) else None
+    path = Path(agent) if is_file(agent) else None
+    if agent.lower() == "seed":
+        path = SEED_WORKFLOW
     if path and not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long name.)
         hint = suggestion(agent.partition(":")[0], NAMES)
         raise Refused(f"{agent} does not exist{hint}. For --agent, give {CHOICES}.")
@@ -51,9 +53,10 @@ def load_agent(agent: Settings, model: str | None = None, suite: Suite | None = 
         return _from_settings(agent, model, Path(), "--agent")
     if model:
         raise Refused(f"--model is for workflows, and {agent} is not one. Leave it out.")
-    loaded: Baseline = Predictions(path) if path else plugins.load_class("agents", agent)()
-    loaded._suite = suite
-    return loaded
+    if path:
+        return Predictions(path)
+    baseline: type[Agent] = plugins.load_class("agents", agent)
+    return Gold(suite) if baseline is Gold else baseline()
 
 
 def _from_settings(given: Settings, model: str | None, folder: Path, place: str) -> Agent:

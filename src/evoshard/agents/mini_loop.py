@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from evoshard.agents.briefs import shortened, with_tools
 from evoshard.agents.job import AgentResult, Job
-from evoshard.agents.llm import ChatModel, OutOfTime, Rejected, TooLarge
+from evoshard.agents.llm import ChatModel, ConversationTooLarge, OutOfTime, Rejected
 from evoshard.agents.prices import litellm
 from evoshard.files.stored import home
 from evoshard.sandboxes.base import CHORE_SECONDS
@@ -212,7 +212,7 @@ def _run(agent: "MiniBase", loop: Any, job: Job) -> AgentResult:
         ending = loop.run(with_tools(job))
     except OutOfTime:
         return AgentResult("timeout")
-    except TooLarge as error:
+    except ConversationTooLarge as error:
         return AgentResult("limit", detail=f"The conversation grew too large: {error}.")
     except Rejected as error:
         return AgentResult("crashed", detail=f"The conversation was rejected: {error}.")

@@ -149,8 +149,10 @@ class Preset(Guided, Program):
         _ = self.executable, self.known_prices  # Slow, so not on the agent's clock.
         if not self.on_host:
             return super().check()
-        unpriced = self.unpriced()
-        return [*self.check_files(), *([f"The cost will be null. {unpriced}"] if unpriced else [])]
+        notices = self.check_files()
+        if unpriced := self.unpriced():
+            notices.append(f"The cost will be null. {unpriced}")
+        return notices
 
     @property
     def variables(self) -> dict[str, str]:

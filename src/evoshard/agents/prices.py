@@ -6,6 +6,7 @@ import logging
 import os
 import threading
 import warnings
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -38,6 +39,20 @@ class Tokens(NamedTuple):
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
+
+    @classmethod
+    def estimated(cls, request: str, reply: str) -> Self:
+        """For a provider that reports none: counted with the tokenizer that litellm ships."""
+        return cls(litellm().token_counter(text=request), litellm().token_counter(text=reply))
+
+    @classmethod
+    def of_anthropic(cls, usage: Mapping[str, Any]) -> Self:
+        """Its `input_tokens` leave out those of the cache."""
+        fresh, output, read, write = (
+            int(usage.get(f"{name}_tokens") or 0)
+            for name in ("input", "output", "cache_read_input", "cache_creation_input")
+        )
+        return cls(fresh + read + write, output, read, write)
 
 
 class Prices(BaseModel):

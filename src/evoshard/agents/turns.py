@@ -21,7 +21,7 @@ from evoshard.workflows.trace import AgentExit, Message, NodeOutcome, NodeRun
 WorkNode = AgentNode | FnNode | GateNode
 
 
-class Entry(Stored):
+class TurnResult(Stored):
     """All that a turn leaves, but for what it changed outside the repository."""
 
     exit: AgentExit
@@ -39,7 +39,7 @@ class Entry(Stored):
     patch: bytes | None = None
     """For a node that edits, all changes to the repository so far."""
 
-    def converted(self, change: Callable[[bytes], bytes]) -> "Entry":
+    def converted(self, change: Callable[[bytes], bytes]) -> "TurnResult":
         """With a change to all that later nodes read, which is stored with its keys sealed."""
         changed = {
             "answer": change(self.answer.encode()).decode(errors="replace"),
@@ -52,7 +52,7 @@ class Entry(Stored):
 @dataclass
 class Turn:
     node: WorkNode
-    work: Entry
+    work: TurnResult
     outcome: NodeOutcome
     detail: str | None
 
@@ -78,6 +78,7 @@ class Turns:
         self.job, self.agents, self.deadline, self.secrets = job, agents, job.deadline, job.secrets
         self.taken: list[Turn] = []
         self._seen: Counter[str] = Counter()
+        """How many turns there have been, by node and by journal key."""
         parents = {str(folder) for path in written for folder in PurePosixPath(path).parents}
         # What the repository has already is code, even if a node says that it writes it.
         existing = job.workspace.existing(sorted({*written, *parents}))
@@ -98,7 +99,7 @@ class Turns:
             if node.edits_code and not isinstance(workspace, GitWorkspace):
                 kept = None  # No patch could bring its work back.
             with self.deadline.paused():
-                stored = kept.find(Entry) if kept else None
+                stored = kept.find(TurnResult) if kept else None
             if stored:
                 work = stored.converted(self.secrets.unsealed)
                 if work.patch is not None and isinstance(workspace, GitWorkspace):
@@ -106,8 +107,8 @@ class Turns:
                 self.deadline.catch_up(work.deadline_left)
             else:
                 work = self._attempt(node, workspace, notes, told)
-                with contextlib.suppress(OSError):  # It is safe in memory while the rollout lasts.
-                    if kept:
+                if kept:
+                    with contextlib.suppress(OSError):  # It is in memory while the rollout lasts.
                         kept.save(work.converted(self.secrets.sealed))
             turn = Turn(node, work, work.exit, work.detail)
             if work.exit == "finished" and (failed := _failed(_checks(node), work.files)):
@@ -128,7 +129,7 @@ class Turns:
 
     def _attempt(
         self, node: WorkNode, workspace: Workspace, notes: Mapping[str, bytes], told: dict[str, str]
-    ) -> Entry:
+    ) -> TurnResult:
         agent, work = self.agents[node.id], None
         try:
             with workspace.turn(on_host=agent.on_host, keep=node.edits_code) as place:
@@ -136,7 +137,7 @@ class Turns:
                 place.put({path: note for path, note in notes.items() if path in self.note_paths})
                 texts = {f"Note: {path}": n.decode(errors="replace") for path, n in notes.items()}
                 job, started = self._job(node, place, texts | told), time.monotonic()
-                work = self._entry(job, take_turn(agent, job), time.monotonic() - started)
+                work = self._result(job, take_turn(agent, job), time.monotonic() - started)
                 place.end_processes()
                 wanted = [*node.writes, *(check.path for check in _checks(node))]
                 files = place.get(wanted)
@@ -151,8 +152,8 @@ class Turns:
         patch = workspace.patch if node.edits_code else None
         return work.model_copy(update={"files": files, "patch": patch})
 
-    def _entry(self, job: Job, result: AgentResult, seconds: float) -> Entry:
-        return Entry(
+    def _result(self, job: Job, result: AgentResult, seconds: float) -> TurnResult:
+        return TurnResult(
             exit=result.exit,
             answer=result.answer.encode(errors="replace").decode(),
             detail=result.detail and self.secrets.hidden(result.detail),
@@ -208,7 +209,8 @@ def _failed(checks: Collection[PostCheck], files: Mapping[str, bytes]) -> list[s
     failed = []
     for check in checks:
         if (content := files.get(check.path)) is None:
-            failed += [f"{check.path} does not exist."] * check.must_exist
+            if check.must_exist:
+                failed.append(f"{check.path} does not exist.")
         elif len(content) < check.min_size:
             failed.append(f"{check.path} has fewer than {check.min_size} bytes.")
         else:

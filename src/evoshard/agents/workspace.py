@@ -114,12 +114,15 @@ class BrokenWorkspace(EvoshardError):
     """The agent left its workspace in a state from which no patch can be taken."""
 
 
-class TooLarge(BrokenWorkspace):
+class PatchTooLarge(BrokenWorkspace):
     """Its changes are past the limit."""
 
 
 class Workspace:
-    """The work folder of a task from which no patch is taken. Nothing is undone in it."""
+    """A task's work folder, through which a workflow's notes pass.
+
+    By itself it keeps no history, so it undoes nothing and gives no patch. GitWorkspace does both.
+    """
 
     current = "start"
     """Names its state as of the last snapshot."""
@@ -205,7 +208,7 @@ class Workspace:
         if done.exit_code in (_WRECKED, 125, 126, 127):
             raise BrokenWorkspace("The agent broke its sandbox, so its last turn's edits are lost.")
         if done.truncated or len(done.output) > MAX_PATCH_BYTES:
-            raise TooLarge(
+            raise PatchTooLarge(
                 f"The agent's changes are past the limit of {MAX_PATCH_BYTES >> 20} MiB."
             )
         if done.exit_code != 0:
@@ -240,10 +243,14 @@ class GitWorkspace(Workspace):
     def turn(self, *, on_host: bool, keep: bool = True) -> Iterator[Workspace]:
         if not on_host:
             yield self
-            self.snapshot() if keep else self.revert()
+            if keep:
+                self.snapshot()
+            else:
+                self.revert()
             return
         with self._provider.tracking(lambda: _HostCopy(self.sandbox.spec, as_user=True)) as host:
-            yield (copy := GitWorkspace(host, self._provider, self._copy_to))
+            copy = GitWorkspace(host, self._provider, self._copy_to)
+            yield copy
             if keep:
                 copy.snapshot()
                 self.remark = copy.remark or self.remark
@@ -254,7 +261,8 @@ class GitWorkspace(Workspace):
     def fresh(self) -> Iterator["GitWorkspace"]:
         """Another sandbox of the same task, as it was at the start."""
         with self._provider.open(self.sandbox.spec) as sandbox:
-            yield (copy := GitWorkspace(sandbox, self._provider, self._prepare))
+            copy = GitWorkspace(sandbox, self._provider, self._prepare)
+            yield copy
             self.remark = copy.remark or self.remark
 
     def end_processes(self) -> None:
@@ -263,7 +271,7 @@ class GitWorkspace(Workspace):
     def snapshot(self) -> None:
         try:
             self._report("take a snapshot")
-        except TooLarge:
+        except PatchTooLarge:
             # Most likely an environment, a build or a log, which should not take the fix with it.
             self._drop_bulk()
 
@@ -292,13 +300,16 @@ class GitWorkspace(Workspace):
     def restore(self, patch: bytes) -> None:
         """Take on the state that another workspace of the same instance had this `patch` for."""
         if patch != self.patch:
-            command = 'snap read-tree -u --reset "$start"' + "\nsnap apply" * bool(patch)
+            reset = 'snap read-tree -u --reset "$start"'
+            command = f"{reset}\nsnap apply" if patch else reset
             self._report("bring back the work so far", command, patch)
 
     def changes(self, since: str) -> bytes:
         """A patch from an earlier state to the last snapshot."""
-        if since in (self.start, self.current):
-            return self.patch * (since == self.start)
+        if since == self.start:
+            return self.patch
+        if since == self.current:
+            return b""
         return self._script("take the patch", f"snap diff-tree -p --binary {since} {self.current}")
 
     def apply(self, patch: bytes) -> bool:

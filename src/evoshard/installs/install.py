@@ -89,17 +89,19 @@ class Install(StrictModel):
         With the `lock` of an earlier build, the result has those very files and versions.
         """
         request = lock.request if lock else self.digest
-        if built := cached(request, lock.key) if lock else _cached(request):
+        built = cached(request, lock.key) if lock else _built_at(request)
+        if built:
             return built
         if request != self.digest:
             raise Refused(
                 f"install: {self._label} has changed since the run began, and its build is not on "
                 "this machine. Undo the change, or start again with another --out."
             )
-        folder = _folder(key := lock.key if lock else request)
+        key = lock.key if lock else request
+        folder = _folder(key)
         try:
             with FileLock(folder.with_suffix(".lock")):
-                return _cached(key) or self._build(folder, lock)
+                return _built_at(key) or self._build(folder, lock)
         except OSError as error:
             raise Refused(
                 f"install: {self._label} cannot be built in {folder.parent} ({error}). "
@@ -185,7 +187,7 @@ def _located(tool: str, spec: str, folder: Path) -> str:
 
 def cached(request: str, key: str) -> Built | None:
     """This machine's build for a `Lock.request`, if it has the versions of this `Lock.key`."""
-    found = filter(None, map(_cached, (request, key)))
+    found = filter(None, map(_built_at, (request, key)))
     return next((built for built in found if built.lock.key.startswith(key)), None)
 
 
@@ -194,7 +196,7 @@ def adopt(built: Built) -> None:
     for key in (built.lock.request, built.lock.key):
         link = _folder(key)
         with FileLock(link.with_suffix(".lock")):
-            if not _cached(key):
+            if not _built_at(key):
                 _clear(link)
                 link.symlink_to(os.path.relpath(built.folder, link.parent.resolve()))
                 built.save(link.with_suffix(".json"), indent=1)
@@ -204,7 +206,7 @@ def _folder(key: str) -> Path:
     return home().resolve() / "installs-1" / key[:24]
 
 
-def _cached(key: str) -> Built | None:
+def _built_at(key: str) -> Built | None:
     folder = _folder(key)
     built = Built.load_if_whole(folder.with_suffix(".json")) if folder.is_dir() else None
     # The cache may have been moved.

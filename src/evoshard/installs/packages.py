@@ -84,7 +84,8 @@ class Installer:
 
     def conda(self, specs: Sequence[str], *, with_node: bool) -> None:
         named = {_name(spec.rpartition("::")[2]) for spec in specs}
-        needed = [each for each in [_PYTHON] + ["nodejs"] * with_node if _name(each) not in named]
+        interpreters = [_PYTHON, "nodejs"] if with_node else [_PYTHON]
+        needed = [each for each in interpreters if _name(each) not in named]
         self._run(
             *("micromamba", "create", "--yes", "--always-copy", "--no-pyc", "--prefix", self._env),
             # Where a package has its own path built in, that is the one in a container.
@@ -110,7 +111,8 @@ class Installer:
         requirements = [self._requirement(spec) for spec in specs]
         version = ".".join(self.packages["conda:python"].split(".")[:2])
         site = self._env / f"lib/python{version}/site-packages"
-        (pins := self._work / "constraints.txt").write_text("\n".join(self._pinned("pip")))
+        pins = self._work / "constraints.txt"
+        pins.write_text("\n".join(self._pinned("pip")))
         elsewhere = ("--target", site, "--python-version", version)
         self._run(
             *(find_uv_bin(), "pip", "install", "--python", self._python, "--link-mode", "copy"),
@@ -133,10 +135,12 @@ class Installer:
     def npm(self, specs: Sequence[str]) -> None:
         if not specs:
             return
-        (root := self._folder / "npm").mkdir()
-        ours = [self._env / "bin/node", self._env / "bin/npm"]
-        npm: list[str | Path] = [*ours] if self._is_native else ["npm"]
-        path = os.pathsep.join([str(self._env / "bin")] * self._is_native + os.get_exec_path())
+        root, tools = self._folder / "npm", self._env / "bin"
+        root.mkdir()
+        npm: list[str | Path] = ["npm"]
+        path = os.get_exec_path()
+        if self._is_native:  # Else the install's own Node would not run here.
+            npm, path = [tools / "node", tools / "npm"], [str(tools), *path]
         given = []
         for number, spec in enumerate(specs):
             if local := split_local(spec)[0]:  # By a relative path, so that the lock fits anywhere.
@@ -154,9 +158,10 @@ class Installer:
             *(["ci"] if self.npm_lock else ["install", *given]),
             *("--install-links", "--no-audit", "--no-fund", "--no-update-notifier"),
             *("--package-lock", "--omit-lockfile-registry-resolved"),
-            *(f"--os={system}", f"--cpu={cpu}", *["--libc=glibc"] * (system == "linux")),
+            *(f"--os={system}", f"--cpu={cpu}"),
+            *(["--libc=glibc"] if system == "linux" else []),
             cwd=root,
-            PATH=path,
+            PATH=os.pathsep.join(path),
         )
         shutil.rmtree(root / "sources", ignore_errors=True)
         self.npm_lock = lock_file.read_text()
@@ -185,7 +190,10 @@ class Installer:
         """Compile the Python files, which a read-only mount would have to do at every start."""
         for pattern in _ONLY_FOR_BUILDING:
             for path in self._env.glob(pattern):
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                if path.is_dir():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink()
         if self._is_native:
             compiling = ["-I", "-m", "compileall", "-qq", "-j0", "-x", "/(idlelib|tests)/"]
             # Packages ship files that are not meant to compile, so the status says nothing.

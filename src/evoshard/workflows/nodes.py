@@ -31,7 +31,7 @@ def _inside_work_folder(text: str) -> str:
 
 
 Id = Annotated[str, Field(pattern=r"^[\w][\w.:-]*$", max_length=100)]
-Command = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Bash = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 NotePath = Annotated[str, Field(max_length=255), AfterValidator(_inside_work_folder)]
 # Containers take a list, one bare word or nothing; what they hold stays strict.
 LISTED = BeforeValidator(lambda v: (v,) if isinstance(v, str) else () if v is None else v)
@@ -134,7 +134,7 @@ class AgentNode(BaseNode):
 class FnNode(BaseNode):
     own_fields = ("timeout", "edits")
 
-    command: Command = ""
+    command: Bash = ""
     """Bash, run in the sandbox."""
     callable_name: str | None = None
     """`module:function`, in place of a command."""
@@ -157,7 +157,7 @@ class GateNode(BaseNode):
     """Whether a model judges or a command. `user` is refused."""
     evaluator_role: str | None = None
     """The role whose prompt goes before `gate_prompt`."""
-    evaluator_command: Command | None = None
+    evaluator_command: Bash | None = None
     """For `fn`. A failure means reloop, with its output as feedback, unless it prints `HALT:`."""
     gate_prompt: str = ""
     """What the model is to judge. If it gives no answer, the work proceeds."""
@@ -181,7 +181,7 @@ class JoinNode(BaseNode):
     """The last node of each branch."""
     strategy: Literal["combine", "pick"] = "combine"
     """Keep the edits of every branch that fits with those before it, or of the first alone."""
-    check_command: Command = ""
+    check_command: Bash = ""
     """Branches in which it fails are passed over, unless it fails in all."""
 
 

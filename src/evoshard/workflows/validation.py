@@ -126,8 +126,9 @@ def _crossings(graph: Graph) -> Iterator[str]:
     if isinstance(nodes[start], JoinNode):
         yield f"the start_node {start} is a join. Start at or before its fork."
     for source, target in nx.edge_bfs(graph.whole, start):
-        branch = branch_of[source] + (target,) * isinstance(nodes[source], ForkNode)
-        strays = False
+        branch, strays = branch_of[source], False
+        if isinstance(nodes[source], ForkNode):
+            branch = (*branch, target)
         if isinstance(nodes[target], JoinNode):
             strays = not branch or graph.closing(branch[-1]) != target
             branch = branch[:-1]

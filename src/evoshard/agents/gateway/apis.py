@@ -92,9 +92,8 @@ class Chat(Api):
                 texts.append(delta.get("content") or "")
                 for part in delta.get("tool_calls") or ():
                     blank = {"id": part.get("id"), "function": {"name": "", "arguments": ""}}
-                    function = calls.setdefault(part.get("index", part.get("id")), blank)[
-                        "function"
-                    ]
+                    call = calls.setdefault(part.get("index", part.get("id")), blank)
+                    function = call["function"]
                     for key in function:
                         function[key] += (part.get("function") or {}).get(key) or ""
         message = {"content": "".join(texts), "tool_calls": list(calls.values())}
@@ -216,11 +215,7 @@ class Messages(Api):
         return self._message("assistant", reply.get("content") or [])
 
     def tokens(self, usage: Json) -> Tokens:
-        fresh, output, read, write = (
-            int(usage.get(f"{name}_tokens") or 0)
-            for name in ("input", "output", "cache_read_input", "cache_creation_input")
-        )
-        return Tokens(fresh + read + write, output, read, write)
+        return Tokens.of_anthropic(usage)
 
     def is_preamble(self, event: Json) -> bool:
         return event.get("type") in ("message_start", "ping")
@@ -306,16 +301,18 @@ def _message(
 ) -> Message:
     return Message.model_construct(
         role="system" if role == "developer" else str(role),
-        text=text_of(content),
+        text=_content_text(content),
         tool_calls=tuple(calls),
         tool_call_id=str(answers) if answers else None,
     )
 
 
-def text_of(content: object) -> str:
+def _content_text(content: object) -> str:
     """A message's content, which is text or a list of blocks."""
     if isinstance(content, list):
-        return "\n".join(filter(None, map(text_of, content)))
+        return "\n".join(filter(None, map(_content_text, content)))
     if isinstance(content, dict):
-        return text_of(content.get("text") or content.get("thinking") or content.get("content"))
+        return _content_text(
+            content.get("text") or content.get("thinking") or content.get("content")
+        )
     return str(content or "")

@@ -14,7 +14,7 @@ from evoshard.agents.gateway.requests import Denied, Request, checked
 from evoshard.agents.gateway.upstream import Reply, Upstream, tokens_in
 from evoshard.agents.job import AgentResult, Job
 from evoshard.agents.llm import TRIES_AT_A_SILENT_ADDRESS, pause_after
-from evoshard.agents.prices import Tokens, litellm
+from evoshard.agents.prices import Tokens
 from evoshard.agents.provider_errors import ProviderError
 from evoshard.errors import TransientFault
 from evoshard.faults import retry
@@ -247,13 +247,10 @@ class Gateway:
                 self.job.notice(
                     f"{model} is unavailable or rate-limited, so its calls are waiting."
                 )
-            is_shared = failure.status in _FOR_EVERYONE
-            own = (
-                failure.error.retry_after or 0
-                if is_shared
-                else pause_after(failure.error, failures)
-            )
-            sleep(own, failure)
+            if failure.status in _FOR_EVERYONE:  # The throttle has the rest of the wait.
+                sleep(failure.error.retry_after or 0, failure)
+            else:
+                sleep(pause_after(failure.error, failures), failure)
             return 0
 
         return retry(once, pause)
@@ -274,18 +271,16 @@ class Gateway:
                 f"{self.upstream.model} did not report the tokens of a call, so its cost is "
                 "estimated."
             )
-            texts = request.body.decode(errors="replace"), json.dumps(reply.fields)
-            cost = self.upstream.cost(Tokens(*(litellm().token_counter(text=t) for t in texts)))
+            asked = request.body.decode(errors="replace")
+            cost = self.upstream.cost(Tokens.estimated(asked, json.dumps(reply.fields)))
             tokens = None
         self._charge(cost, tokens)
         return cost, tokens
 
     def _charge(self, cost: float | None, tokens: Tokens | None, paid_before: bool = False) -> None:
         with self._changed:
-            self._dollars, self._dearest = (
-                self._dollars + (cost or 0),
-                max(self._dearest, cost or 0),
-            )
+            self._dollars += cost or 0
+            self._dearest = max(self._dearest, cost or 0)
             read, written = (tokens.input, tokens.output) if tokens else (None, None)
             self.job.charge(cost, read, written, paid_before=paid_before)
 
@@ -294,7 +289,8 @@ class Gateway:
         seen: Counter[object] = Counter()
         new = []
         for message in request.conversation:
-            seen[key := hash((message.role, message.text, message.tool_call_id))] += 1
+            key = hash((message.role, message.text, message.tool_call_id))
+            seen[key] += 1
             if seen[key] > self._logged[key] and not (message.role == "assistant" and self.calls):
                 new.append(message)
         self._logged |= seen

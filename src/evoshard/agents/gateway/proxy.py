@@ -82,7 +82,10 @@ class Proxy:
                     upstream.shutdown(socket.SHUT_RDWR)
 
             with upstream:
-                upstream.sendall(head) if head else send(b"HTTP/1.1 200 OK\r\n\r\n")
+                if head:
+                    upstream.sendall(head)
+                else:
+                    send(b"HTTP/1.1 200 OK\r\n\r\n")
                 outward = in_background(carry_out)
                 try:
                     while content := upstream.recv(FRAME_BYTES):
@@ -112,7 +115,7 @@ def _request(reader: IO[bytes]) -> tuple[str, int, bytes]:
         raise ValueError
     if method == "CONNECT":
         return url.hostname, url.port or 443, b""
-    path = (url.path or "/") + f"?{url.query}" * bool(url.query)
+    path = (url.path or "/") + (f"?{url.query}" if url.query else "")
     # The next request on this connection might be for another host.
     start = f"{method} {path} {version}\r\nHost: {url.netloc.rpartition('@')[2]}\r\n"
     kept = b"".join(line for line in headers if not line.lower().startswith(_HOP_HEADERS))

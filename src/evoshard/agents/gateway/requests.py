@@ -119,9 +119,10 @@ def _parts(part: Json) -> Iterator[Json]:
 
 
 def _tool_kind(tool: Json) -> str:
-    is_hosted: bool = (tool.get("environment") or {}).get("type", "local") != "local"
+    is_hosted = (tool.get("environment") or {}).get("type", "local") != "local"
     usual = "custom" if "name" in tool or "function" in tool else next(iter(tool), "")
-    return "hosted " * is_hosted + str(tool.get("type") or usual)
+    kind = str(tool.get("type") or usual)
+    return f"hosted {kind}" if is_hosted else kind
 
 
 def _is_fetched(part: Json) -> bool:
