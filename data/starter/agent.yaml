@@ -14,7 +14,8 @@ command: python "$EVOSHARD_FILES/solve.py"
 files: agent
 
 # To run a real agent, put its command above and remove the # from what you need.
+# A script that imports what is installed starts with $EVOSHARD_PYTHON: `python` is the task's.
 #
-# install: {pip: [my-agent]}    # Built once, and mounted in each sandbox. Needs micromamba.
+# install: {pip: [openai]}      # Built once, and mounted in each sandbox. Needs micromamba.
 # model: openai/gpt-5.4-mini    # It gets OPENAI_BASE_URL and a token. Your key stays outside.
 # max_cost: 3                   # Dollars for one task.
