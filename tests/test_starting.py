@@ -43,7 +43,7 @@ def test_the_starter_study_runs_as_it_is(cli, server):
     evoshard.init()
     result = cli("evolve", "study.yaml", "--out", "runs/study")
     assert result.code == 0, result.err
-    assert "Verdict: " in result.out
+    assert "Verdict: improved" in result.out
     assert Path("runs/study/best/agent.yaml").exists()
     assert Path("agent/swaps.txt").read_text() == "+ -\n"
 

@@ -14,11 +14,16 @@ evolve_files: [swaps.txt]
 # Who proposes the edits: any agent, such as claude-code. Or give a reflection_model instead.
 editor: editor.yaml
 
-# Candidates in a generation.
-population: 3
+# Candidates in a generation, and the tasks on which each is run at a time.
+population: 2
+subset_size: 36
 
 # The share of the tasks that is kept for the audit.
 holdout_fraction: 0.5
 
+# Fixes the split. The toy can mend few of the demo's tasks, so this one was picked to hold out
+# enough of them for a verdict. Never pick the seed of a real study by its result.
+random_seed: 38
+
 # Caps in rollouts, usd or hours. The audit is paid from them.
-budget: {rollouts: 130}
+budget: {rollouts: 146}

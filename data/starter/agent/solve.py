@@ -23,11 +23,8 @@ def suspects(source: str, issue: str) -> Iterator[re.Match[str]]:
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.FunctionDef) and re.search(rf"\b{node.name}\(", issue):
             for found in OPERATOR.finditer(source):
-                if (
-                    node.lineno
-                    <= source.count("\n", 0, found.start()) + 1
-                    <= (node.end_lineno or 0)
-                ):
+                line = source.count("\n", 0, found.start()) + 1
+                if node.lineno <= line <= (node.end_lineno or 0):
                     yield found
 
 

@@ -1,18 +1,15 @@
-"""A script in the place of a model. It adds a swap for the operator that failures name most."""
+"""A script in the place of a model. It adds a swap for each operator that the failures name."""
 
 import os
 import re
-from collections import Counter
 from pathlib import Path
 
 FAMILIES = ["+ -", "* // %", "< <=", "> >=", "== !=", "and or", "min max", "any all"]
 
 evidence = Path(os.environ["EVOSHARD_STATEMENT"]).read_text()
-missed = Counter(" ".join(re.findall(r"I have no swap for: (.*)", evidence)).split())
+missed = set(" ".join(re.findall(r"I have no swap for: (.*)", evidence)).split())
 swaps = Path("swaps.txt")
 known = swaps.read_text().splitlines()
-asked = {family: sum(missed[each] for each in family.split()) for family in FAMILIES}
-if wanted := [family for family in FAMILIES if asked[family] and family not in known]:
-    best = max(wanted, key=lambda family: asked[family])
-    swaps.write_text("\n".join([*known, best, ""]))
-    print(f"Added the swap {best}, which the failures asked for most.")
+if wanted := [each for each in FAMILIES if missed & set(each.split()) and each not in known]:
+    swaps.write_text("\n".join([*known, *wanted, ""]))
+    print(f"Added the swaps that the failures asked for: {', '.join(wanted)}.")
