@@ -55,13 +55,17 @@ def complete(run: Run) -> Summary:
         shards = [run_and_score.submit(run, each.index, execute) for each in run.shards]
         # Asking for a result at once would cancel the other shards at the first failure.
         wait(shards)
-        if failures := [
-            each.result(raise_on_failure=False) for each in shards if not each.state.is_completed()
-        ]:
-            if isinstance(run.runtime.stop.reason, Refused):
-                raise run.runtime.stop.reason
-            for each in failures:
-                if isinstance(each, Exception) and not isinstance(each, EvoshardError | OSError):
-                    raise each
-            raise WorkRemains("\n".join(dict.fromkeys(map(str, failures))))
-        return merge(run)
+        failed = [each for each in shards if not each.state.is_completed()]
+        if failed:
+            raise _failure(run, [each.result(raise_on_failure=False) for each in failed])
+        return merge(run, wait_for=shards)  # Which draws the arrows in the UI.
+
+
+def _failure(run: Run, errors: list[object]) -> Exception:
+    """The one error to raise for those of the shards: a refusal, else a bug, else WorkRemains."""
+    if isinstance(run.runtime.stop.reason, Refused):
+        return run.runtime.stop.reason
+    for each in errors:
+        if isinstance(each, Exception) and not isinstance(each, EvoshardError | OSError):
+            return each
+    return WorkRemains("\n".join(dict.fromkeys(map(str, errors))))

@@ -14,6 +14,7 @@ from prefect.settings import Settings
 
 from evoshard.errors import Refused, Stopped, TransientFault, WorkRemains
 from evoshard.tasks.trial import execute, remote_trial
+from evoshard.threads import in_background
 from evoshard.trial import remote
 from evoshard.trial.config import TrialConfig, TrialResult
 from evoshard.trial.inputs import AgentSource, Inputs
@@ -37,8 +38,8 @@ def dispatching(runtime: Runtime | None) -> Iterator[Execute]:
         cluster = _Cluster(client, runtime)
         try:
             cluster.prepare_workers()
-            with cluster.watching():
-                yield cluster.execute
+            in_background(cluster.watch)
+            yield cluster.execute
         finally:
             cluster.close()
 
@@ -107,27 +108,17 @@ class _Cluster:
                 "Not every Dask worker reaches the Prefect server, so it will list no trials."
             )
 
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        """One thread asks the scheduler for all trials, however many are in flight."""
-
-        def watch() -> None:
-            while not self._over.wait(_LOOK_SECONDS):
-                # If the scheduler is gone, the futures say so.
-                with contextlib.suppress(Exception):
-                    self._look()
-
-        context = contextvars.copy_context()
-        threading.Thread(target=context.run, args=(watch,), daemon=True).start()
-        try:
-            yield
-        finally:
-            self._over.set()
-            self._wake_all()
+    def watch(self) -> None:
+        """Until `close`. One thread asks the scheduler about all trials, however many there are."""
+        while not self._over.wait(_LOOK_SECONDS):
+            with contextlib.suppress(Exception):  # If the scheduler is gone, the futures say so.
+                self._look()
 
     def execute(self, config: TrialConfig) -> TrialResult:
         trial = TrialRunner(config)
-        if self._runtime.stop.reason and not trial.files.rollout.exists():
+        # As in `run_trial`, which on a worker sees that worker's stop token, and not ours.
+        stop = self._runtime.stop
+        if stop.halted or (stop.reason and not trial.files.rollout.exists()):
             return TrialResult(None)
         try:
             sent = dataclasses.replace(config, runtime=self._remote, agent=self._uploaded(trial))
@@ -146,6 +137,8 @@ class _Cluster:
     def close(self) -> None:
         from evoshard.flows import dask_worker
 
+        self._over.set()
+        self._wake_all()
         with contextlib.suppress(Exception):  # The scheduler may be gone.
             owners = sorted(self._owners)
             self._client.run(dask_worker.close, self._remote.id, owners, on_error="ignore")
@@ -177,7 +170,8 @@ class _Cluster:
     def _submit(self, config: TrialConfig) -> TrialResult | None:
         """None if the trial has to be sent again, as when it is stranded: see `_look`."""
         with self._lock:
-            self._sent.add(sent := _Sent(self._worker_for(config)))
+            sent = _Sent(self._worker_for(config))
+            self._sent.add(sent)
         try:
             # One at a time: a thousand threads that pickle would starve the client's own.
             with self._submitting:

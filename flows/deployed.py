@@ -3,38 +3,24 @@
 A union breaks Prefect's form, so a blank or 0 stands for "not set".
 """
 
-import contextlib
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any
 
 from prefect import State, flow
-from prefect.context import FlowRunContext
-from prefect.states import Cancelled, Completed, Failed
 
-from evoshard.comparing.early_stopping import check_baseline
-from evoshard.comparing.folders import compare_folders
-from evoshard.errors import EvoshardError, Refused
-from evoshard.files.text import anchored
 from evoshard.files.urls import is_url
 from evoshard.flows import evolve as evolving
-from evoshard.flows.benchmark import SHARD_THREADS, complete
-from evoshard.flows.service.baseline import Baseline, stopping_early
-from evoshard.flows.service.config import LABEL, runs_folder, workdir
-from evoshard.flows.service.pages import FlowPage, RunPage, StudyPage, name_flow_run
-from evoshard.flows.service.stopping import STOPPED, stoppable
-from evoshard.redaction import Secrets
+from evoshard.flows.benchmark import SHARD_THREADS
+from evoshard.flows.service.baseline import Baseline
+from evoshard.flows.service.config import runs_folder
+from evoshard.flows.service.flow_page import name_flow_run
+from evoshard.flows.service.pages import RunPage, StudyPage
+from evoshard.flows.service.work import final_state, latest_unfinished, measure, open_page, path_in
 from evoshard.runs.config import RunConfig, load_config
 from evoshard.runs.folder import RunFolder
-from evoshard.runs.opening import prepare_run, store_run, stored_config
-from evoshard.runs.wording import agent_failure
-from evoshard.store.files import File
+from evoshard.runs.opening import stored_config
 from evoshard.studies.config import default_study, load_study
-from evoshard.tasks.benchmark import already_open, shard
 
 _RUN = {name: field.default for name, field in RunConfig.model_fields.items()}
-
-SomePage = TypeVar("SomePage", bound=FlowPage)
 
 
 @flow(
@@ -60,7 +46,7 @@ def benchmark(
     history: str = "",
     timeout: float = 0,
     agent_timeout: float = 0,
-    sandbox: Literal["auto", "docker", "local"] = "auto",
+    sandbox: str = "auto",
     image: str = _RUN["image"],
     cpus: float = 0,
     memory: str = "",
@@ -81,6 +67,7 @@ def benchmark(
 
     Args:
         tasks: demo, verified, lite, multilingual, featurebench, a hub data set, a file or folder.
+            To try a few of them, set sample, near the end of this form.
         agent: repair, gold, empty, seed, mini:MODEL, cmd:COMMAND, claude-code, codex, or a file.
         model: For a workflow, the agent of nodes that name none, such as mini:MODEL.
         shards: How many shards to split the tasks into.
@@ -92,11 +79,12 @@ def benchmark(
         label: The start of the new folder's name.
         out: A folder or s3:// URL to use or resume, in place of a new one under runs/.
         ids: The ids to take: a file with one a line, or a list like a,b. Blank takes all.
-        split: The split of a hub data set. Blank is test, or fast for FeatureBench.
+        split: The split of a hub data set. Blank is the benchmark's own, or test.
         history: A past run's folder, to balance shards by its times.
         timeout: Seconds that a patch's tests may take. 0 is the task's own limit, or 1800.
         agent_timeout: Seconds that the agent may take on a task. 0 is the task's own, or 3600.
-        sandbox: auto is docker, or local (not isolated) if no task names an image.
+        sandbox: docker, local (not isolated) or module:Class. auto is docker, or local if no task
+            names an image.
         image: The image for tasks that name none.
         cpus: CPUs for each container. 0 is no limit.
         memory: Memory for each container, such as 4g. Blank is no limit.
@@ -118,16 +106,19 @@ def benchmark(
 
     def work() -> str:
         name_flow_run(agent, tasks)
-        page = _open(RunPage, out, label)
-        chosen = {"out": page.folder, "sandbox": None if sandbox == "auto" else sandbox}
+        page = open_page(RunPage, out, label)
+        chosen = {
+            "out": page.folder,
+            "sandbox": None if form["sandbox"] == "auto" else form["sandbox"],
+        }
         stopping = {name: form.pop(name) for name in ("until_decided", "margin")}
         against = Baseline.named(baseline, fail_if_worse)
         if page.was_begun and is_url(page.folder):  # This worker may lack what the form names.
-            return _measure(page, stored_config(RunFolder(page.folder), {}), against, retry=True)
+            return measure(page, stored_config(RunFolder(page.folder), {}), against, retry=True)
         config = load_config(None, form | chosen)
-        return _measure(page, config, against, stopping if until_decided or margin else None)
+        return measure(page, config, against, stopping if until_decided or margin else None)
 
-    return _outcome(work)
+    return final_state(work)
 
 
 @flow(
@@ -165,20 +156,20 @@ def retry(
     del changes["folder"], changes["baseline"], changes["fail_if_worse"]
 
     def work() -> str:
-        if not (chosen := _path(folder) if folder.strip() else _unfinished()):
+        chosen = path_in(folder) if folder.strip() else latest_unfinished()
+        if not chosen:
             return f"No run in {runs_folder().absolute()} has work left."
         config = stored_config(RunFolder(chosen), changes)
         name_flow_run(config.agent, config.tasks)
-        return _measure(
-            RunPage(chosen), config, Baseline.named(baseline, fail_if_worse), retry=True
-        )
+        return measure(RunPage(chosen), config, Baseline.named(baseline, fail_if_worse), retry=True)
 
-    return _outcome(work)
+    return final_state(work)
 
 
 @flow(
     name="evolve",
-    description="Improve a workflow, and audit it on held-out tasks. The defaults run the demo.",
+    description="Improve an agent's files or a workflow, and audit the result on held-out tasks. "
+    "The defaults run the demo.",
     persist_result=False,
 )
 def evolve(
@@ -196,6 +187,7 @@ def evolve(
 
     Args:
         study: A study's file, which the other fields win over. With no tasks, blank is the demo.
+            To evolve an agent's files, name them in the study; demo-files is a demo of that.
         tasks: demo, verified, lite, multilingual, featurebench, a hub data set, a file or folder.
         budget: Rollouts, dollars or hours, audit included: 2000, 50usd, 8h.
         seed_workflow: The file of the workflow to start from.
@@ -210,8 +202,8 @@ def evolve(
     given = form.pop("study")
 
     def work() -> str:
-        page = _open(StudyPage, out, label)
-        file = _path(given) if given else default_study(form)
+        page = open_page(StudyPage, out, label)
+        file = path_in(given) if given else default_study(form)
         flags = form | {"out": page.folder}
         suite = load_study(file, flags).tasks or "its evaluator"
         name_flow_run(file.name if file else "a study", suite)
@@ -219,96 +211,10 @@ def evolve(
             result = evolving.evolve.fn(file, flags)
         return page.conclude(result)
 
-    return _outcome(work)
-
-
-def _measure(
-    page: RunPage,
-    config: RunConfig,
-    baseline: Baseline | None,
-    stopping: dict[str, Any] | None = None,
-    *,
-    retry: bool = False,
-) -> str:
-    with page.live():
-        run = prepare_run(config, retry=retry)
-        if baseline:
-            baseline.check(run)
-        if stopping:
-            run.config = config = stopping_early(run, baseline, stopping)
-        run.notices += check_baseline(run)
-        with already_open(store_run(run)):
-            summary = complete(shard(config, retry=retry))
-    headline = page.conclude(summary)
-    if agent_failure(summary):
-        raise EvoshardError(headline)
-    if config.only_shard is not None and not RunFolder(page.folder).is_finished():
-        return f"Shard {config.only_shard}: {headline}"  # The last one to end is compared.
-    if not baseline and config.baseline:
-        baseline = Baseline(config.baseline, config.fail_if_worse)
-    if not baseline:
-        return headline
-    try:
-        base = (config.until_decided and config.baseline) or baseline.folder_for(page.folder)
-        comparison = compare_folders(base, page.folder) if base else None
-    except Exception as error:  # Whatever it is, the run has its result, and its page must say so.
-        told, passed = page.not_compared(str(error)), False
-    else:
-        if comparison:
-            told, passed = page.compared(comparison), comparison.verdict != "worse"
-        else:
-            told, passed = page.not_compared("No earlier run with this label has finished."), True
-    if baseline.fail_if_worse and not passed:
-        raise EvoshardError(f"{headline} {told}")
-    return f"{headline} {told}"
+    return final_state(work)
 
 
 def _filled(form: dict[str, Any], *unset_at_zero: str) -> dict[str, Any]:
     """The form with None for what is not set."""
     values = {k: (v.strip() or None) if isinstance(v, str) else v for k, v in form.items()}
     return values | {name: values[name] or None for name in unset_at_zero}
-
-
-def _path(field: str) -> Path:
-    return anchored(Path(), field.strip())
-
-
-def _outcome(work: Callable[[], str]) -> State[Any]:
-    """Do the work in the working folder. Our own errors become a Failed state with no traceback."""
-    # A worker starts each attempt in a new temporary folder.
-    folder = workdir(Path.home() / "evoshard")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with contextlib.chdir(folder), stoppable():
-            return Completed(message=Secrets().hidden(work()))
-    except EvoshardError as error:
-        return Failed(message=Secrets().hidden(str(error)))
-    except KeyboardInterrupt:
-        return Cancelled(message=STOPPED)
-
-
-def _open(kind: type[SomePage], out: str, label: str) -> SomePage:
-    """The page of a folder that is this flow run's alone, and the same when it is retried."""
-    context = FlowRunContext.get()
-    assert context and context.flow_run
-    run = context.flow_run
-    if not LABEL.fullmatch(label := label.strip() or "run"):
-        raise Refused(f"The label {label!r:.80} cannot name a folder. Use a-z, 0-9 and dashes.")
-    name = f"{label}-{run.expected_start_time:%Y%m%d-%H%M}-{run.id.hex[-8:]}"
-    page = kind(_path(out) if out.strip() else runs_folder() / name)
-    if page.was_begun and not File(page.folder).exists():
-        raise Refused(
-            f"This run's folder is not at {page.folder.absolute()}, so all of it would be paid "
-            "for again. Put the folder there, or start a new run."
-        )
-    return page
-
-
-def _unfinished() -> Path | None:
-    """The latest run that has no result, and no process at work on it."""
-    runs = RunFolder.inside(runs_folder())
-    for folder in sorted(runs, key=lambda run: -run.manifest_file.modified()):
-        is_over = folder.is_finished() or folder.decision_file.exists()
-        if not is_over and not any(map(folder.is_busy, folder.started_shards())):
-            return folder.path
-    return None

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from prefect import flow
+from prefect import flow, get_run_logger
 
 from evoshard.errors import Fault, WorkRemains
 from evoshard.faults import RetryPolicy
@@ -22,6 +22,8 @@ def evolve(study: Path | None = None, settings: dict[str, Any] | None = None) ->
     `settings` has the keys of a study's file, and wins over the file.
     """
     setup = StudySetup(load_study(study, settings or {}))
+    for notice in setup.notices:
+        get_run_logger().warning(notice)
     delays = RetryPolicy(setup.config.retries, setup.config.retry_delay).delays
     seeding, evaluating, selecting, mutating, auditing = (
         retrying(stage, delays) for stage in (seed, evaluate, select, mutate, audit)

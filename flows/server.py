@@ -1,41 +1,26 @@
 """Start a Prefect server: a temporary one for a single command, or the lasting one of `serve`.
 
-The server is a child process that runs `main`. It ends when its standard input closes, so it
-cannot outlive us. Slow imports are made late, so that the child starts sooner.
+The server is a child process, which runs `server_process.py`.
 """
 
-import asyncio
 import contextlib
-import gc
-import ipaddress
 import os
-import re
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 from filelock import FileLock, Timeout
 
 from evoshard.errors import Refused
 from evoshard.files.stored import home
-from evoshard.tasks.prefect_internals import lasting_app, temporary_app
+from evoshard.flows.server_process import LOGIN, SERVED_REPORTS, is_loopback, main
 
-if TYPE_CHECKING:
-    from starlette.types import ASGIApp, Receive, Scope, Send
-
-REPORTS_ROUTE = "/reports"
-_REPORTS = "EVOSHARD_SERVED_REPORTS"
 _START_SECONDS = 300
-_FLUSH_SECONDS = 0.7
-_LOGIN = "PREFECT_SERVER_API_AUTH_STRING"
 # The package's `__init__` imports all of evoshard, which the server has no use for.
 _BARE_PACKAGE = (
     "import sys; from importlib.util import find_spec, module_from_spec; "
@@ -81,10 +66,10 @@ class Server:
 
     def start(self) -> None:
         descriptor = self._listening.fileno()
-        call = f"{_BARE_PACKAGE}from {__name__} import main; main({descriptor}, {self._temporary})"
+        call = f"from {main.__module__} import main; main({descriptor}, {self._temporary})"
         with self.log_path.open("ab") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", call],
+                [sys.executable, "-P", "-c", _BARE_PACKAGE + call],
                 env=self._env,
                 pass_fds=[descriptor],
                 stdin=subprocess.PIPE,
@@ -144,19 +129,19 @@ def lasting_server(
     It also serves the files in `reports`, under REPORTS_ROUTE.
     """
     if login is not None and not (login.isascii() and login.partition(":")[2]):
-        raise Refused(f"{_LOGIN} is not USER:PASSWORD in ASCII. Write it so.")
-    if not login and not _is_loopback(host):
+        raise Refused(f"{LOGIN} is not USER:PASSWORD in ASCII. Write it so.")
+    if not login and not is_loopback(host):
         raise Refused(
             f"The host {host} is not loopback, and whoever can reach the UI can run commands on "
-            f"this machine. Set {_LOGIN} to USER:PASSWORD, or use 127.0.0.1."
+            f"this machine. Set {LOGIN} to USER:PASSWORD, or use 127.0.0.1."
         )
     env = {
         **_LASTING,
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home().absolute() / "ui"),
         **{k: v for k, v in os.environ.items() if k != "PREFECT_PROFILE"},
         "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
-        _REPORTS: str(reports),
-        **({_LOGIN: login} if login else {}),
+        SERVED_REPORTS: str(reports),
+        **({LOGIN: login} if login else {}),
     }
     # Whoever can write to the database can have commands run.
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -183,86 +168,3 @@ def _listen(host: str, port: int) -> socket.socket:
             f"Cannot listen on port {port} of {host}: {error.strerror}. Choose another --port or "
             "--host. If a Prefect server is there already, set PREFECT_API_URL to use it."
         ) from None
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
-def _own_pages_only(app: "ASGIApp") -> "ASGIApp":
-    """Refuse requests from other sites that are open in the user's browser.
-
-    Such a request names the site as its origin or, after DNS rebinding, as its host.
-    """
-    from starlette.datastructures import Headers
-    from starlette.responses import PlainTextResponse
-
-    def is_own(headers: Headers) -> bool:
-        own = f"http://{headers.get('host', '')}"
-        try:
-            return _is_loopback(urlsplit(own).hostname or "") and headers.get("origin", own) == own
-        except ValueError:
-            return False
-
-    async def guarded(scope: "Scope", receive: "Receive", send: "Send") -> None:
-        if scope["type"] == "lifespan" or is_own(Headers(scope=scope)):
-            await app(scope, receive, send)
-        else:
-            refusal = "With no password set, this server answers only its own pages, on loopback."
-            await PlainTextResponse(refusal, 403)(scope, receive, send)
-
-    return guarded
-
-
-def _with_reports(app: "ASGIApp", folder: str) -> "ASGIApp":
-    from starlette.responses import FileResponse, PlainTextResponse
-
-    # A report holds agents' text, so it gets no access to the UI's password or to the API.
-    headers = {"Content-Security-Policy": "sandbox allow-scripts allow-downloads"}
-
-    async def routed(scope: "Scope", receive: "Receive", send: "Send") -> None:
-        name = re.fullmatch(rf"{REPORTS_ROUTE}/(\w{{32}}\.html)", scope.get("path", ""))
-        if scope["type"] != "http" or not name:
-            await app(scope, receive, send)
-        elif (file := Path(folder, name[1])).is_file():
-            await FileResponse(file, headers=headers)(scope, receive, send)
-        else:
-            gone = "This report has been moved or removed. `evoshard report` makes it again."
-            await PlainTextResponse(gone, 404)(scope, receive, send)
-
-    return routed
-
-
-async def _serve(listening: socket.socket, temporary: bool) -> None:
-    server = None
-
-    def exit_with_parent() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        if temporary:
-            shutil.rmtree(os.environ["PREFECT_HOME"], ignore_errors=True)
-        elif server:
-            server.should_exit = True
-            time.sleep(_FLUSH_SECONDS)
-        os._exit(0)
-
-    threading.Thread(target=exit_with_parent, daemon=True).start()
-    # Garbage collection would take a third of the imports' time, and find next to nothing.
-    gc.disable()
-    import uvicorn
-
-    app = await temporary_app() if temporary else _with_reports(lasting_app(), os.environ[_REPORTS])
-    if not os.environ.get(_LOGIN):
-        app = _own_pages_only(app)
-    gc.freeze()
-    gc.enable()
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_keep_alive=3600))
-    await server.serve([listening])
-
-
-def main(descriptor: int, temporary: bool) -> None:
-    # Away from the user's prefect.toml and .env, which may name their own database.
-    os.chdir(os.environ["PREFECT_HOME"])
-    asyncio.run(_serve(socket.socket(fileno=descriptor), temporary))

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 
 from prefect import get_run_logger, task
-from prefect.cache_policies import NO_CACHE
 
 from evoshard.comparing.early_stopping import open_checked, run_until_decided
 from evoshard.runs.config import RunConfig
@@ -35,7 +34,7 @@ def _open(config: RunConfig, retry: bool) -> Run:
     return open_checked(config, retry=retry)
 
 
-@task(task_run_name="shard", cache_policy=NO_CACHE, persist_result=False)
+@task(task_run_name="shard", persist_result=False)
 def shard(config: RunConfig, retry: bool = False) -> Run:
     """Check the input, plan the shards and open the run's folder."""
     run = _open(config, retry)
@@ -44,19 +43,19 @@ def shard(config: RunConfig, retry: bool = False) -> Run:
     return run
 
 
-@task(task_run_name="shard-{index:02d}", cache_policy=NO_CACHE, persist_result=False)
+@task(task_run_name="shard-{index:02d}", persist_result=False)
 def run_and_score(run: Run, index: int, execute: Execute) -> None:
     """Take a shard's unfinished trials through run and score. Fails if any fault remains."""
     run.run_shard(next(each for each in run.shards if each.index == index), execute)
 
 
-@task(task_run_name="decide", cache_policy=NO_CACHE, persist_result=False)
+@task(task_run_name="decide", persist_result=False)
 def decide(run: Run, execute: Execute) -> Summary:
     """Run and score trials in random order, until the verdict against the baseline is known."""
     return run_until_decided(run, execute)
 
 
-@task(task_run_name="merge", cache_policy=NO_CACHE, persist_result=False)
+@task(task_run_name="merge", persist_result=False)
 def merge(run: Run) -> Summary:
     """Gather the shards' records into `records.parquet`, and count `summary.json` from them."""
     return run.finish()

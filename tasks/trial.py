@@ -4,7 +4,6 @@ import functools
 from typing import Any
 
 from prefect import Task, task
-from prefect.cache_policies import NO_CACHE
 
 from evoshard.faults import RetryPolicy
 from evoshard.tasks.prefect_internals import outside_transaction
@@ -14,19 +13,19 @@ from evoshard.trial.records import Record
 from evoshard.trial.remote import run_remote_trial
 
 
-@task(task_run_name="run {instance_id} #{repeat}", cache_policy=NO_CACHE, persist_result=False)
+@task(task_run_name="run {instance_id} #{repeat}", persist_result=False)
 def run(trial: TrialRunner, instance_id: str, repeat: int) -> None:
     """Have the agent make its attempt."""
     trial.roll_out()
 
 
-@task(task_run_name="score {instance_id} #{repeat}", cache_policy=NO_CACHE, persist_result=False)
+@task(task_run_name="score {instance_id} #{repeat}", persist_result=False)
 def score(trial: TrialRunner, instance_id: str, repeat: int) -> Record:
     """Verify the work in a fresh sandbox, or take its verdict from the cache."""
     return trial.score()
 
 
-@task(name="trial", task_run_name="trial {name}", cache_policy=NO_CACHE, persist_result=False)
+@task(name="trial", task_run_name="trial {name}", persist_result=False)
 def remote_trial(config: TrialConfig, name: str) -> TrialResult:
     """Run and score one trial on a Dask worker."""
     return run_remote_trial(config, execute)

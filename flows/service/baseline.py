@@ -53,7 +53,8 @@ def stopping_early(run: Run, baseline: Baseline | None, flags: dict[str, Any]) -
     """With `previous`, the first run has nothing to be compared with, so it runs to its end."""
     if not baseline:
         return load_config(run.config, flags)
-    if not (folder := baseline.path or _previous(run.folder.path, set(run.manifest.plan.ids))):
+    folder = baseline.path or _previous(run.folder.path, set(run.manifest.plan.ids))
+    if not folder:
         return run.config
     return load_config(
         run.config, flags | {"baseline": folder, "fail_if_worse": baseline.fail_if_worse}

@@ -60,15 +60,13 @@ def _job(name: str, schedule: Schedule, file: Path) -> RunnerDeployment:
             'Give minute, hour, day, month and weekday, like "0 2 * * *".'
         ) from None
     with tempfile.TemporaryDirectory(prefix="evoshard-") as scratch:
-        parameters = _checked_parameters(schedule, file.parent, Path(scratch, name)) | {
-            "label": name
-        }
+        parameters = _checked_parameters(schedule, file.parent, Path(scratch, name))
     flow: Flow[..., Any] = deployed.evolve if schedule.evolve else deployed.benchmark
     return _deployment(
         flow,
         f"{name} (scheduled)" if name == flow.name else name,
         schedules=[cron],
-        parameters=parameters,
+        parameters=parameters | {"label": name},
         description=f"The job {name} of {file.name}. Run starts it now, with its settings.",
         tags=[TAG],
     )

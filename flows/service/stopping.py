@@ -19,6 +19,11 @@ _REPORT_SECONDS = 1.5
 _ORPHAN_SECONDS = 30
 
 
+def has_own_process() -> bool:
+    """Whether Prefect started this process for the current flow run."""
+    return bool(os.environ.get(FLOW_RUN_ID) == flow_run.id)
+
+
 @contextlib.contextmanager
 def stoppable() -> Iterator[None]:
     """Raise KeyboardInterrupt inside, on SIGINT or at the death of `serve`.
@@ -26,7 +31,7 @@ def stoppable() -> Iterator[None]:
     Under `serve`, the process then has a moment to report the stop, and ends whether or not the
     server answers. A flow that is called in the user's own process is left alone.
     """
-    if os.environ.get(FLOW_RUN_ID) != flow_run.id:
+    if not has_own_process():
         yield
         return
     over = threading.Event()

@@ -135,3 +135,8 @@ def test_a_fault_outside_a_run_ends_with_its_message(cli, monkeypatch):
 
 def test_check_passes_its_disk_budget_on(cli):
     assert "Write it like" in cli("check", "--tasks", "demo", "--disk-budget", "lots").err
+
+
+@pytest.mark.parametrize("kind", ["tasks", "workflow"])
+def test_a_schema_allows_the_version_that_we_write(kind):
+    assert evoshard.schema(kind)["properties"]["format_version"]["type"] == "integer"

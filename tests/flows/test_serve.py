@@ -5,9 +5,12 @@ import json
 import os
 import re
 import signal
+import sqlite3
 import subprocess
 import sys
+import threading
 
+import httpx
 import psutil
 import pytest
 
@@ -194,6 +197,12 @@ def test_retry_in_the_ui_runs_only_what_the_failed_shard_left(served, page, proj
     run = created.value.json()["id"]
 
     assert "Shard 1 failed, with 1 trial left" in served.ended(run)["message"]
+
+    def errors():
+        logs = served.post("/logs/filter", logs={"flow_run_id": {"any_": [run]}})
+        return [e["message"] for e in logs if e["level"] >= 40 and not e["task_run_id"]]
+
+    assert eventually(errors) == [served.state(run)["message"]]  # And no traceback.
     folder = served.folder_of(run)
     assert [each.state for each in evoshard.status(folder).shards] == ["finished", "failed"]
     assert not (folder / "records.parquet").exists()
@@ -274,6 +283,20 @@ def test_cancel_in_the_ui_keeps_finished_work_and_leaves_nothing(
     assert served.ended(stuck.id)["type"] == "CANCELLED"
     eventually(lambda: gone(own))
     stuck.check_stopped()
+
+
+def test_a_form_is_taken_while_the_database_is_busy(served):
+    url = f"{served.url}/api/deployments/{served.deployment('benchmark')}/create_flow_run"
+    file = served.folder / "runs/.prefect/prefect.db"
+    with contextlib.closing(sqlite3.connect(file, timeout=60, check_same_thread=False)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        release = threading.Timer(0.5, database.rollback)
+        release.start()
+        # Like the UI, and unlike `served.api`, this asks only once.
+        form = {"parameters": {"agent": "gold"}, "state": {"type": "CANCELLED"}}
+        answer = httpx.post(url, json=form, timeout=120, trust_env=False)
+        release.join()
+    assert answer.raise_for_status().json()["parameters"]["agent"] == "gold"
 
 
 def test_with_no_password_it_answers_only_its_own_pages(served):

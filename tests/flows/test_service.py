@@ -24,6 +24,8 @@ from evoshard.flows.service.runner import drop_missed, run_deployments
 from evoshard.flows.service.schedules import deployments
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.wording import agent_failure
+from evoshard.studies.config import load_study
+from evoshard.studies.opening import StudySetup
 from tests.comparing.stored import stored
 from tests.studies.scripted import SETTINGS, SOLO
 from tests.support import FIXING, ROOT, Patient, run_plainly, statuses, write_yaml
@@ -193,7 +195,7 @@ def test_a_baseline_that_is_lost_during_the_run_costs_only_the_comparison(
     assert "base has no run.json" in page["comparison"]
 
 
-def test_the_evolve_deployment_shows_generations_and_the_verdict(server):
+def test_the_evolve_deployment_shows_generations_and_the_verdict(server, caplog):
     SOLO.save(Path("solo.yaml"))
     study = write_yaml("study.yaml", SETTINGS | {"seed_workflow": "solo.yaml"})
     state = deployed.evolve(study=study, budget="200", return_state=True)
@@ -206,12 +208,15 @@ def test_the_evolve_deployment_shows_generations_and_the_verdict(server):
     assert (folder / "report.html").exists() and "report.html" in page["summary"]
     assert f"Verdict: {result['verdict']}" in page["summary"]
     assert (page["progress"], len(json.loads(page["generations"]))) == (100, result["generations"])
+    warned = [each.getMessage() for each in caplog.records if each.name == "prefect.flow_runs"]
+    assert StudySetup(load_study(Path(study), {"out": "o", "budget": 200})).notices[0] in warned
 
 
 @pytest.mark.parametrize(
     ("form", "cause"),
     [
         ({"agent": "glod"}, "did you mean gold"),
+        ({"sandbox": "vm"}, "Give docker, local or module:Class"),
         ({"label": "../x"}, "cannot name a folder"),
         ({"baseline": "absent"}, "baseline: absent does not exist"),
         ({"baseline": "other"}, "none of this run's tasks"),

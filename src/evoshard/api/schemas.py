@@ -139,7 +139,7 @@ def _tasks() -> Schema:
     task: Schema = _of(TaskEntry) | {"required": []}
     definitions = task.pop("$defs", {})
     listed = {"tasks": {"type": "array", "items": task | {"required": ["id"]}}}
-    keys = task["properties"] | listed
+    keys = task["properties"] | listed | _STAMP
     return task | {"properties": keys, "required": ["tasks"], "$defs": definitions}
 
 

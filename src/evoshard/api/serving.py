@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 from evoshard.errors import Refused
 from evoshard.files.text import StrPath
 from evoshard.flows.connection import check_configured, quieten, unproxied, variables
-from evoshard.flows.server import REPORTS_ROUTE, lasting_server
+from evoshard.flows.server import lasting_server
+from evoshard.flows.server_process import REPORTS_ROUTE
 from evoshard.flows.service.config import (
     REPORTS,
     REPORTS_URL,
