@@ -1,5 +1,6 @@
 """A run takes more tasks and repeats, and pays only for what it lacks."""
 
+import shutil
 from collections import Counter
 
 import pytest
@@ -7,7 +8,10 @@ import pytest
 from evoshard import Refused
 from evoshard.runs import wording
 from evoshard.runs.extent import sampled
+from evoshard.runs.folder import RunFolder
+from evoshard.sandboxes.provider import Provider
 from evoshard.suites.load import load_suite
+from evoshard.trial.runtime import Runtime
 from tests.support import FIXING, run_plainly, write
 
 
@@ -60,3 +64,15 @@ def test_a_shard_of_a_sample_is_no_estimate_and_a_grown_run_gains_no_empty_shard
 def test_an_id_may_be_the_name_of_a_folder(paying):
     write("b/task.toml", "")
     assert paying(ids="b")[1] == ["b0"]
+
+
+def test_a_pruned_run_does_not_grow_with_another_image(project, monkeypatch):
+    given = {"tasks": project.tasks(), "agent": "gold", "out": "run"}
+    run_plainly(**given)
+    folder, used = RunFolder("run"), {"image": "tests", "image_digest": "old"}
+    folder.save_result([each.model_copy(update=used) for each in folder.all_records()])
+    shutil.rmtree("run/trials")
+    monkeypatch.setattr(Provider, "current_digest", lambda *_: "new")
+    monkeypatch.setattr(Runtime, "image_of", lambda *_: "tests")
+    with pytest.raises(Refused, match="digest of tests has changed since run was scored"):
+        run_plainly(**given, repeats=2)

@@ -12,7 +12,7 @@ from evoshard.files.urls import is_url
 from evoshard.runs.manifest import Manifest
 from evoshard.runs.plan import Shard
 from evoshard.runs.summary import Summary, Tally
-from evoshard.store.files import File, find_many, read_many
+from evoshard.store.files import File, find_many
 from evoshard.store.layout import RunStore, StudyStore, shard_name
 from evoshard.trial.records import Record, Spent, Trial
 from evoshard.trial.table import parquet_writer, read_batches, to_batches, values
@@ -50,8 +50,8 @@ class RunFolder(RunStore):
         if not self.records_file.exists():
             return
         due = self.record_files_of(self.started_shards())
-        stored = read_many(list(due.values()))
-        if pruned := {trial for trial, data in zip(due, stored, strict=True) if data is None}:
+        kept = {file.name for file in self.record_files()}
+        if pruned := {trial for trial, file in due.items() if file.name not in kept}:
             yield from (r for r in self.all_records() if (r.instance_id, r.repeat) in pruned)
 
     def record_files_of(
