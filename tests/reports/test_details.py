@@ -93,3 +93,8 @@ def test_equal_costs_are_drawn_at_their_cost():
 def test_a_page_says_that_the_agent_never_worked():
     page = read(stored("run", [record("a", "empty_patch", agent_exit="crashed")]))
     assert "The agent ended early in every trial (crashed 1)" in page.html
+
+
+def test_a_command_in_a_note_is_set_as_code():
+    page = read(stored("run", [record("<b>", "unresolved", tests_ran=False)]))
+    assert "resolved: &lt;b&gt;. <code>evoshard retry</code> scores" in page.html

@@ -63,3 +63,10 @@ def test_it_tries_the_key(project, model):
     assert "scripted answers, so the key works" in evoshard.dry_run(**given).checked
     with pytest.raises(Refused, match="Incorrect API key"):
         evoshard.dry_run(**given)
+
+
+def test_a_model_that_is_priced_at_0_is_expected_to_cost_nothing(project, model):
+    agent = {"type": "mini", "model": "scripted", "api_base": f"{model.url}/v1"}
+    free = write_yaml("agent.yaml", agent | {"prices": {"input": 0, "output": 0}})
+    model.script = ["OK"]
+    assert evoshard.dry_run(tasks=project.tasks(), agent=free, out="run").cost_usd == (0, 0)

@@ -165,7 +165,13 @@ def _per_trial(run: Run) -> tuple[_Range, _Range, str | None]:
                 return cost, seconds, f"the {counted(len(records), 'trial')} in {path}"
     if run.agent.is_free:
         return (0, 0), None, None
-    return PUBLISHED_COST, PUBLISHED_SECONDS, "published runs of other agents on SWE-bench Verified"
+    cost = (0, 0) if all(map(_is_priced_at_0, run.agent.model_agents)) else PUBLISHED_COST
+    return cost, PUBLISHED_SECONDS, "published runs of other agents on SWE-bench Verified"
+
+
+def _is_priced_at_0(agent: object) -> bool:
+    prices = agent.prices if isinstance(agent, ChatModel | Metered) else None
+    return prices is not None and not any(prices.model_dump().values())
 
 
 def _seconds(record: Record) -> float | None:

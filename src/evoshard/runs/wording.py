@@ -29,7 +29,7 @@ def facts(summary: Summary) -> Iterator[Line]:
     if failure := agent_failure(summary):
         yield Line(failure, "error")
     elif early := _early_exits(summary):
-        told = f"The agent ended early in some trials ({early}); the detail column says why."
+        told = f"The agent ended early in some trials ({early}); each one's detail says why."
         yield Line(told, "warning")
     if summary.causes.keys() - {"unknown"}:
         for cause, count in summary.causes.items():
@@ -114,7 +114,7 @@ def agent_failure(summary: Summary) -> str | None:
         return None
     return (
         f"The agent ended early in every trial ({_early_exits(summary)}); "
-        "the detail column says why."
+        "each one's detail says why."
     )
 
 
