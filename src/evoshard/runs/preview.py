@@ -1,7 +1,6 @@
 """A dry run: try what a run depends on, and tell what it would take."""
 
 import math
-import shlex
 import statistics
 import subprocess
 import tempfile
@@ -10,10 +9,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from evoshard.agents.command import Command, Step
+from evoshard.agents.command import Command
 from evoshard.agents.llm import PROBE, ChatModel
-from evoshard.agents.metered import Metered
-from evoshard.agents.sources import program_of
+from evoshard.agents.program import Program
 from evoshard.errors import EvoshardError, Refused, counted
 from evoshard.files.text import size
 from evoshard.runs.folder import RunFolder
@@ -93,7 +91,7 @@ def _try_agents(run: Run, ready: Trial | None, notices: list[str]) -> list[str]:
     agents: Sequence[object] = run.agent.model_agents
     checked = []
     models: list[ChatModel] = [each for each in agents if isinstance(each, ChatModel)]
-    models += [each.upstream for each in agents if isinstance(each, Metered) and each.served_model]
+    models += [each.upstream for each in agents if isinstance(each, Program) and each.served_model]
     for model in models:
         try:
             model.model_copy(update={"patience": 0}).complete([{"role": "user", "content": PROBE}])
@@ -106,7 +104,7 @@ def _try_agents(run: Run, ready: Trial | None, notices: list[str]) -> list[str]:
     commands = [each for each in agents if isinstance(each, Command)]
     if ready:
         with run.runtime.working():
-            for command in commands or [Step(command="true")]:
+            for command in commands or [Command(command="true")]:
                 _try_in_sandbox(run, command, ready)
         checked.append(f"a sandbox of {ready.instance_id} starts")
         if commands:
@@ -119,16 +117,10 @@ def _try_agents(run: Run, ready: Trial | None, notices: list[str]) -> list[str]:
     return checked
 
 
-def _start_check(command: str, program: str) -> str:
-    """Bash that fails if the command cannot be parsed, or if the program is not found."""
-    return f"bash -n -c {shlex.quote(command)} && type -- {program or 'true'} >/dev/null"
-
-
 def _try_without_sandbox(agent: Command) -> None:
-    """A program of the repository's, or of the agent's install, cannot be looked for here."""
-    program = program_of(agent.command)
-    is_elsewhere = agent.packages or ("/" in program and not program.startswith("/"))
-    check = _start_check(agent.command, "" if is_elsewhere else program)
+    if agent.packages:  # Only a sandbox has the install's programs on its PATH.
+        return
+    check = agent.start_check(in_repository=False)
     done = subprocess.run(["bash", "-c", check], capture_output=True, errors="replace", check=False)
     if done.returncode:
         raise Refused(f"{agent.label} cannot start. {done.stderr.strip()} Correct the command.")
@@ -136,8 +128,7 @@ def _try_without_sandbox(agent: Command) -> None:
 
 def _try_in_sandbox(run: Run, agent: Command, trial: Trial) -> None:
     """Set a trial up as for the agent, but run a check of its command in its place."""
-    check = _start_check(agent.command, program_of(agent.command))
-    stand_in = agent.model_copy(update={"command": check})
+    stand_in = agent.model_copy(update={"command": agent.start_check()})
     with tempfile.TemporaryDirectory() as folder:
         runner = TrialRunner(run.runtime.trial_configs(stand_in, Path(folder), [trial])[0])
         try:
@@ -170,7 +161,7 @@ def _per_trial(run: Run) -> tuple[_Range, _Range, str | None]:
 
 
 def _is_priced_at_0(agent: object) -> bool:
-    prices = agent.prices if isinstance(agent, ChatModel | Metered) else None
+    prices = agent.prices if isinstance(agent, ChatModel | Program) else None
     return prices is not None and not any(prices.model_dump().values())
 
 

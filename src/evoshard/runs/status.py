@@ -43,7 +43,7 @@ class RunStatus(BaseModel):
         """The columns of a table of shards: `resolved`, and each status that some trial has."""
         return [name for name in STATUSES if self.counts[name] or name == "resolved"]
 
-    def shard_rows(self) -> list[dict[str, str | int]]:
+    def shard_rows(self) -> list[dict[str, object]]:
         """The table of shards, as the cells of each row by heading."""
         seen = self.seen_statuses()
         return [

@@ -7,6 +7,7 @@ function theme() {
   const font = { family: style.fontFamily, size: 12, color: muted };
   const axis = {
     automargin: true,
+    exponentformat: "none",
     gridcolor: line,
     zeroline: false,
     zerolinecolor: muted,
