@@ -158,6 +158,7 @@ def test_an_edit_outside_is_dropped_and_the_rest_of_it_is_kept(reflector):
     ("reply", "cause"),
     [
         ("I cannot help.", "crashed"),
+        (written({"AGENTS.md": "See skills/a.md\n", "skills/a.md": "Mind da"})[:-13], "crashed"),
         (written({"AGENTS.md": "Be careful.\n"}), "no_change"),
         (written({"run.sh": "false\n"}), "no_change"),
         (written({"AGENTS.md": "x" * 2000}), "too_large"),

@@ -17,7 +17,7 @@ from evoshard.studies.progress import Progress, StudyListener
 _COLOURS = {"improved": "green", "inconclusive": "yellow", "worse": "red"}
 
 
-class _Live(StudyListener):
+class _Live(display.Notices, StudyListener):
     """A line for each generation and, on a terminal, a bar of the budget."""
 
     def __init__(self, bar: progress.Progress) -> None:
@@ -25,9 +25,6 @@ class _Live(StudyListener):
         self._task = bar.add_task("starting", total=None, spent="")
         self._shown: int | None = None
         self._auditing = False
-
-    def notice(self, message: str) -> None:
-        say(f"note: {message}", "yellow", aside=True)
 
     def watched(self, generation: int, holdout_score: float) -> None:
         say(f"generation {generation}: holdout {holdout_score:.1%}", aside=True)

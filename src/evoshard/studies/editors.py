@@ -70,6 +70,7 @@ To remove one, write <delete-file path="PATH"/>.
 }
 _REASON = re.compile(r"<reason>((?:(?!<reason>).)*?)</reason>", re.S)
 _FILE = re.compile(r'<agent-file path="([^"\n]+)">\r?\n?(.*?)</agent-file>', re.S)
+_UNCLOSED = re.compile(r'<agent-file path="[^"\n]+">\r?\n(?!.*</agent-file>)', re.S)
 _DELETION = re.compile(r'<delete-file path="([^"\n]+)"\s*/?>')
 _LONG_LINE = re.compile(r"\S.{38,}\S")
 _BOM = "\ufeff"
@@ -136,7 +137,11 @@ class ModelEditor:
             changes[path] = _saved_like(files.get(path, ""), text).encode(errors="replace")
         changes = {path: each for path, each in changes.items() if path not in hidden}
         reasons = _REASON.findall(reply.text)
-        crash = None if changes else f"Its reply holds no file: {reply.text.strip()[-200:]!r}"
+        crash = None
+        if _UNCLOSED.search(reply.text):  # The files before that one are only half of the edit.
+            crash = "Its reply ends inside a file, as if it was cut off."
+        elif not changes:
+            crash = f"Its reply has no agent-file element, and ends: {reply.text.strip()[-200:]!r}"
         return FileEdit(changes, reasons[-1] if reasons else "", reply.cost_usd, crash)
 
     def _reply(self, number: int, files: Files, prompt: str) -> _StoredReply:

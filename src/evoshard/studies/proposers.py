@@ -63,25 +63,29 @@ def reflection_model(config: StudyConfig) -> Ask | None:
         raise Refused(f"With this reflection_model, a budget in dollars could not hold. {cause}")
 
     longest = LONGEST_REQUEST if config.agent else MAX_REQUEST
-
-    @functools.cache
-    def tell_once() -> None:
-        listener().notice(
-            f"The reflection model {model.model} turned a request down, so another mutation takes "
-            f"its place. See that its context holds {longest:,} characters."
-        )
+    notice_once = functools.cache(lambda message: listener().notice(message))
 
     def ask(prompt: str) -> Reply:
         costs: list[float | None] = []
         try:
-            text = model.complete(
+            completion = model.complete(
                 [{"role": "user", "content": prompt}],
                 notice=listener().notice,
                 charge=lambda cost, *_: costs.append(cost),
-            ).text
+            )
         except Rejected:
-            tell_once()
+            notice_once(
+                f"The reflection model {model.model} turned a request down, so another mutation "
+                f"takes its place. See that its context holds {longest:,} characters."
+            )
             text = ""
+        else:
+            text = completion.text
+            if completion.response.choices[0].finish_reason == "length":
+                notice_once(
+                    f"A reply of the reflection model {model.model} was cut off. "
+                    "Raise max_tokens in its parameters, or have it rewrite less."
+                )
         return Reply(text, None if None in costs else sum(filter(None, costs)))
 
     return ask

@@ -18,7 +18,7 @@ STOPS: dict[StopReason, str] = {
     "proposer": "its proposals no longer gave a child",
 }
 REJECTIONS: dict[RejectionCause, str] = {
-    "crashed": "ended in a crash",
+    "crashed": "failed",
     "no_change": "changed nothing",
     "duplicate": "repeated a candidate",
     "too_large": "came out too large",
