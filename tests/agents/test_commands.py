@@ -299,3 +299,29 @@ def test_an_agent_that_cannot_work_is_refused_up_front(project, functions, agent
     with pytest.raises(Refused, match=told):
         attempt(project.tasks(), agent if type(agent) is dict else agent.format(**locals()))
     assert not list(Path().glob("*/run.json"))
+
+
+@pytest.mark.parametrize(
+    ("setting", "told"),
+    [
+        ("secrets: [MY_KEY=hunter2]", "secrets.0: give just the variable's name"),
+        ("env: [$HOME]", "env.0: give just the variable's name"),
+        ("env: {A: }", "env.A is empty"),
+        ("model: m\napi_key_env: $MY_KEY", "api_key_env: give just the variable's name"),
+        ("model: m\napi_base: https://me:hunter2@host", "api_base: write it like http"),
+        ("install: {pip: [requirements.txt]}", "requirements.txt is not read"),
+    ],
+)
+def test_a_usual_mistake_in_an_agent_file_gets_one_remedy_and_shows_no_key(project, setting, told):
+    with pytest.raises(Refused) as refusal:
+        load_agent(str(write("agent.yaml", f"type: command\ncommand: ls\n{setting}")))
+    [problem] = refusal.value.problems
+    assert told in problem and "hunter2" not in problem
+
+
+def test_a_pattern_in_files_except_is_pointed_out(project):
+    write("mine/notes.md", "")
+    agent = load_agent(
+        {"type": "command", "command": "ls", "files": "mine", "files_except": ["*.md"]}
+    )
+    assert "*.md leaves nothing out" in agent.check()[0]

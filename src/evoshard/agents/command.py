@@ -7,10 +7,11 @@ import shlex
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Discriminator, Field, Tag, model_validator
 
 from evoshard.agents.files import AgentWithFiles
 from evoshard.agents.job import AgentResult, Job
+from evoshard.agents.llm import VariableName
 from evoshard.agents.program import GATEWAY_SETTINGS, Program, last_words, result_of
 from evoshard.agents.snapshot import Snapshot
 from evoshard.agents.sources import Sources, WatchedFile, file_digest, program_of, variable_facts
@@ -26,7 +27,14 @@ _READ_REPORTS = """\
 echo; head -c 1000000 "$EVOSHARD_SCRATCH/usage.json" 2>&- || true
 """
 
-Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+_Values = dict[
+    Annotated[str, Field(pattern=r"^\w+$")], Annotated[str, Field(pattern=r"^[^\x00]*$")]
+]
+# With the form told apart first, a mistake in a mapping is not also one in a list.
+Env = Annotated[
+    Annotated[tuple[VariableName, ...], Tag("names")] | Annotated[_Values, Tag("values")],
+    Discriminator(lambda given: "values" if isinstance(given, dict) else "names"),
+]
 
 
 class _Usage(BaseModel):
@@ -47,9 +55,9 @@ class Command(AgentWithFiles, Program):
     """Bash, started in the repository."""
     where: Literal["sandbox", "host"] = "sandbox"
     """In the task's sandbox, or on this machine in a copy of the repository."""
-    env: tuple[str, ...] | dict[Annotated[str, Field(pattern=r"^\w+$")], Text] = ()
+    env: Env = ()
     """Its plain settings: values by name, or the names of our own variables."""
-    secrets: tuple[str, ...] = ()
+    secrets: tuple[VariableName, ...] = ()
     """The names of our own variables that hold keys. On the host it has them all."""
     network: bool = False
     """Whether its sandbox is online, for all nodes that share it."""
@@ -187,9 +195,6 @@ class NodeCommand(Command):
     """The command of a gate or an FnNode, such as a test runner, whose statuses are its own."""
 
     signals = False
-
-
-Step = NodeCommand
 
 
 class Repair(Command):

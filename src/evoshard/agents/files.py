@@ -109,12 +109,18 @@ class AgentWithFiles(Agent):
 
     def check_files(self) -> list[str]:
         """As `check`, for its files alone."""
-        if not self._left_out:
-            return []
-        return [
-            f"Left out of the agent's files: {listing(self._left_out)}. Pass keys under `secrets`, "
-            "and packages under `install`.",
-        ]
+        notices = []
+        if self._left_out:
+            notices.append(
+                f"Left out of the agent's files: {listing(self._left_out)}. Pass keys under "
+                "`secrets`, and packages under `install`."
+            )
+        if patterns := [name for name in self.files_except if "*" in name]:
+            notices.append(
+                f"files_except takes paths and no patterns, so {listing(patterns)} leaves nothing "
+                "out. Name each file or folder."
+            )
+        return notices
 
     def install(self, sandbox: Sandbox) -> None:
         if self.snapshot:

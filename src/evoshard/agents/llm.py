@@ -9,7 +9,16 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
 
 from evoshard.agents.job import Deadline
 from evoshard.agents.prices import PRICES_REMEDY, Prices, Tokens, litellm
@@ -34,6 +43,15 @@ _PROBE_MESSAGES = [{"role": "user", "content": PROBE}]
 
 Charge = Callable[[float | None, int | None, int | None], None]
 """Takes a call's dollars, input tokens and output tokens, as `Job.charge` does."""
+
+
+def _variable_name(text: str) -> str:
+    if re.search(r"[$=\s]", text):  # It is not quoted, since it may hold a key.
+        raise ValueError("give just the variable's name, such as MY_KEY, with no $ and no value.")
+    return text
+
+
+VariableName = Annotated[str, AfterValidator(_variable_name)]
 
 
 class Unavailable(Exception):
@@ -76,14 +94,21 @@ class ModelAccess(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    api_base: str | None = Field(None, pattern=r"^https?://[^@]+$")
+    api_base: str | None = None
     """The model's server, as this machine reaches it. It gets only the key in `api_key_env`."""
-    api_key_env: str | None = None
+    api_key_env: VariableName | None = None
     """The variable that holds the key, if it is not the provider's usual one."""
     prices: Prices | None = None
     """For a model that litellm's list lacks, or has wrong."""
     patience: float = Field(900, ge=0)
     """Seconds for which one call waits out an outage or a rate limit."""
+
+    @field_validator("api_base")
+    @classmethod
+    def _is_address(cls, address: str | None) -> str | None:
+        if address is not None and not re.fullmatch(r"https?://[^@]+", address):
+            raise ValueError("write it like http://127.0.0.1:8000/v1, with no login in it.")
+        return address
 
     @property
     def secret_names(self) -> tuple[str, ...]:

@@ -80,12 +80,13 @@ def single_agent(given: Settings, folder: Path, place: str) -> Agent:
     kind = str(values.pop("type", "")).strip()
     ours = kind.lower().replace("_", "-")
     if ours in BASELINES or not (path := plugins.class_path("agents", kind)):
-        hint = suggestion(kind, _TYPES)
+        types = [each for each in _TYPES if each != "function"]  # That one is made in Python.
+        hint = suggestion(kind, types)
         told = f"the type {kind}{hint} is unknown" if kind else "type is missing"
-        raise Refused(f"{place}: {told}. Set it to one of {', '.join(_TYPES)}, or module:Class.")
+        raise Refused(f"{place}: {told}. Set it to one of {', '.join(types)}, or module:Class.")
     code = None
     if ours == "python" or ours not in _TYPES:
-        home, frozen = values.pop("folder", "."), values.pop("frozen", None)
+        home, frozen = values.pop("folder", None) or ".", values.pop("frozen", None)
         code = Code(
             str(values.get("function", "")) if ours == "python" else path,
             anchored(folder, str(home)).resolve(),

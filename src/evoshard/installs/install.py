@@ -168,6 +168,8 @@ def _located(tool: str, spec: str, folder: Path) -> str:
     """Anything but a path is left as it is."""
     name, extras = re.findall(r"(.+?)(\[[^/]*\])?$", spec)[0]
     path = anchored(folder, name)
+    if tool == "pip" and name.endswith(".txt"):  # Else it is sought as a package of that name.
+        raise Refused(f"install: pip: {spec} is not read. List its packages here instead.")
     is_project = any(os.path.isfile(path / each) for each in _PROJECT_FILES[tool])  # noqa: PTH113
     is_archive = name.endswith(ARCHIVES) and os.path.isfile(path)  # noqa: PTH113
     if is_archive or (is_project and (name[0] in ".~" or "/" in name)):
