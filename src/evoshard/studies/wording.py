@@ -47,7 +47,10 @@ def search_lines(result: StudyResult) -> list[str]:
     if result.proposals:
         cost = f", for {dollars(result.proposer_usd)} of that" if result.proposer_usd else ""
         rejected = (f"; {n} {REJECTIONS[cause]}" for cause, n in result.rejected.items())
-        lines.append(f"It asked for {counted(result.proposals, 'edit')}{cost}{''.join(rejected)}.")
+        lines.append(
+            f"It asked for {counted(result.proposals, 'edit')}{cost}{''.join(rejected)}. "
+            "The budget counts an edit as a rollout."
+        )
     return lines
 
 
