@@ -11,16 +11,15 @@ from evoshard.runs import wording
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.status import read_status
 from evoshard.runs.summary import Summary
-from evoshard.studies.budget import Reserve
 from evoshard.studies.models import StudyResult
 from evoshard.studies.progress import Progress
 from evoshard.studies.wording import (
-    STOPS,
     audit_figures,
     cost_figures,
     early_stop,
     holdout_name,
     meaning,
+    search_lines,
 )
 
 
@@ -112,11 +111,9 @@ class StudyPage(FlowPage):
         self._log.info(f"Generation {generation}: holdout {holdout_score:.1%}")
 
     def refresh(self) -> None:
-        auditing, generations, ledger, budget = self._progress
-        stage = "Audit" if auditing else f"Generation {len(generations)}"
-        share = min(0.99, max(ledger.shares(budget, Reserve()).values()))
-        told = f"{stage}, {counted(ledger.rollouts, 'rollout')} spent"
-        self._show("progress", "progress", 100 * share, told)
+        progress, generations = self._progress, self._progress.generations
+        stage = "Audit" if progress.auditing else f"Generation {len(generations)}"
+        self._show("progress", "progress", 100 * progress.share, f"{stage}, {progress.spent} spent")
         rows = [
             each.model_dump(include={"generation", "candidates"})
             | {"best score": f"{each.best_score:.1%}", "best fitness": f"{each.best_fitness:.3f}"}
@@ -137,15 +134,14 @@ class StudyPage(FlowPage):
             *filter(None, [cost_figures(result), early_stop(result)]),
             f"Champion on training: {result.train_score:.1%}",
             f"Seed on training: {result.seed_train_score:.1%}",
-            f"Champion on the {holdout}: {_known(result.holdout_score, '{:.1%}')}",
-            f"Seed on the {holdout}: {_known(result.seed_holdout_score, '{:.1%}')}",
+            f"Champion on the {holdout}: {_percent(result.holdout_score)}",
+            f"Seed on the {holdout}: {_percent(result.seed_holdout_score)}",
             f"Overfit flag: {'yes' if result.overfit else 'no'}",
-            f"The search stopped as {STOPS[result.stop_reason]}.",
-            f"Cost: {_known(result.usd_spent, '${:,.2f}')}",
+            *search_lines(result),
         ]
         self._show_result(result.verdict, headline, lines)
         return headline
 
 
-def _known(value: float | None, form: str) -> str:
-    return "unknown" if value is None else form.format(value)
+def _percent(score: float | None) -> str:
+    return "unknown" if score is None else f"{score:.1%}"
