@@ -11,6 +11,7 @@ from evoshard.runs import wording
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.status import read_status
 from evoshard.runs.summary import Summary
+from evoshard.studies.folder import StudyFolder
 from evoshard.studies.models import StudyResult
 from evoshard.studies.progress import Progress
 from evoshard.studies.wording import (
@@ -128,7 +129,8 @@ class StudyPage(FlowPage):
             spent = f"{counted(result.rollouts_spent, 'rollout')} spent"
             self._show("progress", "progress", 100.0, spent)
         headline = f"Verdict: {result.verdict}. On the holdout: {audit_figures(result)}"
-        holdout = holdout_name(result)
+        holdout, stored = holdout_name(result), StudyFolder(self.folder.absolute())
+        best = stored.best_file if result.genome == "workflow" else stored.best_folder
         lines = [
             meaning(result),
             *filter(None, [cost_figures(result), early_stop(result)]),
@@ -138,6 +140,7 @@ class StudyPage(FlowPage):
             f"Seed on the {holdout}: {_percent(result.seed_holdout_score)}",
             f"Overfit flag: {'yes' if result.overfit else 'no'}",
             *search_lines(result),
+            f"Champion: {best}",
         ]
         self._show_result(result.verdict, headline, lines)
         return headline

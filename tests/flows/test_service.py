@@ -207,6 +207,7 @@ def test_the_evolve_deployment_shows_generations_and_the_verdict(server, caplog)
     assert flow_run_name(server, state).startswith("study.yaml on its evaluator, ")
     assert (folder / "report.html").exists() and "report.html" in page["summary"]
     assert f"Verdict: {result['verdict']}" in page["summary"]
+    assert f"{folder}/best.yaml" in page["summary"]
     assert (page["progress"], len(json.loads(page["generations"]))) == (100, result["generations"])
     warned = [each.getMessage() for each in caplog.records if each.name == "prefect.flow_runs"]
     assert StudySetup(load_study(Path(study), {"out": "o", "budget": 200})).notices[0] in warned
