@@ -102,7 +102,11 @@ def test_setup_runs_once_and_its_failure_is_no_score(shop):
     run_plainly(tasks=listed(*tasks, setup=f"echo >>{tally}"), agent="noop", out="once")
     assert (tally.read_text(), set(statuses("once").values())) == ("\n", {"unresolved"})
     with pytest.raises(WorkRemains, match="No way"):
-        run_plainly(tasks=listed(*tasks, setup="echo No way; false"), agent="noop", out="never")
+        run_plainly(
+            tasks=listed(*tasks, setup="echo No way; seq -f %040g 20; false"),
+            agent="noop",
+            out="never",
+        )
 
 
 @pytest.mark.thorough

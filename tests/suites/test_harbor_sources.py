@@ -48,6 +48,14 @@ def test_tasks_lie_at_any_depth_and_equal_names_get_their_paths():
     assert ids("tasks", resuming=begun) == ["top"]
 
 
+def test_an_empty_instruction_is_remarked_on():
+    write_task("a", files={"instruction.md": "<!-- canary -->\n \n"})
+    suite = load_suite("tasks")
+    assert suite.remarks(suite.instances["a"]) == [
+        "its statement is empty, so an agent is told nothing."
+    ]
+
+
 def test_a_repository_is_taken_at_a_revision_which_a_run_keeps(tmp_path):
     write_task("set/a")
     first, url = commit(), f"file://{tmp_path}/tasks"

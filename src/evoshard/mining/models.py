@@ -135,9 +135,6 @@ class CandidateCommit(Stored):
     """Of the model's rewrite."""
 
 
-Candidate = CandidateCommit
-
-
 class MiningResult(BaseModel):
     """Covers the candidates of earlier runs too."""
 

@@ -324,6 +324,8 @@ class Suite(ABC, Generic[Item]):
 
     def remarks(self, instance: Item) -> list[str]:
         """What the user should know of the instance before a run."""
+        if not instance.statement.strip():
+            return ["its statement is empty, so an agent is told nothing."]
         return []
 
     def sandbox_spec(self, instance: Item, spec: SandboxSpec) -> SandboxSpec:

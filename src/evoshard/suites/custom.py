@@ -158,7 +158,7 @@ class CustomSuite(Suite[CustomInstance]):
 
     def remarks(self, instance: CustomInstance) -> list[str]:
         links = instance.files.outward_links if isinstance(instance.files, Tree) else {}
-        remarks = (instance.warning or "").splitlines()
+        remarks = super().remarks(instance) + (instance.warning or "").splitlines()
         if copied := [f"{name} ({target})" for name, target in links.items() if target]:
             told = f"the agent gets a copy of what these links point to: {listing(copied, 3)}."
             return [told, *remarks]

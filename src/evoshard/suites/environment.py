@@ -144,7 +144,10 @@ class Environment:
         command = f"cd {shlex.quote(str(work))} && {_bash(_SET_UP, folder / 'code', script)}"
         done = sandbox.run(command, timeout=BUILD_SECONDS)
         if done.exit_code != 0:
-            raise BuildFailed(f"The setup command failed: {done.cause or done.exit_code}")
+            how = "timed out" if done.timed_out else f"exited with status {done.exit_code}"
+            # pip follows the error of a build with a dozen lines of its own.
+            ending = "\n".join(done.text[-4000:].strip().splitlines()[-30:])
+            raise BuildFailed(f"The setup command {how}.\n{ending}".strip())
         (folder / "done").touch()
 
 

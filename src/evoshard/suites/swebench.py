@@ -230,6 +230,12 @@ class SweBench(TableSuite[SweBenchInstance]):
             return "SWE-bench tasks run in their own images. Use --sandbox docker."
         return instance.flaw()
 
+    def remarks(self, instance: SweBenchInstance) -> list[str]:
+        remarks = super().remarks(instance)
+        if not instance.row["FAIL_TO_PASS"]:
+            remarks.append("FAIL_TO_PASS is empty, so a harmless patch passes.")
+        return remarks
+
     def sandbox_spec(self, instance: SweBenchInstance, spec: SandboxSpec) -> SandboxSpec:
         # The official harness grants it, for the sandboxes of browsers under test.
         return dataclasses.replace(spec, capabilities=("SYS_ADMIN",))

@@ -160,13 +160,6 @@ class Family(SweBench):
             return str(fault)
         return None
 
-    def remarks(self, instance: SweBenchInstance) -> list[str]:
-        found = {
-            "its problem_statement is empty, so an agent is told nothing.": instance.statement,
-            "FAIL_TO_PASS is empty, so a harmless patch passes.": instance.row["FAIL_TO_PASS"],
-        }
-        return [remark for remark, value in found.items() if not value]
-
     def sandbox_spec(self, instance: SweBenchInstance, spec: SandboxSpec) -> SandboxSpec:
         return spec
 

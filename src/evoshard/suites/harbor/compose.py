@@ -267,7 +267,8 @@ class ComposeFile:
             each for each in main["volumes"] if each["target"] not in [f"/logs/{n}" for n in names]
         ]
         mounts = [each for service in services.values() for each in service["volumes"]]
-        used = {each["source"] for each in mounts if each["type"] == "bind"}.intersection(names)
+        bound = {each["source"] for each in mounts if each["type"] == "bind"}
+        used = [name for name in names if name in bound]
         main["volumes"] += [{"type": "bind", "source": n, "target": f"/logs/{n}"} for n in used]
 
     def _build(self, given: str | dict[str, Any]) -> str:

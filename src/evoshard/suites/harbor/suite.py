@@ -104,7 +104,7 @@ class Harbor(Suite[HarborTask]):
             }
 
     def remarks(self, instance: HarborTask) -> list[str]:
-        remarks = [
+        remarks = super().remarks(instance) + [
             f"task.toml has {key}, which is no setting and is passed over, as in Harbor."
             for key in instance.settings.unknown_keys()
         ]
