@@ -101,7 +101,9 @@ def test_a_separate_verifier_gets_the_artifacts_and_nothing_else(monkeypatch):
 def test_a_separate_verdict_is_reused_until_its_judge_changes(monkeypatch):
     monkeypatch.setenv("EVOSHARD_TASK_ENV", "JUDGE")
     verifier = SEPARATE | {"env": {"JUDGE": "${JUDGE}"}}
-    write_task("a", f"[ -e /done ] && echo $JUDGE >{TXT}", verifier=verifier, artifacts=["/done"])
+    slow_start = {"healthcheck": {"command": "sleep 1"}}
+    test = f"[ -e /done ] && echo $JUDGE >{TXT}"
+    write_task("a", test, verifier=verifier, artifacts=["/done"], environment=slow_start)
     found = []
     for number, judge in enumerate(["1", "1", "0.5"]):
         monkeypatch.setenv("JUDGE", judge)

@@ -60,7 +60,7 @@ def run_hooks(machine: Machine, hooks: Sequence[Hook]) -> Iterator[str]:
 
 class Collection:
     def __init__(self, machine: Machine, started: float, secrets: Secrets) -> None:
-        """`started` is the machine's time before the agent."""
+        """`started` is the machine's time before anything was put in it."""
         self._machine, self._started, self._secrets = machine, started, secrets
         self._packed, self._had_secret = io.BytesIO(), False
 

@@ -29,14 +29,17 @@ from evoshard.suites.harbor.verifier import CLEAR, Tests, Verifier
 
 _MOST_PROBLEMS = 20
 _SOLUTION_LOG = "/logs/agent/oracle.txt"
+# It prints the time at which it began. What we add from then on has another date in each trial.
 _SET_UP = f"""\
+printf -v began '%(%s)T' -1
 {CLEAR}
 mkdir -p /logs/agent /logs/artifacts && chmod 777 /logs/agent /logs/artifacts
 for tool in base64 cat cp cut grep head sleep tr; do
     type $tool >/dev/null
 done
+echo "$began"
 """
-_LOOK = "[ -d /tests ] && echo yes || echo no; printf '%(%s)T\\n' -1; compgen -c || true"
+_LOOK = "[ -d /tests ] && echo yes || echo no; compgen -c || true"
 
 
 class _Start(Stored):
@@ -175,7 +178,7 @@ class Harbor(Suite[HarborTask]):
         """Whatever could keep the tests from running is met here, before the agent is paid."""
         assert isinstance(sandbox, Machine)
         settings, tests = instance.settings, _packed_tests(instance)
-        sandbox.chore("make the task's log folders", _SET_UP)
+        began = int(sandbox.chore("make the task's log folders", _SET_UP).split()[-1])
         users = {settings.agent.user}
         for each in instance.task_steps or [instance]:
             users.add(each.settings.agent.user)
@@ -198,14 +201,14 @@ class Harbor(Suite[HarborTask]):
                 sandbox.connect(sandbox.online)
             if cause:
                 raise Fault(f"The health check of {instance.id} keeps failing: {cause}")
-        has_tests, now, *commands = (
+        has_tests, *commands = (
             sandbox.chore("look at the image", _LOOK).decode(errors="replace").split()
         )
         original = io.BytesIO()
         if has_tests == "yes" and tests.get("") and not _is_in_tests(workdir):
             sandbox.copy_out("/tests", original.write)
         start = _Start(
-            time=int(now), workdir=workdir, commands=frozenset(commands), tests=original.getvalue()
+            time=began, workdir=workdir, commands=frozenset(commands), tests=original.getvalue()
         )
         self._trials[sandbox] = _Trial(start, tests, instance, instance)
         if not instance.task_steps:
