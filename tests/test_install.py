@@ -54,7 +54,10 @@ def test_the_wheel_holds_every_file_of_the_tree(wheel):
 
 @pytest.mark.timeout(600)
 def test_the_tutorial_prints_what_it_shows_with_no_key_server_or_network(installed, tmp_path):
-    """Each line of a `text` block, but for `...`, is in the output of the commands before it."""
+    """Each line of a `text` block, but for `...`, is in the output of the commands before it.
+
+    The agent's files seed the order of `--until-decided`, so an edit to them moves that figure.
+    """
     env = {
         "PATH": f"{installed}:{os.defpath}",
         "HOME": str(tmp_path),

@@ -43,8 +43,10 @@ def test_the_starter_study_runs_as_it_is(cli, server):
     evoshard.init()
     result = cli("evolve", "study.yaml", "--out", "runs/study")
     assert result.code == 0, result.err
-    assert "Verdict: improved" in result.out
+    assert "Verdict: inconclusive" in result.out
+    assert "no signal" not in result.err
     assert Path("runs/study/best/agent.yaml").exists()
+    assert "swaps.txt" in Path("runs/study/best.diff").read_text()
     assert Path("agent/swaps.txt").read_text() == "+ -\n"
 
 

@@ -5,6 +5,8 @@
 #
 #     evoshard evolve study.yaml --out runs/study
 #
+# The toy can mend too few of the demo's tasks to prove a gain, so expect `inconclusive`. The
+# tutorial's tasks (`evoshard init --practice`) show a verdict.
 tasks: demo
 agent: agent.yaml
 
@@ -20,10 +22,6 @@ subset_size: 36
 
 # The share of the tasks that is kept for the audit.
 holdout_fraction: 0.5
-
-# Fixes the split. The toy can mend few of the demo's tasks, so this one was picked to hold out
-# enough of them for a verdict. Never pick the seed of a real study by its result.
-random_seed: 38
 
 # Caps in rollouts, usd or hours. The audit is paid from them.
 budget: {rollouts: 146}

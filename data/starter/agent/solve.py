@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 OPERATOR = re.compile(r"(?<= )([<>=!]=|//|[-+*%<>]|and|or)(?= )|\b(min|max|any|all)(?=\()")
-CHECK = 'ulimit -t 2; python -B -m doctest "$EVOSHARD_STATEMENT" && python -B -m unittest'
+CHECK = 'ulimit -t 2; python -B -m unittest -f && python -B -m doctest "$EVOSHARD_STATEMENT"'
 
 
 def works() -> bool:
