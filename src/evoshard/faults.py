@@ -161,6 +161,10 @@ class RetryPolicy:
 
         return retry(once, pause, self.stop.sleep)
 
+    def persist(self, step: Callable[[], Result], subject: str, folder: Path) -> Result:
+        """Both of the above, for a step that is no Prefect task with retries of its own."""
+        return self.with_backoff(lambda: self.through_outages(step, subject, folder))
+
     def wait_for_engine(self) -> None:
         """Return once the engine answers, with all workers paused meanwhile."""
         with self._paused:

@@ -151,6 +151,29 @@ def test_a_test_that_comes_inside_the_fix_is_not_required(shop, files, others):
     assert attempt("tasks", "cmd:echo right >tax.c").status == "resolved"
 
 
+# A script that exits with 9 did not load, and its test is not named.
+WITH_LOAD_ERRORS = """\
+for test in tests/*.sh; do
+    sh "$test" >/dev/null && status=0 || status=$?
+    case $status in
+    0) echo "<testcase name='$test'/>" ;;
+    9) echo "<testcase name='loading $test'><error/></testcase>" ;;
+    *) echo "<testcase name='$test'><failure/></testcase>" ;;
+    esac
+done >../cases
+echo "<testsuite>$(cat ../cases)</testsuite>" >"$EVOSHARD_JUNIT"
+"""
+
+
+def test_an_old_test_that_loads_only_with_the_fix_stays_required(shop):
+    shop.commit("Break", {"tests/a.sh": "grep right import.c || exit 9", "tests/bad.sh": "false"})
+    shop.fix("tax", **{"import.c": "right\n"})
+    [task] = shop.mine(WITH_LOAD_ERRORS).tasks
+    required = load_suite("tasks").instances[task.id].required_tests
+    assert required.fail_to_pass == ("tests/a.sh", "tests/tax.sh")
+    assert attempt("tasks", "cmd:echo right >tax.c").status == "unresolved"
+
+
 @pytest.mark.thorough
 def test_pytest_reports_each_test_unasked_and_runs_only_the_changed_files(shop):
     shop.commit("Others", {"tests/test_other.py": "def test_other(): pass\n", "calc.py": ""})

@@ -1,6 +1,8 @@
 """Runs a candidate's tests with and without its fix, twice over, as a run would score them."""
 
+import contextlib
 import dataclasses
+import functools
 import threading
 from collections import defaultdict
 from dataclasses import dataclass
@@ -91,27 +93,26 @@ class Validator:
     ) -> tuple[set[str], set[str]]:
         """The names that are reported without the commit's tests: with the fix, and without it.
 
-        The old tests take their place. Those may not build with the fix, or lack a file that the
-        command names, and then the commit's test files are there but empty.
+        The old tests take their place. Those may load on one side only, hang, or lack a file that
+        the command names, and then the commit's test files are there but empty.
         """
         start, hidden = instance.files, instance.hidden_tests
         assert isinstance(start, CommitTree) and isinstance(hidden, CommitTree)
         old = dataclasses.replace(hidden, commit=start.commit)
         for tests in (old, _Emptied(hidden.repository, hidden.commit, hidden.patterns)):
             changed = dataclasses.replace(instance, hidden_tests=tests)
-            with_fix = self.run(changed, gold)
-            if with_fix.named("passed"):
-                return set(with_fix.results), set(self.run(changed, b"").results)
+            with contextlib.suppress(Dropped):  # No trial is scored with these tests.
+                with_fix = self.run(changed, gold)
+                if with_fix.named("passed"):
+                    without = self.run(changed, b"")
+                    if tests is not old or _load_alike(with_fix, without):
+                        return set(with_fix.results), set(without.results)
         return set(), set()
 
     def run(self, instance: CustomInstance, patch: bytes) -> TestRun:
         """In a fresh sandbox. A fault of the machine is retried, and never drops a candidate."""
-        policy = self._sandboxes.policy
-        return policy.with_backoff(
-            lambda: policy.through_outages(
-                lambda: self._run(instance, patch), instance.id, self._out
-            )
-        )
+        step = functools.partial(self._run, instance, patch)
+        return self._sandboxes.policy.persist(step, instance.id, self._out)
 
     def _run(self, instance: CustomInstance, patch: bytes) -> TestRun:
         if drop := self._failed_setups.get(instance.version):
@@ -166,6 +167,12 @@ def _required(afters: list[TestRun], befores: list[TestRun]) -> RequiredTests | 
         pass_to_pass=tuple(sorted(kept)),
         all_pass=min(len(run.named("passed")) for run in afters) if is_clean else None,
     )
+
+
+def _load_alike(one: TestRun, other: TestRun) -> bool:
+    """A file that does not load is reported as one failure, in place of the tests in it."""
+    failed = one.named("failed") | other.named("failed")
+    return bool(other.results) and failed <= one.results.keys() & other.results.keys()
 
 
 def _without_tests_of_the_fix(
