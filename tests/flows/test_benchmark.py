@@ -217,6 +217,19 @@ def test_an_earlier_summary_is_not_the_result_of_a_flow_that_never_started(proje
         evoshard.run(**settings, repeats=2)
 
 
+def test_a_run_with_an_untested_trial_has_its_result_if_the_server_dies_last(project, monkeypatch):
+    from evoshard.flows.benchmark import benchmark
+
+    def lost_at_the_end(config):
+        benchmark(config)
+        raise httpx.ConnectError("refused")
+
+    monkeypatch.setattr("evoshard.flows.benchmark.benchmark", lost_at_the_end)
+    monkeypatch.setattr("evoshard.flows.connection.drop_unsent", lambda: None)
+    tasks = project.tasks(test_command="kill -KILL $$")
+    assert evoshard.run(tasks=tasks, agent="gold", out="o").untested == ("a",)
+
+
 def test_a_shard_with_none_of_the_baselines_tasks_is_done_all_the_same(cli, project):
     stored("base", {"a": "+"})
     flags = ["--tasks", project.tasks("a", "b"), "--agent", "gold", "--baseline", "base"]

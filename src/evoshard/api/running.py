@@ -151,7 +151,8 @@ def _benchmark(config: RunConfig, changes: dict[str, Any] | None) -> Summary:
 
     def stored() -> Summary | None:
         # If the flow never started, the summary is still that of an earlier, smaller run.
-        return None if any(map(run.pending, run.shards)) else run.folder.summary()
+        is_current = run.has_begun or not any(map(run.pending, run.shards))
+        return run.folder.summary() if is_current else None
 
     with connection.ready(), already_open(run):
         summary = despite_server_loss(call, stored)

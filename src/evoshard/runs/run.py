@@ -44,6 +44,8 @@ class Run:
         self.shards, self.notices, self.is_retry = shards, notices, is_retry
         self._retests = is_retry or not folder.records_file.exists()
         """Whether patches whose tests never ran are scored again."""
+        self.has_begun = False
+        """Whether the work has started, so that any result in the folder is this run's."""
         self.stopping: StoppingPlan | None = None
         """The test that it follows, with `--until-decided`."""
 
@@ -65,6 +67,7 @@ class Run:
             total = sum(len(shard.ids) for shard in self.shards) * self.config.repeats
             with self.folder.result_lock.lock():
                 self._store_extent(is_complete=done == total)
+            self.has_begun = True
             if limit := self.config.max_streak:
                 self.runtime.streak = Streak(self.runtime.stop, limit, total, is_new=not has_worked)
             if self.config.max_cost is not None:
