@@ -116,9 +116,7 @@ class _Cluster:
 
     def execute(self, config: TrialConfig) -> TrialResult:
         trial = TrialRunner(config)
-        # As in `run_trial`, which on a worker sees that worker's stop token, and not ours.
-        stop = self._runtime.stop
-        if stop.halted or (stop.reason and not trial.files.rollout.exists()):
+        if trial.is_barred():  # A worker would look at its own stop token, and not at ours.
             return TrialResult(None)
         try:
             sent = dataclasses.replace(config, runtime=self._remote, agent=self._uploaded(trial))

@@ -25,6 +25,7 @@ from evoshard.files.urls import is_url
 from evoshard.flows.service.config import REPORTS_URL, publish
 from evoshard.progress import listening
 from evoshard.redaction import Secrets
+from evoshard.reports.wording import one_line
 from evoshard.reports.writing import write_report
 from evoshard.store.files import File
 from evoshard.studies.progress import StudyListener
@@ -49,9 +50,9 @@ def name_flow_run(agent: str, tasks: str) -> None:
 
 def _short(name: str) -> str:
     """Drop the folders of a path, and the end of a long command."""
-    name = " ".join(Secrets().hidden(name).split())
+    name = Secrets().hidden(name).strip()
     name = name if ":" in name else Path(name).name or name
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+    return one_line(name, _LONGEST_NAME)
 
 
 class FlowPage(StudyListener):

@@ -21,6 +21,7 @@ from evoshard.studies.wording import (
     holdout_name,
     meaning,
     search_lines,
+    shown,
 )
 
 
@@ -130,21 +131,16 @@ class StudyPage(FlowPage):
             self._show("progress", "progress", 100.0, spent)
         headline = f"Verdict: {result.verdict}. On the holdout: {audit_figures(result)}"
         holdout, stored = holdout_name(result), StudyFolder(self.folder.absolute())
-        best = stored.best_file if result.genome == "workflow" else stored.best_folder
         lines = [
             meaning(result),
             *filter(None, [cost_figures(result), early_stop(result)]),
             f"Champion on training: {result.train_score:.1%}",
             f"Seed on training: {result.seed_train_score:.1%}",
-            f"Champion on the {holdout}: {_percent(result.holdout_score)}",
-            f"Seed on the {holdout}: {_percent(result.seed_holdout_score)}",
+            f"Champion on the {holdout}: {shown(result.holdout_score, '.1%')}",
+            f"Seed on the {holdout}: {shown(result.seed_holdout_score, '.1%')}",
             f"Overfit flag: {'yes' if result.overfit else 'no'}",
             *search_lines(result),
-            f"Champion: {best}",
+            f"Champion: {stored.champion(result)}",
         ]
         self._show_result(result.verdict, headline, lines)
         return headline
-
-
-def _percent(score: float | None) -> str:
-    return "unknown" if score is None else f"{score:.1%}"

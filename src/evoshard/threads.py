@@ -8,7 +8,7 @@ from multiprocessing.pool import ThreadPool
 from typing import TypeVar
 
 AT_ONCE = 32
-"""How many calls `in_parallel` makes at a time."""
+"""How many calls `in_parallel` makes at a time, by default."""
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -28,10 +28,12 @@ def in_background(work: Callable[[], Result]) -> Future[Result]:
     return future
 
 
-def in_parallel(call: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def in_parallel(
+    call: Callable[[Item], Result], items: Iterable[Item], at_once: int = AT_ONCE
+) -> list[Result]:
     """The result for each item, in order. It is for calls that wait, such as a bucket's."""
     calls = [(contextvars.copy_context(), each) for each in items]
     if len(calls) < 2:
         return [call(each) for _, each in calls]
-    with ThreadPool(min(AT_ONCE, len(calls))) as pool:  # Its threads are daemons.
+    with ThreadPool(min(at_once, len(calls))) as pool:  # Its threads are daemons.
         return pool.starmap(lambda context, each: context.run(call, each), calls, 1)

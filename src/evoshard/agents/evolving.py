@@ -12,13 +12,11 @@ import yaml
 from evoshard.agents.base import Agent
 from evoshard.agents.files import AgentWithFiles
 from evoshard.agents.names import AGENT_FILE
-from evoshard.agents.snapshot import Keep, Snapshot
+from evoshard.agents.snapshot import Snapshot
 from evoshard.agents.workflow import WorkflowAgent
 from evoshard.errors import Refused, listing
-from evoshard.files.archives import Entry, pack, points_outside, unpack
+from evoshard.files.archives import NEVER_PACKED, Entry, pack, points_outside, unpack
 from evoshard.files.settings import yaml_bytes
-
-_NEVER_CARRIED = {"", ".", "..", ".git", "__pycache__"}
 
 
 class AgentFiles(NamedTuple):
@@ -48,22 +46,18 @@ def files_of(agent: Agent) -> AgentFiles:
     )
 
 
-def with_files(
-    agent: Agent, changes: Mapping[str, bytes | None], keep: Keep | None = None
-) -> Agent:
+def with_files(agent: Agent, changes: Mapping[str, bytes | None]) -> Agent:
     """A copy of the agent with these files written, or for None removed.
 
-    Equal files give equal identities. Only with `keep`, which stores the files and returns their
-    absolute path, can another process load the copy. Raises Refused if it could not work.
+    Equal files give equal identities. Raises Refused if it could not work.
     """
     _, old = _holders(agent)[0]
     new = Snapshot(old.name, pack(_changed(unpack(old.archive), changes)))
     if keys := new.written_keys():
         raise Refused(f"The files have a key written out ({listing(keys)}). Take it out.")
-    stored = Path(keep(new)) if keep else None
 
     def replaced(holder: AgentWithFiles) -> Agent:
-        copy = holder.with_snapshot(new, stored)
+        copy = holder.with_snapshot(new)
         copy.check_files()
         return copy
 
@@ -133,7 +127,7 @@ def _changed(entries: Iterable[Entry], changes: Mapping[str, bytes | None]) -> l
     for path, content in changes.items():
         if content is None:
             continue
-        if _NEVER_CARRIED.intersection(path.split("/")) or "\0" in path:
+        if NEVER_PACKED.intersection(path.split("/")) or "\0" in path:
             raise Refused(f"{path!r} cannot be one of an agent's files. Give it another path.")
         wanted = [Entry(folder, type=tarfile.DIRTYPE) for folder in _parents(path)]
         wanted.append(Entry(path, mode=0o755 if content.startswith(b"#!") else 0o644))

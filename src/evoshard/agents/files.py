@@ -2,7 +2,6 @@
 
 import functools
 import os
-import posixpath
 import tarfile
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +11,7 @@ from pydantic import Field
 from evoshard.agents.base import Agent
 from evoshard.agents.snapshot import Keep, Snapshot
 from evoshard.errors import Refused, listing
-from evoshard.files.archives import unpack
+from evoshard.files.archives import target_of, unpack
 from evoshard.files.text import anchored
 from evoshard.sandboxes.base import Sandbox
 from evoshard.suites.tree import Checkouts, Tree
@@ -52,7 +51,7 @@ class AgentWithFiles(Agent):
         entries = list(unpack(self.snapshot.archive)) if self.snapshot else []
         found = {each.name: each.content for each in entries if each.type == tarfile.REGTYPE}
         for link in [each for each in entries if each.link] * 2:  # One may lead to another.
-            target = posixpath.normpath(posixpath.join(posixpath.dirname(link.name), link.link))
+            target = target_of(link.name, link.link)
             found |= {
                 link.name + name.removeprefix(target): content
                 for name, content in found.items()
@@ -64,10 +63,10 @@ class AgentWithFiles(Agent):
         """The folder in which `install` puts them."""
         return f"{sandbox.scratch}/files/{self._place}"
 
-    def with_snapshot(self, snapshot: Snapshot, stored: Path | None = None) -> Self:
-        """A copy that has other files. Only with the `stored` path can another process load it."""
+    def with_snapshot(self, snapshot: Snapshot) -> Self:
+        """A copy that has other files."""
         _ = self._tree  # The copy shares it, so that the user's folder is listed just once.
-        copy = self.model_copy(update={"files": stored} if stored else {})
+        copy = self.model_copy()
         # What took long to find, such as the build of its install, stays.
         stale = {"identity", "full_identity", "definition", "contents", "guidance"}
         for kind in type(self).__mro__:

@@ -18,6 +18,7 @@ from evoshard.agents.briefs import brief
 from evoshard.agents.files import AgentWithFiles
 from evoshard.agents.job import Job
 from evoshard.errors import listing
+from evoshard.files.archives import target_of
 from evoshard.files.text import text_of
 from evoshard.sandboxes.base import CHORE_SECONDS, Sandbox
 
@@ -70,7 +71,7 @@ class Guidance:
         text = self._read(chain[-1])
         parts = [text]
         for name in _IMPORT.findall(text) if len(chain) <= _DEEPEST_IMPORT else ():
-            path = posixpath.normpath(posixpath.join(posixpath.dirname(chain[-1]), name))
+            path = target_of(chain[-1], name)
             if path in self._contents and path not in self.paths:
                 parts.append(f"Contents of {name}:\n\n{self._with_imports((*chain, path))}")
         return "\n\n".join(parts)

@@ -1,11 +1,12 @@
 """What an agent is given for one turn, and what it hands back."""
 
 import contextlib
+import functools
 import math
 import shlex
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -196,3 +197,8 @@ class AgentLogs:
 
 def added(total: Number | None, more: Number | None) -> Number | None:
     return total if more is None else more if total is None else total + more
+
+
+def total(values: Iterable[Any]) -> Any:
+    """The sum of the values that are known. None if none is."""
+    return functools.reduce(added, values, None)

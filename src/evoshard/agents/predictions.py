@@ -109,11 +109,7 @@ class Predictions(Baseline):
     def lines(self) -> Iterator[bytes]:
         """One predictions file that holds all that this agent knows."""
         for instance_id, (patch, model, rollout) in self._found.items():
-            row: dict[str, object] = {
-                "instance_id": instance_id,
-                "model_name_or_path": model,
-                "model_patch": patch.decode(errors="surrogateescape"),
-            }
+            row = prediction_row(instance_id, model, patch)
             if rollout:
                 row[_KEPT] = rollout.model_dump(exclude={"patch"})
             yield json.dumps(row).encode() + b"\n"
@@ -164,3 +160,9 @@ class Predictions(Baseline):
         # Further repeats score the same attempt again, which was paid for once.
         unpaid = ("cost_usd", "input_tokens", "output_tokens") if repeat else ()
         return found.rollout.model_copy(update={"patch": found.patch, **dict.fromkeys(unpaid)})
+
+
+def prediction_row(instance_id: str, model: str | None, patch: bytes) -> dict[str, object]:
+    """A line of a predictions file, as SWE-bench has it."""
+    text = patch.decode(errors="surrogateescape")
+    return {"instance_id": instance_id, "model_name_or_path": model, "model_patch": text}

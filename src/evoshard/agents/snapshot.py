@@ -25,7 +25,7 @@ from evoshard.files.text import read_bytes
 from evoshard.redaction import Secrets, issued_keys, without_keys
 from evoshard.store.bundles import cache
 
-_SOURCES = ".sources.json"
+SOURCES_FILE = ".sources.json"
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Code:
         self.sources = Sources()
         if frozen:
             self.snapshot = Snapshot.read(frozen)
-            self.sources = Sources.from_json(self.snapshot.files()[_SOURCES], folder)
+            self.sources = Sources.from_json(self.snapshot.files()[SOURCES_FILE], folder)
             if not self._is_in_place():
                 self._mirror = cache() / self.snapshot.digest[:16] / digest(str(folder))[:8]
                 self._unpack(self._mirror)
@@ -104,7 +104,7 @@ class Code:
             found = sorted((self.sources.code | self.sources.files).items())
             entries = [Entry(name, self._copy_of(name, file), 0o644) for name, file in found]
             self.snapshot = Snapshot(
-                "code", pack([*entries, Entry(_SOURCES, self.sources.to_json(folder))])
+                "code", pack([*entries, Entry(SOURCES_FILE, self.sources.to_json(folder))])
             )
         self._code = {k: v for k, v in self.snapshot.files().items() if k.endswith(".py")}
         self._watched = [WatchedFile(each) for each in self.sources.files.values()]
@@ -158,7 +158,7 @@ class Code:
 
     def _unpack(self, mirror: Path) -> None:
         """Give each file its original path under `mirror`, and run from there."""
-        described = self.snapshot.files()[_SOURCES]
+        described = self.snapshot.files()[SOURCES_FILE]
         inside = self._original.relative_to("/")
 
         def fill(draft: Path) -> None:

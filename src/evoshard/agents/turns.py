@@ -14,8 +14,9 @@ from evoshard.agents.job import AgentResult, Deadline, Job
 from evoshard.agents.workspace import BrokenWorkspace, GitWorkspace, Workspace
 from evoshard.files.stored import Stored, digest
 from evoshard.store.files import File
+from evoshard.workflows.canonical import prompt_of
 from evoshard.workflows.nodes import AgentNode, FnNode, GateNode, PostCheck
-from evoshard.workflows.roles import GATE_ANSWERS, GATE_PROMPT, IN_PLACE, IN_PLACE_BUILDER, PROMPTS
+from evoshard.workflows.roles import GATE_ANSWERS, IN_PLACE, IN_PLACE_BUILDER, PROMPTS
 from evoshard.workflows.trace import AgentExit, Message, NodeOutcome, NodeRun
 
 WorkNode = AgentNode | FnNode | GateNode
@@ -170,7 +171,7 @@ class Turns:
         if in_place and len(self.agents) > 1:
             sections["This machine"] = IN_PLACE
         if isinstance(node, AgentNode):
-            role, template = node.role, node.prompt_template or PROMPTS[node.role]
+            role, template = node.role, prompt_of(node)
             if in_place and role == "builder":
                 template = node.prompt_template or IN_PLACE_BUILDER
             if not node.edits_code:
@@ -179,7 +180,7 @@ class Turns:
         elif isinstance(node, FnNode):
             role, template = "command", node.notes
         else:
-            role, template = "gate", node.gate_prompt or GATE_PROMPT
+            role, template = "gate", prompt_of(node)
             if node.evaluator_role:
                 own = PROMPTS.get(node.evaluator_role, f"You are the {node.evaluator_role}.")
                 template = f"{own}\n\n{template}"

@@ -8,7 +8,7 @@ from typing import Any, Self
 from evoshard.agents.base import Agent, Identity, refuse_without_patch, short_name
 from evoshard.agents.command import NodeCommand
 from evoshard.agents.executor import Executor, in_project
-from evoshard.agents.job import AgentResult, Job, added
+from evoshard.agents.job import AgentResult, Job, total
 from evoshard.agents.load import named, single_agent
 from evoshard.agents.names import is_model_file
 from evoshard.agents.snapshot import Keep
@@ -25,9 +25,7 @@ from evoshard.workflows.graph import Graph, forks_with_competing_edits
 from evoshard.workflows.nodes import AgentNode, FnNode, GateNode, Node
 from evoshard.workflows.roles import GATE_PROMPT, PROMPTS
 from evoshard.workflows.trace import AgentExit
-from evoshard.workflows.workflow import Workflow
-
-DEFAULT_MODEL = "default"
+from evoshard.workflows.workflow import DEFAULT_MODEL, Workflow
 
 
 class WorkflowAgent(Agent):
@@ -155,7 +153,7 @@ def _total(turns: Sequence[Turn], field: str) -> Any:
     """None if any agent left it unknown, since a part must not pass for the whole."""
     if any(turn.is_agent and getattr(turn.work, field) is None for turn in turns):
         return None
-    return functools.reduce(added, (getattr(turn.work, field) for turn in turns), None)
+    return total(getattr(turn.work, field) for turn in turns)
 
 
 def workflow_agent(

@@ -6,7 +6,16 @@ from typing import Annotated
 import typer
 
 from evoshard.api import compare as api
-from evoshard.cli.display import MOST_ROWS, plain, say, show, show_verdict, table, warnings
+from evoshard.cli.display import (
+    MOST_ROWS,
+    plain,
+    say,
+    show,
+    show_verdict,
+    table,
+    table_of,
+    warnings,
+)
 from evoshard.cli.options import Json
 from evoshard.cli.trial import show_patch
 from evoshard.comparing import wording
@@ -53,11 +62,8 @@ def rank(
 
 
 def _show_ranking(ranking: Ranking) -> None:
-    cells = wording.ranking_rows(ranking)
-    rows = table(*cells[0])
+    rows = table_of(wording.ranking_rows(ranking))
     rows.columns[1].justify, rows.columns[1].overflow = "left", "fold"
-    for row in cells:
-        rows.add_row(*map(plain, row.values()))
     show(rows)
     for note in wording.ranking_notes(ranking):
         say(note)

@@ -4,7 +4,7 @@ import contextlib
 import re
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import typer
@@ -81,10 +81,7 @@ def _show_repos(summary: Summary) -> None:
     if not 1 < len(summary.by_repo) < summary.instances:
         return
     cells = wording.repos(summary)
-    rows = table(*cells[0])
-    for row in cells[:MOST_ROWS]:
-        rows.add_row(*map(plain, row.values()))
-    show(rows)
+    show(table_of(cells[:MOST_ROWS]))
     if len(cells) > MOST_ROWS:
         say(f"and {len(cells) - MOST_ROWS:,} more in summary.json", "dim")
     say("")
@@ -123,6 +120,14 @@ def show_check(result: CheckResult) -> None:
         f"the gold patch passes and a patch with no fix fails{times}.",
         "bold",
     )
+
+
+def table_of(rows: Sequence[Mapping[str, str]]) -> Table:
+    """From the cells of each row, by heading."""
+    made = table(*rows[0])
+    for row in rows:
+        made.add_row(*map(plain, row.values()))
+    return made
 
 
 def table(first: str, *others: str) -> Table:

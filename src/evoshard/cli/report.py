@@ -11,7 +11,7 @@ from evoshard.cli import trial
 from evoshard.cli.display import plain, say
 from evoshard.cli.options import Folder
 from evoshard.errors import Refused
-from evoshard.reports.wording import uncoloured
+from evoshard.files.text import uncoloured
 from evoshard.store.files import File
 
 commands = typer.Typer()

@@ -71,7 +71,7 @@ def show_result(result: StudyResult, folder: StudyFolder) -> None:
     for line in wording.search_lines(result):
         say(line)
     _show_champion(result)
-    _show_table(wording.score_rows(result))
+    display.show(display.table_of(wording.score_rows(result)))
     if len(result.pareto_front) > 1:
         _show_front(result)
     for line in wording.audit_lines(result):
@@ -83,7 +83,7 @@ def show_result(result: StudyResult, folder: StudyFolder) -> None:
             "yellow",
         )
     say(wording.verdict_line(result), f"bold {_COLOURS[result.verdict]}")
-    best = folder.best_file if result.genome == "workflow" else folder.best_folder
+    best = folder.champion(result)
     patch = f"  Diff: {folder.best_diff}" if result.changed_files else ""
     say(f"Champion: {shlex.quote(str(best))}{patch}  Result: {folder.result_file}")
 
@@ -122,13 +122,6 @@ def _show_front(result: StudyResult) -> None:
         if is_priced:
             row["$ a rollout"] = wording.shown(each.cost_usd, ".3f")
         rows.append(row)
-    _show_table(rows)
+    display.show(display.table_of(rows))
     if has_estimates:
         say(wording.TWO_SCORES)
-
-
-def _show_table(rows: list[dict[str, str]]) -> None:
-    table = display.table(*rows[0])
-    for row in rows:
-        table.add_row(*row.values())
-    display.show(table)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from evoshard.cli.display import say
 from evoshard.errors import counted, listing
-from evoshard.files.text import anchored
+from evoshard.files.text import anchored, uncoloured
 from evoshard.reports import trial_files
 from evoshard.reports.lookup import TrialView
-from evoshard.reports.wording import flag_line, one_line, trial_facts, turn_line, uncoloured
+from evoshard.reports.wording import flag_line, one_line, trial_facts, turn_line
 from evoshard.runs.folder import RunFolder
 from evoshard.trial.records import Trial
 from evoshard.workflows.trace import Message

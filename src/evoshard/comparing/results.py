@@ -11,10 +11,11 @@ from evoshard.errors import Refused, listing
 from evoshard.runs.causes import Signs
 from evoshard.runs.decision import Decision, StoppingPlan
 from evoshard.runs.folder import RunFolder
-from evoshard.runs.summary import credit, lacks_credit
+from evoshard.runs.summary import lacks_credit
 from evoshard.stats.rates import Score
 from evoshard.stats.selection import Task, chosen_by_outcome
 from evoshard.store.layout import StudyStore
+from evoshard.trial.records import credit
 from evoshard.trial.table import values
 
 _COLUMNS = (

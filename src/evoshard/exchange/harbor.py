@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt
 
+from evoshard.agents.job import total
 from evoshard.errors import Refused, counted, listing
 from evoshard.exchange import atif
 from evoshard.exchange.joining import Joined
@@ -121,11 +122,11 @@ class HarborTrial(_Turn, _Span):
             resolved=status == "resolved",
             reward=reward,
             agent_exit=exits[0] if exits else None if status == "error" else "finished",
-            cost_usd=_total([each.cost_usd for each in usage]),
-            input_tokens=_total([each.n_input_tokens for each in usage]),
-            output_tokens=_total([each.n_output_tokens for each in usage]),
-            agent_seconds=_total([e.agent_execution.seconds for e in turns if e.agent_execution]),
-            test_seconds=_total([each.verifier.seconds for each in turns if each.verifier]),
+            cost_usd=total([each.cost_usd for each in usage]),
+            input_tokens=total([each.n_input_tokens for each in usage]),
+            output_tokens=total([each.n_output_tokens for each in usage]),
+            agent_seconds=total([e.agent_execution.seconds for e in turns if e.agent_execution]),
+            test_seconds=total([each.verifier.seconds for each in turns if each.verifier]),
             detail=" ".join(filter(None, details)) or None,
             started_at=self.started_at,
             finished_at=self.finished_at,
@@ -217,8 +218,3 @@ def _checksum(folder: Path) -> str | None:
                 entries.append(f"dirhash:{inner}\0name:{path.name}")
     text = "\0\0".join(sorted(entries)).encode(errors="surrogateescape")
     return hashlib.sha256(text).hexdigest() if entries else None
-
-
-def _total(values: Sequence[Any]) -> Any:
-    known = [each for each in values if each is not None]
-    return sum(known) if known else None

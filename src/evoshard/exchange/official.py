@@ -2,6 +2,7 @@
 
 from urllib.parse import quote
 
+from evoshard.suites import swebench
 from evoshard.suites.base import Status
 
 REPORT = "report.json"
@@ -14,8 +15,7 @@ RUNS = "run_evaluation"
 RUNS_NAMES = (RUNS, "evaluation")
 """After release 5.0.2, the harness shortens it."""
 
-START = b">>>>> Start Test Output"
-END = b">>>>> End Test Output"
+START, END = swebench.START.encode(), swebench.END.encode()
 APPLY_FAILED = ">>>>> Patch Apply Failed"
 TIMED_OUT = ">>>>> Tests Timed Out"
 SCHEMA_VERSION = 2

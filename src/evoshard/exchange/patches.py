@@ -6,6 +6,8 @@ import re
 import string
 import zlib
 
+from evoshard.files.diffs import by_file
+
 _NEW_FILE = re.compile(
     rb"(diff --git [^\n]+\nnew file mode 100\d{3}\n)(?:index [^\n]+\n)?"
     rb"--- /dev/null\n\+\+\+ [^\n]+\n@@ -0,0 \+1(?:,\d+)? @@\n((?:\+[^\n]*\n)+)(\\ [^\n]*\n)?"
@@ -29,8 +31,7 @@ def portable(patch: bytes) -> bytes:
     """
     if is_utf8(patch):
         return patch
-    parts = re.split(rb"^(?=diff --git )", patch, flags=re.M)
-    converted = b"".join(part if is_utf8(part) else _as_binary(part) for part in parts)
+    converted = b"".join(part if is_utf8(part) else _as_binary(part) for part in by_file(patch))
     return converted if is_utf8(converted) else patch
 
 

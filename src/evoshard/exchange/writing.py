@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from evoshard.agents.predictions import prediction_row
 from evoshard.exchange import atif, extras, official, patches
 from evoshard.exchange.extras import Extra, Extras
 from evoshard.runs.manifest import Manifest
@@ -67,13 +68,8 @@ class Writer:
             Extras(manifest=manifest, trials=tuple(self._trials)).save(self._root / extras.NAME)
 
     def _predict(self, instance_id: str, patch: bytes) -> None:
-        row = {
-            "instance_id": instance_id,
-            "model_name_or_path": self._model,
-            "model_patch": patch.decode(errors="surrogateescape"),
-        }
         with self.predictions.open("a") as file:
-            print(json.dumps(row), file=file)
+            print(json.dumps(prediction_row(instance_id, self._model, patch)), file=file)
 
     def _log_files(self, record: Record, log: bytes | None) -> dict[str, str]:
         """As the harness does, this leaves no report of what it calls an error."""

@@ -11,6 +11,9 @@ from typing import IO, Any, NamedTuple
 # Any fixed time will do, but zip files, and so wheels, cannot hold one before 1980.
 MODIFIED = 1_577_836_800
 
+NEVER_PACKED = frozenset({"", ".", "..", ".git", "__pycache__"})
+"""No path of an agent's files has one of these as a part."""
+
 
 class Entry(NamedTuple):
     name: str
@@ -37,10 +40,14 @@ class Entry(NamedTuple):
             return cls(name, file.readall(), 0o755 if is_program else 0o644)
 
 
+def target_of(name: str, link: str) -> str:
+    """Where a relative path leads that stands in the file or link `name`."""
+    return posixpath.normpath(posixpath.join(posixpath.dirname(name), link))
+
+
 def points_outside(name: str, link: str) -> bool:
     """Whether a link with this name and text leads out of the folder that it is unpacked in."""
-    target = posixpath.normpath(posixpath.join(posixpath.dirname(name), link))
-    return target.partition("/")[0] in ("", "..")
+    return target_of(name, link).partition("/")[0] in ("", "..")
 
 
 def pack(entries: Iterable[Entry], modified: float = MODIFIED) -> bytes:

@@ -67,6 +67,16 @@ def file_changes(patch: bytes) -> list[FileChange]:
     return changes
 
 
+def paths_of(patch: bytes) -> set[str]:
+    """The files that a patch adds, edits or removes."""
+    return {path for change in file_changes(patch) for path in change.paths if path}
+
+
+def by_file(patch: bytes) -> list[bytes]:
+    """A patch of git's, cut before each file's header."""
+    return [part for part in re.split(rb"(?m)^(?=diff --git )", patch) if part]
+
+
 def _path(text: str) -> str:
     """Without its first folder, as `-p1` reads it. Empty for /dev/null."""
     text = text.split("\t")[0].strip()

@@ -19,6 +19,7 @@ TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep. Flatten it."
 
 PARQUET_MARK = b"PAR1"
 _CHUNK = 1 << 20
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 # What is often given in place of the file that was meant.
 _OTHER_KINDS = {
@@ -88,9 +89,25 @@ def _decoded(data: bytes, path: Path) -> str:
         raise Refused(f"{path}, line {line}: this is not {name} text. Save it as UTF-8.") from None
 
 
+def bytes_in(text: object) -> int | None:
+    """The number of bytes in a size as Docker spells it, such as 512m or 4g. None if it is none."""
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])i?)?b?", str(text).strip().lower())
+    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")) if match else None
+
+
 def size(count: int) -> str:
     """A number of bytes, in GiB or MiB."""
     return f"{count >> 30} GiB" if count >= 1 << 30 else f"{count / (1 << 20):g} MiB"
+
+
+def uncoloured(output: str) -> str:
+    """A program's output with no colour codes, and with plain line ends."""
+    return _COLOUR_CODE.sub("", output).replace("\r\n", "\n")
+
+
+def last_lines(output: str, lines: int = 35, characters: int = 4000) -> str:
+    """The end of a failed command's output. pip follows an error with a dozen lines of its own."""
+    return "\n".join(uncoloured(output[-characters:]).strip().splitlines()[-lines:])
 
 
 def unfenced(text: str) -> str:

@@ -5,7 +5,6 @@ import functools
 import re
 import shlex
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from evoshard.files import atomic
 from evoshard.files.stored import Stored, digest
 from evoshard.sandboxes.base import CHORE_SECONDS, Mount, Sandbox, SandboxSpec
 from evoshard.sandboxes.provider import Provider
+from evoshard.threads import in_parallel
 
 PYTHON = "env/bin/python-isolated"
 
@@ -87,7 +87,6 @@ class Built(Stored):
 
         An image that is not here yet is left to `attach`.
         """
-        policy = provider.policy
 
         def try_it(spec: SandboxSpec) -> None:
             if not (image := provider.current_digest(spec.image)):
@@ -102,7 +101,7 @@ class Built(Stored):
         def problems(spec: SandboxSpec) -> tuple[str, ...]:
             step, subject = functools.partial(try_it, spec), f"the check of {spec.image}"
             try:
-                policy.with_backoff(lambda: policy.through_outages(step, subject, self.folder))
+                provider.policy.persist(step, subject, self.folder)
             except Refused as refusal:
                 return refusal.problems
             except Fault as fault:  # Such as Alpine's, which has no bash.
@@ -110,8 +109,8 @@ class Built(Stored):
             return ()
 
         distinct = {spec.image if provider.kind.runs_images else "": spec for spec in specs}
-        with ThreadPoolExecutor(_CHECKS_AT_ONCE) as pool:
-            found = [each for some in pool.map(problems, distinct.values()) for each in some]
+        checked = in_parallel(problems, distinct.values(), _CHECKS_AT_ONCE)
+        found = [each for some in checked for each in some]
         if len(found) > _MOST_NAMED:
             found[_MOST_NAMED:] = [f"So it is with {len(found) - _MOST_NAMED} more."]
         if found:

@@ -19,6 +19,7 @@ from uv import find_uv_bin
 from evoshard.errors import Fault, Refused
 from evoshard.files import archives
 from evoshard.files.stored import digest
+from evoshard.files.text import last_lines
 from evoshard.installs.built import Lock, platform_of
 from evoshard.redaction import Secrets
 from evoshard.sandboxes.base import MOUNTS
@@ -37,7 +38,6 @@ _GLIBC = "2.28"
 """The newest that a package may ask for, whatever this machine has."""
 _PYTHON = "python=3.12"
 _STEP_SECONDS = 1800
-_SHOWN_LINES, _SHOWN_CHARACTERS = 20, 2000
 _OUR_ENVIRONMENT = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "CONDA_PREFIX")
 _ONLY_FOR_BUILDING = ("include", "conda-meta", "share/man", "share/doc", "lib/*.a")
 
@@ -274,10 +274,9 @@ class Installer:
         with self._log.open("a", encoding="utf-8") as log:
             log.write(text)
         if cause:
-            ending = "\n".join(text[-_SHOWN_CHARACTERS:].strip().splitlines()[-_SHOWN_LINES:])
             raise Refused(
                 f"install: {tool} {cause}. Correct the packages, and start again. "
-                f"Its log, {self._log}, ends:\n{ending}"
+                f"Its log, {self._log}, ends:\n{last_lines(text)}"
             )
 
 

@@ -13,7 +13,7 @@ from evoshard.errors import Fault, Refused, WorkRemains, counted, listing
 from evoshard.faults import RetryPolicy
 from evoshard.files import atomic
 from evoshard.files.stored import digest
-from evoshard.files.text import MAX_PATCH_BYTES, MAX_SETTINGS_BYTES, read_text, size
+from evoshard.files.text import MAX_PATCH_BYTES, MAX_SETTINGS_BYTES, last_lines, read_text, size
 from evoshard.mining import history, statements
 from evoshard.mining.folder import MinedFolder, MiningManifest
 from evoshard.mining.history import Change
@@ -207,7 +207,7 @@ class Miner:
                 return
             remedy = "Correct --test-command, or install what it needs with --setup or --image."
             cause = "a program is missing" if is_missing(run.done) else "no test passes"
-            said = "\n".join(run.done.text.strip().splitlines()[-12:])[-1500:]
+            said = last_lines(run.done.text, lines=12, characters=1500)
             failures.append(f"{cause} (exit status {run.done.exit_code}):\n{said}\n{remedy}")
         where = "where they once passed" if proven else f"at {counted(len(failures), 'commit')}"
         raise Refused(

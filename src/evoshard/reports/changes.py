@@ -5,6 +5,7 @@ import json
 import re
 from typing import Any, Literal, NamedTuple
 
+from evoshard.workflows.canonical import prompt_of
 from evoshard.workflows.nodes import AgentNode, GateNode, Node
 from evoshard.workflows.roles import GATE_PROMPT, PROMPTS
 from evoshard.workflows.workflow import Workflow
@@ -59,10 +60,10 @@ def _settings(node: Node | None) -> dict[str, str]:
     values = node.model_dump(mode="json", exclude_defaults=True)
     for field in ("_type", "id", "prompt_template", "gate_prompt"):
         values.pop(field, None)
-    if isinstance(node, AgentNode):
-        values["prompt"] = node.prompt_template or PROMPTS.get(node.role, "")
-    elif isinstance(node, GateNode) and node.evaluator_type == "agent":
-        values["prompt"] = node.gate_prompt or GATE_PROMPT
+    if isinstance(node, AgentNode) or (
+        isinstance(node, GateNode) and node.evaluator_type == "agent"
+    ):
+        values["prompt"] = prompt_of(node)
     return {field: _text(value) for field, value in values.items()}
 
 

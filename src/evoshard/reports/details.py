@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
+from evoshard.files.text import uncoloured
 from evoshard.reports import trial_files
 from evoshard.reports.trimming import fair_share, trimmed, trimmed_messages
-from evoshard.reports.wording import flag_line, one_line, trial_facts, turn_line, uncoloured
+from evoshard.reports.wording import flag_line, one_line, trial_facts, turn_line
 from evoshard.trial.records import Record
 
 # Characters that all trials of a page share, and the most that one trial gets.

@@ -11,7 +11,7 @@ from evoshard.notebook import short_table
 from evoshard.reports import trial_files
 from evoshard.reports.wording import one_line, trial_facts
 from evoshard.runs.folder import RunFolder
-from evoshard.runs.revisiting import task_of
+from evoshard.runs.revisiting import check_repeat, task_of
 from evoshard.suites.base import Status
 from evoshard.trial.records import Record, Trial
 from evoshard.workflows.trace import Message
@@ -63,9 +63,8 @@ def find_trial(folder: RunFolder, wanted: str, repeat: int | None) -> TrialView:
     instance_id = identified(folder, wanted)
     found = {record.repeat: record for record in _records_of(folder, instance_id)}
     planned = max(folder.manifest.repeats, max(found, default=0) + 1)
-    if repeat is not None and not 0 <= repeat < planned:
-        choices = f"from 0 to {planned - 1}" if planned > 1 else "0, or leave it out"
-        raise Refused(f"{instance_id} has no repeat {repeat}. Give --repeat {choices}.")
+    if repeat is not None:
+        check_repeat(Trial(instance_id, repeat), planned)
     chosen = min(found, default=0) if repeat is None else repeat
     if chosen not in found:
         raise _absence(folder, Trial(instance_id, chosen))
@@ -102,7 +101,7 @@ def _records_of(folder: RunFolder, instance_id: str) -> Iterable[Record]:
 
 
 def _absence(folder: RunFolder, trial: Trial) -> Refused | WorkRemains:
-    shard = next(each for each in folder.manifest.plan.shards if trial.instance_id in each.ids)
+    shard = folder.manifest.plan.shard_of(trial.instance_id)
     if folder.manifest.kind != "run":
         return Refused(f"{folder.path} has no record of {trial}. Look in the run that made it.")
     if shard not in folder.started_shards():

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from evoshard.errors import Refused
-from evoshard.reports.wording import one_line, uncoloured
+from evoshard.files.text import uncoloured
+from evoshard.reports.wording import one_line
 from evoshard.runs.own_files import Foreign, own_file
 from evoshard.store.files import File
 from evoshard.trial.records import Record

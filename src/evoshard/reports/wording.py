@@ -1,6 +1,5 @@
 """Numbers and records in words, the same on a page and in the terminal."""
 
-import re
 from pathlib import PurePath
 
 from evoshard.errors import counted
@@ -20,8 +19,6 @@ FLAG_SIGNS = {
     "edited_test": "the patch changes or removes lines of a test",
 }
 
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
-
 
 def duration(seconds: float) -> str:
     if seconds < 59.95:
@@ -39,11 +36,6 @@ def one_line(text: str, most: int = 2000) -> str:
 def benchmark_name(name: str) -> str:
     """A page gets passed around, so it leaves out the folders that lead to a file of tasks."""
     return PurePath(name).name if PurePath(name).is_absolute() else name
-
-
-def uncoloured(output: str) -> str:
-    """A program's output with no colour codes, and with plain line ends."""
-    return _COLOUR_CODE.sub("", output).replace("\r\n", "\n")
 
 
 def flag_line(flag: str) -> str:

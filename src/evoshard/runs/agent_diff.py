@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import yaml
 
-from evoshard.agents.snapshot import Snapshot
+from evoshard.agents.snapshot import SOURCES_FILE, Snapshot
 from evoshard.errors import Refused
 from evoshard.redaction import without_keys
 from evoshard.runs.folder import RunFolder
@@ -36,7 +36,7 @@ def _texts(folder: RunFolder) -> dict[str, bytes]:
     texts = {"settings": yaml.safe_dump(settings, allow_unicode=True).encode()}
     for file in folder.snapshots():
         texts |= Snapshot(file.name, file.read()).files()
-    texts.pop(".sources.json", None)
+    texts.pop(SOURCES_FILE, None)
     told = (f"{k}: {v}\n" for k, v in sorted(facts.items()) if k.removeprefix("file ") not in texts)
     return texts | {"versions": "".join(told).encode()}
 

@@ -42,6 +42,9 @@ class Plan(Stored):
     def ids(self) -> list[str]:
         return [each for shard in self.shards for each in shard.ids]
 
+    def shard_of(self, instance_id: str) -> Shard:
+        return next(each for each in self.shards if instance_id in each.ids)
+
     def _repr_html_(self) -> str:
         rows = [
             {"shard": each.index, "tasks": len(each.ids), "ids": listing(each.ids, 2)}

@@ -10,6 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from evoshard.agents.command import Command
+from evoshard.agents.job import total
 from evoshard.agents.llm import PROBE, ChatModel
 from evoshard.agents.program import Program
 from evoshard.errors import EvoshardError, Refused, counted
@@ -17,7 +18,7 @@ from evoshard.files.text import size
 from evoshard.runs.folder import RunFolder
 from evoshard.runs.run import Run
 from evoshard.trial.lifecycle import TrialRunner
-from evoshard.trial.records import Record, StoredRollout, Trial
+from evoshard.trial.records import StoredRollout, Trial
 
 PUBLISHED_COST = (0.16, 1.75)
 """Dollars a task: the 10th and 90th percentile of 43 published runs on SWE-bench Verified."""
@@ -150,7 +151,7 @@ def _per_trial(run: Run) -> tuple[_Range, _Range, str | None]:
         if path and (folder := RunFolder(path)).exists():
             records = [each for each in folder.all_records() if each.status != "error"]
             cost = _mean_range(each.cost_usd for each in records)
-            seconds = _mean_range(map(_seconds, records))
+            seconds = _mean_range(total([r.agent_seconds, r.score_seconds]) for r in records)
             if cost or seconds:
                 cost = (0, 0) if run.agent.is_free else cost
                 return cost, seconds, f"the {counted(len(records), 'trial')} in {path}"
@@ -163,11 +164,6 @@ def _per_trial(run: Run) -> tuple[_Range, _Range, str | None]:
 def _is_priced_at_0(agent: object) -> bool:
     prices = agent.prices if isinstance(agent, ChatModel | Program) else None
     return prices is not None and not any(prices.model_dump().values())
-
-
-def _seconds(record: Record) -> float | None:
-    known = [each for each in (record.agent_seconds, record.score_seconds) if each is not None]
-    return sum(known) if known else None
 
 
 def _mean_range(measured: Iterable[float | None]) -> _Range:

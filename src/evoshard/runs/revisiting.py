@@ -37,13 +37,17 @@ def task_of(folder: RunFolder, instance_id: str, tasks: str | None) -> tuple[Sui
     return suite, suite.select([instance_id], folder.path)[0]
 
 
-def agent_output(folder: RunFolder, trial: Trial) -> Iterator[bytes]:
-    """What the agent has printed, in whole lines, and what it goes on to print until it ends."""
-    if not 0 <= trial.repeat < (repeats := folder.manifest.repeats):
+def check_repeat(trial: Trial, repeats: int) -> None:
+    if not 0 <= trial.repeat < repeats:
         choices = f"from 0 to {repeats - 1}" if repeats > 1 else "0, or leave it out"
         raise Refused(f"{trial.instance_id} has no repeat {trial.repeat}. Give --repeat {choices}.")
+
+
+def agent_output(folder: RunFolder, trial: Trial) -> Iterator[bytes]:
+    """What the agent has printed, in whole lines, and what it goes on to print until it ends."""
+    check_repeat(trial, folder.manifest.repeats)
     files, position = folder.trial(*trial), 0
-    shard = next(each for each in folder.manifest.plan.shards if trial.instance_id in each.ids)
+    shard = folder.manifest.plan.shard_of(trial.instance_id)
     while True:
         record = files.record.find(Record)  # It is all that a pruned trial has.
         has_ended = files.rollout.exists() or (record and record.status != "error")

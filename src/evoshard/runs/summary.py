@@ -16,7 +16,7 @@ from evoshard.runs.manifest import Manifest
 from evoshard.stats.rates import Score, interval, pass_at_k, pass_hat_k
 from evoshard.suites.base import Status
 from evoshard.suites.evidence import is_overload
-from evoshard.trial.records import STATUSES, Record, Trial
+from evoshard.trial.records import STATUSES, Record, Trial, credit
 from evoshard.trial.table import to_batches, values
 
 if TYPE_CHECKING:
@@ -236,11 +236,6 @@ def summary_of(records: Iterable[Record], manifest: Manifest) -> Summary:
     for batch in to_batches(records):
         tally.add(batch)
     return tally.summary(manifest)
-
-
-def credit(status: Status, reward: float | None) -> float:
-    """What a trial adds to the mean reward, also if its record has none."""
-    return float(status == "resolved") if reward is None else reward
 
 
 def lacks_credit(status: Status, reward: float | None) -> bool:

@@ -265,6 +265,10 @@ class Machine(Sandbox):
     def acting_as(self, user: str, *, workdir: str | None = None) -> AbstractContextManager[None]:
         """Meanwhile commands run as this user, or if that is empty as the image's."""
 
+    def as_root(self) -> AbstractContextManager[None]:
+        """For our own commands, which must not depend on the user or on the work folder."""
+        return self.acting_as("0", workdir="/")
+
     @abstractmethod
     def become(self, user: str) -> None:
         """As `acting_as`, but from now on."""

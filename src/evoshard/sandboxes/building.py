@@ -15,14 +15,13 @@ from collections.abc import Mapping, Sequence
 from docker.context import ContextAPI
 
 from evoshard.errors import BuildFailed, Stopped
+from evoshard.files.text import last_lines
 from evoshard.sandboxes.base import Recipe
 from evoshard.sandboxes.engine import check_engine_error
 from evoshard.sandboxes.registries import QuotaUsedUp
 
 _POLL_SECONDS = 0.1
 _READ_BYTES = 16 << 10
-_SHOWN_CHARACTERS = 4000
-_SHOWN_LINES = 35  # After the cause, pip and the builder each add a dozen lines of their own.
 _QUOTA_CHARACTERS = 800
 # The builder's own words for a base image, and not those of a step that met some other 429.
 _QUOTA = re.compile(r"toomanyrequests: .*|failed to resolve source metadata.*429 Too Many.*")
@@ -79,10 +78,8 @@ def build(name: str, recipe: Recipe, env: Mapping[str, str], stopped: threading.
     check_engine_error(ending)
     if quota := _QUOTA.search(ending[-_QUOTA_CHARACTERS:]):
         raise QuotaUsedUp(f"the base image of {recipe.folder}", quota[0])
-    uncoloured = re.sub(r"\x1b\[[\d;]*m", "", ending[-_SHOWN_CHARACTERS:])
-    last_lines = uncoloured.strip().splitlines()[-_SHOWN_LINES:]
     cause = "failed" if exit_code else f"took over its {recipe.seconds:g} s (build_timeout_sec)"
     raise BuildFailed(
         f"The build of {recipe.folder / 'Dockerfile'} {cause}. To see all of it: "
-        f"docker build {shlex.join(given)}\n" + "\n".join(last_lines)
+        f"docker build {shlex.join(given)}\n{last_lines(ending)}"
     )

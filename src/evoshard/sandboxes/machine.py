@@ -141,7 +141,7 @@ class DockerMachine(DockerSandbox, Machine):
     def chore(
         self, purpose: str, command: str, *, stdin: bytes = b"", into: IO[bytes] | None = None
     ) -> bytes:
-        with self.acting_as("0", workdir="/"):
+        with self.as_root():
             return super().chore(purpose, command, stdin=stdin, into=into)
 
     def upload(self, files: Mapping[str, str | bytes] | bytes, folder: str = ".") -> None:
@@ -219,7 +219,7 @@ class DockerMachine(DockerSandbox, Machine):
         return super().exec(command, timeout=timeout, stdin=stdin, env=env, output=output)
 
     def is_still(self) -> bool:
-        with self.acting_as("0", workdir="/"):
+        with self.as_root():
             # Our own first process has a child for an instant now and then.
             looks = (self.run(processes.IS_STILL, timeout=CHORE_SECONDS) for _ in range(2))
             self._may_restart = any(look.exit_code == 0 for look in looks)
@@ -236,7 +236,7 @@ class DockerMachine(DockerSandbox, Machine):
 
     def _sessions(self) -> bytes:
         """None if the agent has broken the container, which the tests will tell."""
-        with self.acting_as("0", workdir="/"):
+        with self.as_root():
             done = self.retrying(lambda: self.run(processes.SESSIONS, timeout=CHORE_SECONDS))
         return done.output if done.exit_code == 0 else b""
 
@@ -247,7 +247,7 @@ class DockerMachine(DockerSandbox, Machine):
     def _end_all_but(self, spared: bytes) -> None:
         sessions = " ".join(each for each in spared.decode().split() if each != "0")
         script = f"spared={shlex.quote(f' {sessions} ')}\n{processes.KILL_OTHERS}"
-        with self.acting_as("0", workdir="/"):
+        with self.as_root():
             self.retrying(lambda: self.run(script, timeout=CHORE_SECONDS))
 
     def freeze(self) -> None:
@@ -284,7 +284,7 @@ class DockerMachine(DockerSandbox, Machine):
             found = self._api.inspect_container(self._id)
         if any(each["RW"] for each in found["Mounts"]) or not self.is_still():
             return False
-        with self.acting_as("0", workdir="/"):
+        with self.as_root():
             return self.run(_SHARES_NO_MEMORY, timeout=CHORE_SECONDS).exit_code == 0
 
     def release(self) -> None:

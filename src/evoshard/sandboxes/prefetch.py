@@ -177,11 +177,9 @@ class Prefetcher:
     def _pull(self, image: str) -> bool:
         """Returns False if there is no room for it yet."""
         logger.debug("Pulling or building %s", image)
-        policy, pull = self._policy, functools.partial(self._store.obtain, image)
+        pull = functools.partial(self._store.obtain, image)
         try:
-            here = policy.with_backoff(
-                lambda: policy.through_outages(pull, f"the pull of {image}", home())
-            )
+            here = self._policy.persist(pull, f"the pull of {image}", home())
         except TransientFault as fault:
             self._count_failure(fault)
             raise

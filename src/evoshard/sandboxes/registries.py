@@ -7,13 +7,13 @@ import subprocess
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from docker.auth import INDEX_NAME, split_repo_name
 
 from evoshard.errors import Refused, TransientFault
 from evoshard.faults import POLL_SECONDS, RetryPolicy, retry
 from evoshard.progress import listener
+from evoshard.threads import in_parallel
 
 MIRROR = "EVOSHARD_REGISTRY_MIRROR"
 
@@ -93,8 +93,7 @@ def download_bytes(names: Sequence[str], env: Mapping[str, str]) -> int | None:
     """An estimate from a few of the images, since reading a manifest counts as a pull."""
     count = min(len(names), _SAMPLES)
     sample = [names[n * len(names) // count] for n in range(count)]
-    with ThreadPoolExecutor() as pool:
-        read = [layers for layers in pool.map(lambda name: _layers(name, env), sample) if layers]
+    read = [layers for layers in in_parallel(lambda name: _layers(name, env), sample) if layers]
     if not read:
         return None
     uses = Counter(layer for layers in read for layer in layers)

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from evoshard.files.archives import NEVER_PACKED
+
 Files = Mapping[str, str]
 """The text of each evolvable file, by its path in the agent's folder."""
 
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-_UNFIT_PARTS = frozenset({"", ".", "..", ".git", "__pycache__"})
 _MOST_PARTS = 4
 
 
@@ -60,7 +61,7 @@ def is_plain_path(path: str) -> bool:
     return (
         path.isprintable()
         and not set(path) & set('"\\')
-        and _UNFIT_PARTS.isdisjoint(parts)
+        and NEVER_PACKED.isdisjoint(parts)
         and all(part == part.strip() and len(part.encode()) < 256 for part in parts)
     )
 

@@ -11,7 +11,6 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, Strict,
 from evoshard.agents.names import is_file, is_model_file
 from evoshard.data import DEMO
 from evoshard.errors import Refused, listing
-from evoshard.files import rows
 from evoshard.files.settings import plain_keys, read_yaml, validated
 from evoshard.files.text import anchored, anchored_text
 from evoshard.files.urls import Location
@@ -19,7 +18,7 @@ from evoshard.search.proposal import MutationSpace
 from evoshard.search.settings import SearchSettings
 from evoshard.studies.budget import Budget, caps_from_text
 from evoshard.suites.base import MAX_ID_BYTES
-from evoshard.suites.ids import read_ids
+from evoshard.suites.ids import ID_FILE_SUFFIXES, read_ids
 from evoshard.suites.load import is_path
 from evoshard.trial.config import TrialSettings, overlaid
 from evoshard.workflows.nodes import Words
@@ -52,7 +51,6 @@ _WORKFLOW_SETTINGS = (
     "designs",
     "proposer",
 )
-_ID_FILES = (".txt", ".csv", ".tsv", *rows.SUFFIXES)
 
 Ids = Annotated[
     tuple[Annotated[str, Field(min_length=1, max_length=MAX_ID_BYTES)], ...],
@@ -286,7 +284,7 @@ def _spelled_out(values: dict[str, Any], folder: Path, place: str) -> dict[str, 
 def _ids(given: str | Path, folder: Path) -> list[str]:
     """A file of ids, or the ids themselves with commas between."""
     path = anchored(folder, given)
-    is_named_like_a_file = "," not in str(given) and path.suffix.lower() in _ID_FILES
+    is_named_like_a_file = "," not in str(given) and path.suffix.lower() in ID_FILE_SUFFIXES
     # Path.is_file raises on a long name.
     if isinstance(given, Path) or is_named_like_a_file or os.path.isfile(path):  # noqa: PTH113
         return read_ids(path)

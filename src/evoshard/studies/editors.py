@@ -11,7 +11,7 @@ from pathlib import Path
 
 from evoshard.agents.base import Agent
 from evoshard.errors import listing
-from evoshard.files.diffs import file_changes
+from evoshard.files.diffs import by_file, file_changes
 from evoshard.files.stored import Stored, digest
 from evoshard.search.file_proposer import FileEdit
 from evoshard.search.files import Files
@@ -193,8 +193,7 @@ class AgentEditor:
 
     def _changes(self, files: Files, patch: bytes) -> dict[str, bytes | None]:
         """Only the parts about evolvable files are applied. Of the others, the names are enough."""
-        parts = re.split(rb"(?m)^(?=diff --git )", patch)
-        paths = [(file_changes(part)[0].path, part) for part in parts if part]
+        paths = [(file_changes(part)[0].path, part) for part in by_file(patch)]
         allowed = [(path, part) for path, part in paths if self._seed.space.allows(path)]
         changes: dict[str, bytes | None] = dict.fromkeys(path for path, _ in paths)
         if not allowed:

@@ -93,10 +93,7 @@ class FileSandbox:
                 return sandbox.run(script, timeout=VALIDATE_SECONDS, activate=True)
 
         with runtime.working():
-            policy = runtime.policy
-            done = policy.with_backoff(
-                lambda: policy.through_outages(attempt, "validate", runtime.folder)
-            )
+            done = runtime.policy.persist(attempt, "validate", runtime.folder)
         if done.exit_code == 0:
             return None
         if done.timed_out:

@@ -3,6 +3,7 @@
 from evoshard.errors import Refused
 from evoshard.files.stored import Damaged
 from evoshard.search.models import Request
+from evoshard.store.files import File
 from evoshard.store.layout import StudyStore, TrialFiles
 from evoshard.studies.models import StudyManifest, StudyResult, StudyState
 
@@ -35,3 +36,7 @@ class StudyFolder(StudyStore):
     def result(self) -> StudyResult | None:
         """It is written last, so a folder that has one is finished."""
         return self.result_file.find(StudyResult)
+
+    def champion(self, result: StudyResult) -> File:
+        """What `run --agent` takes to run the champion."""
+        return self.best_file if result.genome == "workflow" else self.best_folder

@@ -42,7 +42,7 @@ from evoshard.trial.runtime import Runtime
 from evoshard.workflows import validation
 from evoshard.workflows.canonical import behaviour
 from evoshard.workflows.nodes import AgentNode
-from evoshard.workflows.workflow import Workflow
+from evoshard.workflows.workflow import DEFAULT_MODEL, Workflow
 
 _ONE_AGENT = Workflow(
     name="agent", start_node="agent", nodes={"agent": AgentNode(id="agent", role="builder")}
@@ -220,7 +220,9 @@ class StudySetup:
         config = self.config
         assert config.evaluator
         if config.model:
-            self._seed = self._seed.changed(models=self._seed.models | {"default": config.model})
+            self._seed = self._seed.changed(
+                models=self._seed.models | {DEFAULT_MODEL: config.model}
+            )
         function = import_function(config.evaluator, config.folder.resolve())
         self.notices += suite.notices if suite else ()
         statements = {k: each.statement for k, each in suite.instances.items()} if suite else {}

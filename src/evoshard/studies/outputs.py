@@ -25,6 +25,7 @@ from evoshard.search.selection import archive, pareto_front, ranked
 from evoshard.studies.folder import StudyFolder
 from evoshard.studies.models import StudyState
 from evoshard.studies.result import known
+from evoshard.trial.table import VERSION_KEY
 from evoshard.workflows.workflow import Workflow
 
 Row = Mapping[str, Any]
@@ -98,7 +99,7 @@ def write_tables(folder: StudyFolder, state: StudyState, search: Search) -> None
     for name, rows in tables.items():
         schema = pa.schema(
             _COLUMNS[name] | {"format_version": _COUNT},
-            {b"evoshard.format_version": str(FORMAT_VERSION)},
+            {VERSION_KEY: str(FORMAT_VERSION)},
         )
         stamped = [{**row, "format_version": FORMAT_VERSION} for row in rows]
         with folder.table(name).replacing() as file:

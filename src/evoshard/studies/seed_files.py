@@ -9,14 +9,14 @@ from evoshard.agents.base import Agent
 from evoshard.agents.load import load_agent, named, single_agent
 from evoshard.agents.names import AGENT_FILE
 from evoshard.agents.presets import Preset
-from evoshard.agents.workflow import DEFAULT_MODEL, WorkflowAgent
+from evoshard.agents.workflow import WorkflowAgent
 from evoshard.errors import Refused, listing, suggestion
 from evoshard.files import archives
 from evoshard.search.file_proposer import as_text
 from evoshard.search.files import Files, FileSpace, changed, is_plain_path, matches
 from evoshard.studies.config import StudyConfig
 from evoshard.workflows.nodes import AgentNode
-from evoshard.workflows.workflow import Workflow
+from evoshard.workflows.workflow import DEFAULT_MODEL, Workflow
 
 
 def sandboxed_agent(given: str | Mapping[str, Any], folder: Path, key: str) -> Agent:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from evoshard.agents.base import Agent
 from evoshard.agents.baselines import NoOp
-from evoshard.agents.workflow import DEFAULT_MODEL, workflow_agent
+from evoshard.agents.workflow import workflow_agent
 from evoshard.errors import WorkRemains, counted, listing
 from evoshard.files.settings import yaml_bytes
 from evoshard.runs.causes import CAUSES, Signs
@@ -21,10 +21,10 @@ from evoshard.studies.streaks import StudyStreaks
 from evoshard.trial.batch import run_trials
 from evoshard.trial.config import TrialConfig, TrialResult
 from evoshard.trial.lifecycle import Execute, run_trial
-from evoshard.trial.records import Record, Trial
+from evoshard.trial.records import Record, Trial, credit
 from evoshard.trial.runtime import Runtime
 from evoshard.workflows.trace import Trajectory
-from evoshard.workflows.workflow import Workflow
+from evoshard.workflows.workflow import DEFAULT_MODEL, Workflow
 
 _UNTOUCHED = "untouched"
 
@@ -178,7 +178,7 @@ def outcome_of(record: Record, untouched: Record | None = None) -> Outcome:
         record.detail,
     ]
     return Outcome(
-        score=float(record.resolved) if record.reward is None else record.reward,
+        score=credit(record.status, record.reward),
         hygiene=hygiene,
         cost_usd=record.cost_usd,
         lost_cost_usd=max(record.lost_cost_usd or 0, 0),

@@ -1,5 +1,6 @@
 """A study's ending in words, the same in the terminal, the report, Prefect's UI and a notebook."""
 
+from evoshard.comparing.wording import points
 from evoshard.errors import counted
 from evoshard.notebook import html_table
 from evoshard.runs.wording import dollars
@@ -96,13 +97,12 @@ def cost_figures(result: StudyResult) -> str | None:
 
 
 def audit_figures(result: StudyResult) -> str:
-    low, high = (100 * each for each in result.interval)
-    interval = f"95% interval {low:+.1f} to {high:+.1f}"
+    interval = "95% interval {} to {}".format(*map(points, result.interval))
     if result.p_value is None and not result.cost_audit:
         interval += ", allowing for every look"
     chance = "" if result.p_value is None else f", p = {result.p_value:.2g}"
     return (
-        f"{100 * result.difference:+.1f} points ({interval}); {result.gained} gained and "
+        f"{points(result.difference)} points ({interval}); {result.gained} gained and "
         f"{result.lost} lost of {counted(result.pairs, 'task')}{chance}"
     )
 

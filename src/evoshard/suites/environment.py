@@ -16,6 +16,7 @@ from filelock import FileLock
 from evoshard.errors import BuildFailed
 from evoshard.files import archives, atomic
 from evoshard.files.stored import digest, home
+from evoshard.files.text import last_lines
 from evoshard.progress import listener
 from evoshard.sandboxes.base import ACTIVATE, Recipe
 from evoshard.sandboxes.local import LocalSandbox
@@ -145,9 +146,7 @@ class Environment:
         done = sandbox.run(command, timeout=BUILD_SECONDS)
         if done.exit_code != 0:
             how = "timed out" if done.timed_out else f"exited with status {done.exit_code}"
-            # pip follows the error of a build with a dozen lines of its own.
-            ending = "\n".join(done.text[-4000:].strip().splitlines()[-30:])
-            raise BuildFailed(f"The setup command {how}.\n{ending}".strip())
+            raise BuildFailed(f"The setup command {how}.\n{last_lines(done.text)}".strip())
         (folder / "done").touch()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from evoshard.errors import Refused, listing
-from evoshard.files.rows import ID, Cursor, Row, is_parquet, json_rows, parquet_rows
+from evoshard.files.rows import ID, SUFFIXES, Cursor, Row, is_parquet, json_rows, parquet_rows
 from evoshard.files.text import plain_name, read_bytes, text_of, unfenced
 from evoshard.suites.base import Instance, Suite
 
@@ -17,7 +17,7 @@ _WORD = re.compile(r"[^\s,;\"'\u2018\u2019\u201c\u201d\u200b\ufeff]+")
 _OPENING_COMMENTS = re.compile(r"\A(?:\s*(?:#(?![,;\t])|//).*)+")
 _TITLE = re.compile(r"sep=|\s*[^\s,;]+ +[^\s#]")
 _MOST_TITLES = 20
-_FILE_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
+ID_FILE_SUFFIXES = (".txt", ".csv", ".tsv", *SUFFIXES)
 
 Ids = str | os.PathLike[str] | Iterable[str]
 """A file, a pipe, text like `a,b`, or the ids themselves."""
@@ -51,7 +51,7 @@ def given_ids(value: object) -> object:
         path = Path("/dev/stdin" if str(value) == "-" else os.path.expanduser(value))  # noqa: PTH111
         # A task's folder may lie here, under the name that is its id.
         if not os.path.lexists(path) or path.is_dir():
-            is_file = "/" in str(value) or path.suffix.lower() in _FILE_SUFFIXES
+            is_file = "/" in str(value) or path.suffix.lower() in ID_FILE_SUFFIXES
             return value if is_file and "," not in str(value) else tuple(_words(str(value)))
         is_stream = str(value) == "-" or path.is_fifo() or str(path).startswith("/dev/")
         return tuple(read_ids(path)) if is_stream else value

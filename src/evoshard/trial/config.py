@@ -1,6 +1,5 @@
 """What goes into a trial, and what comes out. All of it is plain data, and none of it is a key."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, model_validator
 
 from evoshard.errors import EvoshardError
+from evoshard.files.text import bytes_in
 from evoshard.suites.base import Source
 from evoshard.trial.records import Record, Trial
 
@@ -19,8 +19,7 @@ def _size(value: object) -> object:
     """Bytes from a size as Docker spells it, such as 512m or 4g."""
     if not isinstance(value, str | int):
         return value
-    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])i?)?b?", str(value).strip().lower())
-    size = int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")) if match else 0
+    size = bytes_in(value) or 0
     if size < _LEAST_MEMORY:
         raise ValueError(f"{value} is not a size of at least 6m. Write it like 512m or 4g.")
     return size

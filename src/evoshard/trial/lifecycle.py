@@ -87,6 +87,11 @@ class TrialRunner:
         rollout = self.files.rollout.find(StoredRollout)
         return self._step("record", lambda: self._record(rollout, verdict))
 
+    def is_barred(self) -> bool:
+        """Whether the run is stopping. Unless it has halted, a stored rollout is still scored."""
+        stop = self.runtime.stop
+        return stop.halted or bool(stop.reason and not self.files.rollout.exists())
+
     def image(self) -> str | None:
         """The image that the rest of the trial needs on this machine, if any."""
         if not self.runtime.images:
@@ -358,7 +363,7 @@ def run_trial(
     """
     trial = TrialRunner(config)
     stop, images, record = trial.runtime.stop, trial.runtime.images, None
-    if stop.halted or (stop.reason and not trial.files.rollout.exists()):
+    if trial.is_barred():
         return TrialResult(None, stop.reason)
     try:
         with images.keeping(trial.image()) if images else contextlib.nullcontext():

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, get_args
 
 from evoshard.agents.base import Rollout
-from evoshard.files.diffs import file_changes
+from evoshard.files.diffs import paths_of
 from evoshard.files.stored import Stored
 from evoshard.scoring.flags import flags_of
 from evoshard.store.files import File, find_many
@@ -129,16 +129,17 @@ class Record(Stored):
     """When it recorded the trial."""
 
 
+def credit(status: Status, reward: float | None) -> float:
+    """What a trial adds to the mean reward, also if its record has none."""
+    return float(status == "resolved") if reward is None else reward
+
+
 def outcome_columns(
     instance: Instance, rollout: StoredRollout | None, verdict: Verdict
 ) -> dict[str, Any]:
     """The columns of a record that follow from the task, the agent's work and its verdict."""
     shared = Record.model_fields.keys() - {"format_version", "patch"}
-    reward = float(verdict.resolved) if verdict.reward is None else verdict.reward
-    ours, gold = (
-        {path for change in file_changes(patch or b"") for path in change.paths if path}
-        for patch in (rollout.patch if rollout else None, instance.gold_patch)
-    )
+    ours, gold = paths_of(rollout.patch if rollout else b""), paths_of(instance.gold_patch or b"")
     details = (rollout.detail if rollout else None, verdict.detail)
     return {
         **(rollout.model_dump(include=shared) if rollout else {}),
@@ -148,7 +149,7 @@ def outcome_columns(
         "version": instance.version,
         "difficulty": instance.difficulty or None,
         "resolved": verdict.resolved,
-        "reward": None if verdict.status == "error" else reward,
+        "reward": None if verdict.status == "error" else credit(verdict.status, verdict.reward),
         "patch": rollout.patch if rollout and instance.collect == "patch" else None,
         "edited_gold_files": not ours.isdisjoint(gold) if ours and gold else None,
         "flags": flags_of(instance, rollout.patch, verdict) if rollout else (),

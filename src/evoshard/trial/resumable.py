@@ -4,13 +4,12 @@ The container is kept after each turn, so that a fault during the tests costs no
 """
 
 import contextlib
-import functools
 import socket
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from evoshard.agents.base import Rollout
-from evoshard.agents.job import added
+from evoshard.agents.job import total
 from evoshard.errors import DiskFull, Fault
 from evoshard.files.stored import Stored, digest
 from evoshard.progress import logger
@@ -144,13 +143,10 @@ class ResumableAttempt:
 
 def _joined(turns: Sequence[Rollout]) -> Rollout:
     """The rollout of a trial in steps. It ended as its first turn that did not finish."""
-
-    def total(name: str) -> object:
-        return functools.reduce(added, (getattr(each, name) for each in turns))
-
     sums = ("cost_usd", "input_tokens", "output_tokens", "agent_seconds")
+    totals = {name: total(getattr(each, name) for each in turns) for name in sums}
     exits = [each.agent_exit for each in turns if each.agent_exit != "finished"]
-    return Rollout.model_validate({name: total(name) for name in sums}).model_copy(
+    return Rollout.model_validate(totals).model_copy(
         update={
             "agent_exit": exits[0] if exits else "finished",
             "nodes": tuple(run for each in turns for run in each.nodes or ()),

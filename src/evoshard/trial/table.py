@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pyarrow.parquet as pq
 
 BATCH_ROWS = 1000
-_VERSION_KEY = b"evoshard.format_version"
+VERSION_KEY = b"evoshard.format_version"
 _NEVER_NULL = ("instance_id", "repeat", "status", "resolved")
 
 
@@ -46,7 +46,7 @@ def schema() -> "pa.Schema":
     types[tuple[NodeRun, ...]] = pa.list_(pa.struct(columns_of(NodeRun)))
     columns = columns_of(Record)
     # The version comes first in the model, but users should meet the id first.
-    return pa.schema(columns[1:] + columns[:1], {_VERSION_KEY: str(FORMAT_VERSION)})
+    return pa.schema(columns[1:] + columns[:1], {VERSION_KEY: str(FORMAT_VERSION)})
 
 
 def to_batches(records: Iterable[Record]) -> "Iterator[pa.RecordBatch]":
@@ -77,7 +77,7 @@ def read_batches(stored: File) -> "Iterator[pa.RecordBatch]":
                 raw, page_checksum_verification=True, pre_buffer=False, buffer_size=1 << 20
             ) as file,
         ):
-            stamp = (file.schema_arrow.metadata or {}).get(_VERSION_KEY, FORMAT_VERSION)
+            stamp = (file.schema_arrow.metadata or {}).get(VERSION_KEY, FORMAT_VERSION)
             check_version(int(stamp), stored.path)
             for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
                 yield _conformed(batch)

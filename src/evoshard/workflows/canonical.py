@@ -14,7 +14,7 @@ from evoshard.files.stored import digest
 from evoshard.workflows.graph import Graph
 from evoshard.workflows.nodes import AgentNode, FnNode, ForkNode, GateNode, JoinNode, Node
 from evoshard.workflows.roles import GATE_PROMPT, PROMPTS
-from evoshard.workflows.workflow import CONDITIONS, Condition, Workflow
+from evoshard.workflows.workflow import CONDITIONS, DEFAULT_MODEL, Condition, Workflow
 
 Traits = dict[str, Any]
 
@@ -63,7 +63,7 @@ def form(workflow: Workflow) -> Form:
 
 def model_of(workflow: Workflow, model: str) -> str | dict[str, Any]:
     """What a node's `model` stands for. Empty means the run's own."""
-    return workflow.models.get(model or "default", model)
+    return workflow.models.get(model or DEFAULT_MODEL, model)
 
 
 def prompt_of(node: AgentNode | GateNode) -> str:

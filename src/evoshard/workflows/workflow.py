@@ -26,6 +26,9 @@ _NOT_RUN = {
     "SelectionNode": "a JoinNode with strategy: pick",
 }
 
+DEFAULT_MODEL = "default"
+"""The key in `models` for the nodes that name none."""
+
 
 def _agents(models: object) -> object:
     """Settings get their types, but for those that reach a command line, where 3.10 is not 3.1."""

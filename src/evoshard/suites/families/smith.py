@@ -10,7 +10,7 @@ import shlex
 from typing import Any
 
 from evoshard.errors import Fault
-from evoshard.files.diffs import file_changes, mended
+from evoshard.files.diffs import mended, paths_of
 from evoshard.sandboxes.base import Completed, Sandbox
 from evoshard.suites import evidence
 from evoshard.suites.base import Verdict
@@ -131,5 +131,4 @@ class Smith(Family):
 
 
 def _bug_paths(instance: SweBenchInstance) -> set[str]:
-    changes = file_changes(instance.data["bug"].encode(errors="replace"))
-    return {path for each in changes for path in each.paths if path}
+    return paths_of(instance.data["bug"].encode(errors="replace"))

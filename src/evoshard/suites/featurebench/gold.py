@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 
-from evoshard.files.diffs import file_changes, mended
+from evoshard.files.diffs import by_file, mended, paths_of
 
 _HUNK = re.compile(r"@@ -(\d+(?:,(\d+))?) \+(\d+(?:,(\d+))?) @@(.*)")
 _FILES = re.compile(r'diff --git ("?)a/(.*?)\1 ("?)b/(.*)\3')
@@ -15,12 +15,8 @@ _PAIRS = {"--- ": "+++ ", "old mode ": "new mode ", "rename from ": "rename to "
 
 def gold_patch(mask: str, hidden: Collection[str]) -> bytes:
     """Undo the mask in all files but the `hidden` ones, which scoring puts back by itself."""
-    blocks = re.split(r"(?m)^(?=diff --git )", mended(mask.encode(errors="replace")).decode())
-    kept = (
-        block
-        for block in blocks
-        if not any(path in hidden for each in file_changes(block.encode()) for path in each.paths)
-    )
+    parts = by_file(mended(mask.encode(errors="replace")))
+    kept = (part.decode() for part in parts if paths_of(part).isdisjoint(hidden))
     return "".join(f"{line}\n" for block in kept for line in _reversed(block)).encode()
 
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evoshard.errors import Refused
-from evoshard.files.diffs import file_changes, mended
+from evoshard.files.diffs import mended, paths_of
 from evoshard.files.settings import validated
 from evoshard.files.stored import digest
 from evoshard.sandboxes.base import CHORE_SECONDS, Completed, Sandbox, SandboxSpec
@@ -243,7 +243,7 @@ class FeatureBench(TableSuite[FeatureBenchInstance]):
 
     def prepare_for_agent(self, instance: FeatureBenchInstance, sandbox: Sandbox) -> None:
         self._take_feature_out(instance, sandbox)
-        changed = {path for each in file_changes(instance.mask) for path in each.paths if path}
+        changed = paths_of(instance.mask)
         copies = mask_copies(sorted(changed | set(instance.fail_to_pass)), setup.ORIGINAL)
         script = setup.FORGET_HISTORY + copies + setup.REMOVE_LEFTOVERS + setup.COMMIT
         sandbox.chore("remove the traces of the feature", script)

@@ -18,7 +18,7 @@ from evoshard.errors import Refused
 from evoshard.files.archives import Entry, pack
 from evoshard.files.settings import typed
 from evoshard.files.stored import digest
-from evoshard.files.text import MAX_SETTINGS_BYTES, read_text
+from evoshard.files.text import MAX_SETTINGS_BYTES, bytes_in, read_text
 from evoshard.files.yaml_text import Bare, parse_yaml
 from evoshard.sandboxes.base import Recipe
 from evoshard.sandboxes.specs import Services
@@ -319,9 +319,9 @@ def _mapping(given: Mapping[str, Any] | list[str]) -> Mapping[str, Any]:
 
 
 def _bytes(size: object) -> int:
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg]?)i?b?", str(size).lower())):
+    if (count := bytes_in(size)) is None:
         raise ValueError(f"{size!r:.40} is no size")
-    return int(float(match[1]) * 1024 ** " kmg".index(match[2] or " "))
+    return count
 
 
 def _dotenv(path: Path) -> dict[str, str]:

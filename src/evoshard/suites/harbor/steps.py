@@ -24,7 +24,7 @@ def clear_after(machine: Machine, *, tests: bool, new_user: bool) -> None:
         script += CLEAR_TESTS
     if new_user:
         script += _SHARE_SCRATCH
-    with machine.acting_as("0", workdir="/"):
+    with machine.as_root():
         machine.run(script, timeout=CHORE_SECONDS)
 
 

@@ -220,7 +220,7 @@ class Harbor(Suite[HarborTask]):
     def resume_machine(self, instance: HarborTask, sandbox: Sandbox, remembered: bytes) -> None:
         assert isinstance(sandbox, Machine) and sandbox.spec.setup and sandbox.spec.setup.kept
         if not sandbox.spec.setup.kept.image:  # A reward there may be from the tests themselves.
-            with sandbox.acting_as("0", workdir="/"):
+            with sandbox.as_root():
                 sandbox.run(CLEAR, timeout=CHORE_SECONDS)
         start = _Start.model_validate_json(remembered)
         self._trials[sandbox] = _Trial(start, _packed_tests(instance), instance, instance)

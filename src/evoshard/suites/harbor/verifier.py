@@ -173,7 +173,7 @@ class Verifier:
 
     def _as_root(self, script: str) -> Completed:
         """The same tools worked before the agent started, so a failure is its doing."""
-        with self._machine.acting_as("0", workdir="/"):
+        with self._machine.as_root():
             done = self._machine.run(f"set -e\n{script}", timeout=CHORE_SECONDS)
         if done.exit_code != 0:
             raise _WreckedError(done.cause)
