@@ -32,6 +32,7 @@ def study(project):
 
     def complete(editor, **settings):
         setup = StudySetup(load_study(None, fixed | {"editor": f"cmd:{editor}"} | settings))
+        assert not any("statement" in each for each in setup.notices)
         with setup.working() as opened:
             return setup.finish(opened, opened.complete())
 

@@ -38,6 +38,9 @@ class _Folder(Suite[Instance]):
         self.prepare(instance, sandbox)
         self.commit(sandbox)
 
+    def remarks(self, instance: Instance) -> list[str]:
+        return []  # Its statement comes with each edit.
+
     def verify(self, instance: Instance, sandbox: Sandbox, timeout: float) -> Verdict:
         raise AssertionError("An edit is judged by the trials of its child.")
 
