@@ -45,6 +45,7 @@ def test_failures_are_listed_and_shown_beside_the_gold_patch(project, cli):
     patches = predictions("p.jsonl", {"a": FIX, "b": WRONG})
     run_plainly(tasks=project.tasks("a", "b"), agent=patches, out="run")
     assert cli("status", "run", "--list", "unresolved").out == "b\n"
+    assert cli("show", "run", "b", "--statement").out == "add() subtracts.\n"
     own, gold = cli("show", "run", "b", "--gold").out.split("Gold patch")
     assert "+    return a * b" in own and "+    return a + b" in gold
     project.path.rename("moved")

@@ -33,6 +33,9 @@ def show(
     patch: Annotated[
         bool, typer.Option("--patch", help="Print the patch alone; into a pipe, its exact bytes.")
     ] = False,
+    statement: Annotated[
+        bool, typer.Option("--statement", help="Print the task's statement alone.")
+    ] = False,
     log: Annotated[bool, typer.Option("--log", help="Print the tests' output alone.")] = False,
     trajectory: Annotated[
         bool, typer.Option("--trajectory", help="Print the trajectory alone.")
@@ -46,9 +49,10 @@ def show(
     tasks: MovedTasks = None,
 ) -> None:
     """Print one trial: its status, cost, flags, failed tests and patch."""
-    if (patch or gold) + log + trajectory + follow > 1:
+    if (patch or gold) + statement + log + trajectory + follow > 1:
         raise Refused(
-            "--patch, --log, --trajectory and --follow each print one thing alone. Keep one."
+            "--patch, --statement, --log, --trajectory and --follow each print one thing alone. "
+            "Keep one."
         )
     if follow:
         for lines in reporting.follow(folder, instance_id, repeat=repeat or 0):
@@ -63,6 +67,8 @@ def show(
             trial.show_patch(wanted)
         else:
             sys.stdout.buffer.write(wanted)
+    elif statement:
+        typer.echo(plain(view.statement(tasks).removesuffix("\n")))
     elif log:
         typer.echo(plain(view.log().removesuffix("\n")))  # rich would take seconds over a long one.
     elif trajectory:

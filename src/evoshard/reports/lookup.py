@@ -35,8 +35,12 @@ class TrialView:
         stored = self._stored("trajectory", self.record.trajectory_path)
         return trial_files.read_messages(self.folder, stored)
 
+    def statement(self, tasks: str | None = None) -> str:
+        """What the task asks for. `tasks` is needed only if they have moved since the run."""
+        return task_of(RunFolder(self.folder), self.record.instance_id, tasks)[1].statement
+
     def gold_patch(self, tasks: str | None = None) -> bytes:
-        """The benchmark's own fix. `tasks` is needed only if they have moved since the run."""
+        """The benchmark's own fix. `tasks` is as for `statement`."""
         _, instance = task_of(RunFolder(self.folder), self.record.instance_id, tasks)
         if not instance.gold_patch:
             raise Refused(f"{instance.id} has no gold patch.")
