@@ -220,9 +220,7 @@ class Agent(BaseModel, ABC):
         return Secrets([*self.secret_names, *more], all_in_reach=self.has_our_variables)
 
     def statement(self, instance: Instance) -> str:
-        text = instance.statement
-        if instance.mcp_servers:
-            text += mcp.section(instance.mcp_servers)
+        text = instance.statement + mcp.section(instance.mcp_servers)
         if not self.needs_instructions or isinstance(instance, BarePrompt) or self._has_own_prompt:
             return text
         prompt = PROMPTS["builder"] if instance.collect == "patch" else IN_PLACE_BUILDER

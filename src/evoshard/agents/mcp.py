@@ -28,6 +28,8 @@ def config(servers: Sequence[McpServer]) -> str:
 
 def section(servers: Sequence[McpServer]) -> str:
     """For the end of a statement, so that an agent with only a shell can use them too."""
+    if not servers:
+        return ""
     lines = (
         f"- {each.name} ({each.transport}): "
         f"{shlex.join([each.command or '', *each.args]) if each.transport == 'stdio' else each.url}"

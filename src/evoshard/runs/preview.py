@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from evoshard.agents.command import Command
 from evoshard.agents.job import total
-from evoshard.agents.llm import PROBE, ChatModel
+from evoshard.agents.llm import PROBE, ChatModel, ModelAccess
 from evoshard.agents.program import Program
 from evoshard.errors import EvoshardError, Refused, counted
 from evoshard.files.text import size
@@ -162,7 +162,7 @@ def _per_trial(run: Run) -> tuple[_Range, _Range, str | None]:
 
 
 def _is_priced_at_0(agent: object) -> bool:
-    prices = agent.prices if isinstance(agent, ChatModel | Program) else None
+    prices = agent.prices if isinstance(agent, ModelAccess) else None
     return prices is not None and not any(prices.model_dump().values())
 
 

@@ -72,9 +72,7 @@ class VerdictCache:
 
     def put(self, key: str, verdict: Verdict) -> None:
         """Keep the verdict if the work alone decided it, and note if it contradicts another."""
-        # Only tests that ran out of time have a load.
-        is_overloaded = verdict.load_per_core and evidence.is_overload(verdict.load_per_core)
-        if verdict.tests_ran is False or is_overloaded:
+        if verdict.tests_ran is False or evidence.is_overload(verdict.load_per_core):
             return
         ended, cut_off = self._file(key, "json"), self._file(key, "timeout.json")
         earlier = filter(None, (each.find(Verdict) for each in (ended, cut_off)))
@@ -196,7 +194,7 @@ class Scorer:
                 stopped, test_seconds=timeout, load_per_core=evidence.machine_load(timeout)
             )
         load = verdict.load_per_core
-        if load and evidence.is_overload(load):
+        if evidence.is_overload(load):
             verdict = verdict.noting(f"The machine had a load of {load} for each core.")
         if verdict.out_of_memory or (not was_short and sandbox.ran_out_of_memory()):
             verdict = _short_of_memory(verdict, sandbox)
