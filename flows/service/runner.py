@@ -58,7 +58,8 @@ async def run_deployments(
         await _mark_dead([*ids, *old])
     async with get_client() as client:
         for removed in sorted(set(old) - set(ids)):
-            await client.delete_deployment(removed)
+            with contextlib.suppress(ObjectNotFound):
+                await client.delete_deployment(removed)
     # The runner takes SIGTERM for itself, and sets `stopping`.
     serving = asyncio.create_task(runner.start())
     on_ready()
@@ -125,7 +126,8 @@ async def _earlier_deployments(deployments: Sequence[RunnerDeployment]) -> list[
                 found[old.id] = old
         for old in found.values():
             for schedule in old.schedules:
-                await client.delete_deployment_schedule(old.id, schedule.id)
+                with contextlib.suppress(ObjectNotFound):
+                    await client.delete_deployment_schedule(old.id, schedule.id)
     return list(found)
 
 
@@ -136,7 +138,8 @@ async def drop_missed(ids: list[UUID]) -> None:
         for run in await _runs(ids, StateType.SCHEDULED):
             due = run.next_scheduled_start_time
             if run.auto_scheduled and not run.run_count and due and due < now:
-                await client.delete_flow_run(run.id)
+                with contextlib.suppress(ObjectNotFound):
+                    await client.delete_flow_run(run.id)
 
 
 async def _mark_dead(ids: list[UUID]) -> None:
@@ -144,10 +147,15 @@ async def _mark_dead(ids: list[UUID]) -> None:
     async with get_client() as client:
         for run in await _runs(ids, *_ACTIVE):
             told = "`evoshard serve` died. Retry runs only what is unfinished."
-            await client.set_flow_run_state(run.id, Crashed(message=told), force=True)
+            with contextlib.suppress(ObjectNotFound):
+                await client.set_flow_run_state(run.id, Crashed(message=told), force=True)
 
 
 async def _runs(ids: list[UUID], *states: StateType) -> list[FlowRun]:
+    """List the deployments' runs in these states. Any may be gone by the time it is used.
+
+    A run is listed twice if Prefect's scheduler adds a newer one between two pages.
+    """
     wanted = filters.FlowRunFilter(
         deployment_id=filters.FlowRunFilterDeploymentId(any_=ids),
         state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=list(states))),

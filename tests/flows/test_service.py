@@ -7,10 +7,12 @@ import shutil
 import socket
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from unittest.mock import Mock
 
 import httpx
 import pytest
 import yaml
+from prefect.client.orchestration import PrefectClient
 from prefect.flows import load_flow_from_entrypoint
 from prefect.settings import PREFECT_API_URL, PREFECT_SERVER_API_AUTH_STRING, temporary_settings
 
@@ -285,24 +287,58 @@ def test_a_job_takes_the_place_of_no_other_deployment(server):
         asyncio.run(run_deployments(served, None, pytest.fail))
 
 
-def test_missed_scheduled_runs_are_dropped_and_the_users_own_are_kept(server):
-    deployment = scheduled(benchmark=GOLD)[-1].apply()
-
-    def post(path, **body):
-        with Patient() as api:
-            return api.post(server + path, json=body).raise_for_status().json()
-
-    now = datetime.now(UTC)
-    own = post(f"/deployments/{deployment}/create_flow_run")["id"]
-    span = {"start_time": now - timedelta(days=3), "end_time": now}
-    post(f"/deployments/{deployment}/schedule", **{k: v.isoformat() for k, v in span.items()})
-    due = {"deployment_id": {"any_": [str(deployment)]}}
-    due["expected_start_time"] = {"before_": datetime.now(UTC).isoformat()}
-    assert post("/flow_runs/count", flow_runs=due) == 4
-    asyncio.run(drop_missed([deployment]))
-    assert [each["id"] for each in post("/flow_runs/filter", flow_runs=due)] == [own]
+def post(url, **body):
     with Patient() as api:
-        api.delete(f"{server}/deployments/{deployment}").raise_for_status()
+        return api.post(url, json=body).raise_for_status().json()
+
+
+def test_missed_scheduled_runs_are_dropped_and_the_users_own_are_kept(server, monkeypatch):
+    deployment = scheduled(benchmark=GOLD)[-1].apply()
+    url, now = f"{server}/deployments/{deployment}", datetime.now(UTC)
+
+    def schedule(start, end):
+        post(f"{url}/schedule", start_time=start.isoformat(), end_time=end.isoformat())
+
+    read = PrefectClient.read_flow_runs
+
+    async def read_while_the_scheduler_adds_runs(client, **query):
+        page = await read(client, **query)
+        schedule(now + timedelta(days=30), now + timedelta(days=33))
+        return page
+
+    monkeypatch.setattr(PrefectClient, "read_flow_runs", read_while_the_scheduler_adds_runs)
+    own = post(f"{url}/create_flow_run")["id"]
+    schedule(now - timedelta(days=3), now)
+    ours = {"deployment_id": {"any_": [str(deployment)]}}
+    due = ours | {"expected_start_time": {"before_": datetime.now(UTC).isoformat()}}
+    later = ours | {"expected_start_time": {"after_": (now + timedelta(days=30)).isoformat()}}
+    assert post(f"{server}/flow_runs/count", flow_runs=due) == 4
+    asyncio.run(drop_missed([deployment]))
+    assert [each["id"] for each in post(f"{server}/flow_runs/filter", flow_runs=due)] == [own]
+    assert post(f"{server}/flow_runs/count", flow_runs=later) == 3
+    with Patient() as api:
+        api.delete(url).raise_for_status()
+
+
+def test_serve_starts_though_what_it_tidies_up_is_deleted_meanwhile(server, monkeypatch):
+    kept, removed = (scheduled(name, benchmark=GOLD)[-1] for name in ("kept", "removed"))
+    urls = [f"{server}/deployments/{each.apply()}" for each in (kept, removed)]
+    post(f"{urls[0]}/create_flow_run", state={"type": "RUNNING"})
+    request, deleted = PrefectClient.request, []
+
+    async def request_after_a_delete(client, method, path, **options):
+        if method == "DELETE" or path.endswith("/set_state"):
+            deleted.append(path)
+            await request(client, "DELETE", path.removesuffix("/set_state"), **options)
+        return await request(client, method, path, **options)
+
+    monkeypatch.setattr(PrefectClient, "request", request_after_a_delete)
+    ready = Mock(side_effect=InterruptedError)
+    with pytest.raises(InterruptedError):
+        asyncio.run(run_deployments([kept], Mock(), ready))
+    assert {path.rpartition("/")[2] for path in deleted} >= {"{schedule_id}", "set_state", "{id}"}
+    with Patient() as api:
+        assert [api.delete(url).status_code for url in urls] == [204, 404]
 
 
 @pytest.mark.parametrize(
